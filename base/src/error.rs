@@ -1,0 +1,178 @@
+//! The one error type of all cairnlog crates.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use crate::Damage;
+
+/// The result of a cairnlog call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, sorted by what the caller can do next.
+///
+/// A write that fails with any kind but [`OutcomeUnknown`](Self::OutcomeUnknown) was not
+/// accepted: it used no index and left no trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Fix the call or its input: it can never succeed.
+    InvalidInput,
+    /// Send less: a stated limit was passed.
+    TooLarge,
+    /// Look at the state again: the log is not at the index or position that the call assumed.
+    Conflict,
+    /// Wait, or force it: the call would remove something that is committed, held or needed.
+    Protected,
+    /// Check the path or the id: there is no such store, record, hold or snapshot.
+    NotFound,
+    /// Check the path: it was required to be new.
+    AlreadyExists,
+    /// Check the mount or the peer: the data carries another application's label.
+    WrongLabel,
+    /// Upgrade: the data is in a newer format, or the system lacks something that was demanded.
+    Unsupported,
+    /// Stop the other process, which has the store open for writing.
+    Locked,
+    /// Open it for writing, on a writable file system.
+    ReadOnly,
+    /// Free space, then retry.
+    DiskFull,
+    /// Start from a snapshot: compaction or a reset removed the records.
+    Compacted,
+    /// Read again from the cut: a truncation removed the records.
+    Truncated,
+    /// Start again from the store's snapshot: the log was reset to another history.
+    Reset,
+    /// Repair: stored data is damaged. [`Error::damage`] says where.
+    Damaged,
+    /// Retry the transfer: a stream was cut, altered or out of step.
+    BadStream,
+    /// Nothing: the work was cancelled or overtaken.
+    Aborted,
+    /// Retry: an operation on a file failed, and the store is unharmed.
+    Io,
+    /// Reopen: an earlier write or sync failed, so nothing more is accepted.
+    Failed,
+    /// Reopen and look: the batch was accepted, and then a write or sync failed.
+    OutcomeUnknown,
+    /// Reopen: the store was closed.
+    Closed,
+}
+
+/// An error from any cairnlog crate. It displays as one sentence that names the cause, and is
+/// cheap to clone.
+#[derive(Clone)]
+pub struct Error(Arc<Inner>);
+
+struct Inner {
+    kind: ErrorKind,
+    message: String,
+    damage: Option<Damage>,
+    os_error: Option<i32>,
+}
+
+impl Error {
+    /// An error with a message of the caller's.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Inner { kind, message: message.into(), damage: None, os_error: None }))
+    }
+
+    /// What to do next.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Where the damage is, if the kind is [`ErrorKind::Damaged`].
+    pub fn damage(&self) -> Option<&Damage> {
+        self.0.damage.as_ref()
+    }
+
+    /// The `errno` behind this error, if a system call caused it.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        self.0.os_error
+    }
+
+    /// Whether a full disk lies behind this error, also where its kind asks for a reopen.
+    pub fn is_disk_full(&self) -> bool {
+        let by_errno = self.0.os_error.map(|errno| kind_of(&io::Error::from_raw_os_error(errno)));
+        self.0.kind == ErrorKind::DiskFull || by_errno == Some(ErrorKind::DiskFull)
+    }
+
+    /// This error as the cause of another, which reads "`what`: cause".
+    #[doc(hidden)]
+    #[must_use]
+    pub fn wrap(&self, kind: ErrorKind, what: impl fmt::Display) -> Self {
+        let damage = self.0.damage.clone().filter(|_| kind == ErrorKind::Damaged);
+        let message = format!("{what}: {self}");
+        Self(Arc::new(Inner { kind, message, damage, os_error: self.0.os_error }))
+    }
+
+    fn from_io(error: &io::Error, message: String) -> Self {
+        let os_error = error.raw_os_error();
+        Self(Arc::new(Inner { kind: kind_of(error), message, damage: None, os_error }))
+    }
+}
+
+fn kind_of(error: &io::Error) -> ErrorKind {
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::DiskFull,
+        io::ErrorKind::ReadOnlyFilesystem => ErrorKind::ReadOnly,
+        io::ErrorKind::NotFound => ErrorKind::NotFound,
+        _ => ErrorKind::Io,
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Damage> for Error {
+    fn from(damage: Damage) -> Self {
+        let (kind, message) = (ErrorKind::Damaged, damage.to_string());
+        Self(Arc::new(Inner { kind, message, damage: Some(damage), os_error: None }))
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| Self::from_io(&error, error.to_string()))
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::InvalidInput | ErrorKind::TooLarge => io::ErrorKind::InvalidInput,
+            ErrorKind::NotFound => io::ErrorKind::NotFound,
+            ErrorKind::DiskFull => io::ErrorKind::StorageFull,
+            ErrorKind::Damaged | ErrorKind::BadStream => io::ErrorKind::InvalidData,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
+/// Names the operation and the path behind an I/O error.
+pub trait IoContext<T> {
+    /// Turns an error into "cannot `verb` `path`: cause".
+    fn at(self, verb: &str, path: &Path) -> Result<T>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn at(self, verb: &str, path: &Path) -> Result<T> {
+        self.map_err(|error| {
+            Error::from_io(&error, format!("cannot {verb} {}: {error}", path.display()))
+        })
+    }
+}

@@ -1,0 +1,48 @@
+//! How far a long job has come.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// Hears how far a long job has come. The default hears nothing.
+#[derive(Clone, Default)]
+pub struct Progress(Option<Arc<Meter>>);
+
+struct Meter {
+    done: AtomicU64,
+    total: AtomicU64,
+    report: Box<dyn Fn(u64, u64) + Send + Sync>,
+}
+
+impl Progress {
+    /// Calls `report` with the bytes done and the bytes known so far to need doing. It runs on
+    /// the working thread, so it should be quick.
+    pub fn new(report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        let (done, total) = Default::default();
+        Self(Some(Arc::new(Meter { done, total, report: Box::new(report) })))
+    }
+
+    /// Adds to the bytes that need doing.
+    #[doc(hidden)]
+    pub fn expect(&self, bytes: u64) {
+        if let Some(meter) = &self.0 {
+            let total = meter.total.fetch_add(bytes, Relaxed).saturating_add(bytes);
+            (meter.report)(meter.done.load(Relaxed), total);
+        }
+    }
+
+    /// Adds to the bytes done.
+    #[doc(hidden)]
+    pub fn advance(&self, bytes: u64) {
+        if let Some(meter) = &self.0 {
+            let done = meter.done.fetch_add(bytes, Relaxed).saturating_add(bytes);
+            (meter.report)(done, meter.total.load(Relaxed));
+        }
+    }
+}
+
+impl fmt::Debug for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Progress").finish_non_exhaustive()
+    }
+}

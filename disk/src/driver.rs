@@ -1,0 +1,141 @@
+//! What a driver provides: directories, threads, time and randomness.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+use std::{fmt, io};
+
+use crate::{File, Open};
+
+/// Work for a library thread.
+pub type Job = Box<dyn FnOnce() + Send>;
+
+/// Which set of threads runs a job. Lanes keep slow work from delaying commits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Lane {
+    /// Starts writes and hears their completions. Never blocks.
+    Io,
+    /// Short blocking work that a commit or a close may be waiting for.
+    Commit,
+    /// Reads on behalf of async callers.
+    Read,
+    /// Short blocking work that nothing urgent waits for: zero-filling, deleting.
+    Chore,
+    /// Blocking work of any length: hashing, copying, scrubbing.
+    Bulk,
+    /// Polls long-lived futures. Never blocks.
+    Task,
+}
+
+/// Which driver is at work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DriverKind {
+    /// io_uring, through tokio-uring.
+    Uring,
+    /// Plain system calls on a thread pool.
+    Blocking,
+    /// A simulation.
+    Simulated,
+}
+
+impl fmt::Display for DriverKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Uring => "uring",
+            Self::Blocking => "blocking",
+            Self::Simulated => "simulated",
+        })
+    }
+}
+
+/// What a name refers to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileKind {
+    /// A regular file.
+    File,
+    /// A directory.
+    Directory,
+    /// A symbolic link.
+    Symlink,
+    /// A device, socket or pipe.
+    Special,
+}
+
+/// One name in a directory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// The name, without its directory.
+    pub name: OsString,
+    /// What it is. Links are not followed.
+    pub kind: FileKind,
+}
+
+/// What the file system knows of a file or directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Metadata {
+    /// What it is.
+    pub kind: FileKind,
+    /// Its length in bytes.
+    pub len: u64,
+    /// How many names it has.
+    pub links: u64,
+    /// The file system that holds it.
+    pub device: u64,
+    /// Its number within that file system.
+    pub inode: u64,
+    /// When its contents last changed, in nanoseconds since 1970.
+    pub modified: i128,
+}
+
+/// The operations behind a [`Disk`](crate::Disk).
+///
+/// Calls block. A change to a directory may be lost at a power cut until
+/// [`sync_dir`](Self::sync_dir) has returned for that directory.
+pub trait Driver: fmt::Debug + Send + Sync {
+    /// Which driver this is.
+    fn kind(&self) -> DriverKind;
+
+    /// Opens or creates a regular file.
+    fn open(&self, path: &Path, how: Open) -> io::Result<Arc<dyn File>>;
+    /// Creates one directory. Fails if the name is taken.
+    fn create_dir(&self, path: &Path) -> io::Result<()>;
+    /// The names in a directory, sorted.
+    fn list(&self, path: &Path) -> io::Result<Vec<Entry>>;
+    /// Describes `path`, following links.
+    fn metadata(&self, path: &Path) -> io::Result<Metadata>;
+    /// Renames atomically, replacing a file or an empty directory at `to`.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Swaps two existing names atomically.
+    fn exchange(&self, a: &Path, b: &Path) -> io::Result<()>;
+    /// Gives the file at `from` the further name `to`.
+    fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Removes a name. The contents last while the file is open or mapped.
+    fn remove_file(&self, path: &Path) -> io::Result<()>;
+    /// Removes an empty directory.
+    fn remove_dir(&self, path: &Path) -> io::Result<()>;
+    /// Makes the directory's names durable.
+    fn sync_dir(&self, path: &Path) -> io::Result<()>;
+    /// The bytes that an ordinary user may still write on the file system of `path`.
+    fn free_space(&self, path: &Path) -> io::Result<u64>;
+
+    /// Runs `job` on a thread of `lane`, never within this call.
+    fn spawn(&self, lane: Lane, job: Job);
+    /// Runs `job` on a thread of `lane` once `delay` has passed.
+    fn spawn_after(&self, delay: Duration, lane: Lane, job: Job);
+    /// Calls `poll` until it is ready, sleeping until its waker is woken in between.
+    fn wait(&self, poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>);
+    /// Whether the caller is a job or a completion, which must not [`wait`](Self::wait).
+    fn in_job(&self) -> bool;
+    /// Blocks for a while. Allowed in a job.
+    fn sleep(&self, time: Duration);
+    /// Monotonic time, from an arbitrary start.
+    fn now(&self) -> Duration;
+    /// 64 unpredictable bits.
+    fn random(&self) -> u64;
+    /// The number of the calling process.
+    fn process_id(&self) -> u32;
+}

@@ -1,0 +1,35 @@
+//! The one interface between cairnlog and the machine: files, directories, locks, maps,
+//! threads, time and randomness.
+//!
+//! Everything above this crate goes through a [`Disk`], so the same journal and snapshot code
+//! runs on io_uring, on plain system calls, and on a seeded simulation.
+//!
+//! ```
+//! use cairnlog_disk::{Disk, Io};
+//!
+//! let disk = Disk::new(Io::Auto)?;
+//! println!("writing through {}", disk.kind());
+//! # Ok::<(), std::io::Error>(())
+//! ```
+//!
+//! # Rules for code that uses a `Disk`
+//!
+//! Storage logic is plain blocking code, moved to a library thread by [`Disk::run`]. A
+//! simulation runs all of it on one thread and switches at any call into the disk, so:
+//!
+//! - never hold a blocking mutex across a call that does I/O;
+//! - a job never waits for another job: await between jobs instead;
+//! - take threads, time and randomness from the disk, never from `std`.
+
+mod buffer;
+mod disk;
+mod driver;
+mod file;
+mod os;
+mod task;
+
+pub use buffer::AlignedBuf;
+pub use disk::{Disk, Io};
+pub use driver::{Driver, DriverKind, Entry, FileKind, Job, Lane, Metadata};
+pub use file::{Access, Completion, File, Lock, Mapping, Open, Write};
+pub use task::{Delay, Task};
