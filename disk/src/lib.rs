@@ -26,6 +26,8 @@ mod disk;
 mod driver;
 mod file;
 mod os;
+#[cfg(feature = "sim")]
+pub mod sim;
 mod task;
 
 pub use buffer::AlignedBuf;

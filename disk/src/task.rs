@@ -2,7 +2,7 @@
 
 use std::future::Future;
 use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -37,6 +37,25 @@ pub struct Delay(Arc<Mutex<Alarm>>);
 struct Alarm {
     rung: bool,
     waker: Option<Waker>,
+}
+
+/// The timer's end of an alarm.
+struct Bell(Weak<Mutex<Alarm>>);
+
+impl Bell {
+    fn take_waker(&self, rung: bool) -> Option<Waker> {
+        let alarm = self.0.upgrade()?;
+        let mut alarm = alarm.lock().unwrap_or_else(PoisonError::into_inner);
+        alarm.rung |= rung;
+        alarm.waker.take()
+    }
+}
+
+impl Drop for Bell {
+    fn drop(&mut self) {
+        // A task that sleeps holds its own waker, and would never be freed if its timer is dropped.
+        drop(self.take_waker(false));
+    }
 }
 
 impl Future for Delay {
@@ -79,6 +98,8 @@ impl Disk {
         let schedule = move |runnable: async_task::Runnable| {
             disk.spawn(lane, Box::new(|| _ = runnable.run()));
         };
+        #[cfg(feature = "sim")]
+        let future = crate::sim::count_panics(future);
         let (runnable, task) =
             async_task::Builder::new().propagate_panic(true).spawn(|()| future, schedule);
         runnable.schedule();
@@ -88,14 +109,9 @@ impl Disk {
     /// A future that resolves `time` from now.
     pub fn delay(&self, time: Duration) -> Delay {
         let alarm = Arc::new(Mutex::new(Alarm::default()));
-        let weak = Arc::downgrade(&alarm);
+        let bell = Bell(Arc::downgrade(&alarm));
         let ring = move || {
-            let Some(alarm) = weak.upgrade() else { return };
-            let mut alarm = alarm.lock().unwrap_or_else(PoisonError::into_inner);
-            alarm.rung = true;
-            let waker = alarm.waker.take();
-            drop(alarm);
-            if let Some(waker) = waker {
+            if let Some(waker) = bell.take_waker(true) {
                 waker.wake();
             }
         };
