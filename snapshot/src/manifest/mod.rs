@@ -1,0 +1,115 @@
+//! The manifest: what a snapshot covers, and the name, size and checksums of each file.
+//!
+//! It is kept in memory as it is on disk, with a small table of where each file's field lies.
+
+mod names;
+mod parse;
+mod write;
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use bytes::Bytes;
+use cairnlog_base::tagged::REQUIRED;
+pub(crate) use names::check_path;
+pub(crate) use write::{Listing, Sums};
+
+use crate::{Covers, Hash, SnapshotId};
+
+/// Each stretch of a file this long has its own CRC32C.
+pub(crate) const BLOCK: u64 = 1 << 20;
+
+const MAGIC: &[u8; 8] = b"CAIRNSNP";
+const COVERS: u16 = REQUIRED | 1;
+const LABEL: u16 = REQUIRED | 2;
+const METADATA: u16 = REQUIRED | 3;
+const DIRECTORY: u16 = REQUIRED | 4;
+const FILE: u16 = REQUIRED | 5;
+
+/// A manifest that has passed every check of its format.
+pub(crate) struct Manifest {
+    pub(crate) bytes: Bytes,
+    pub(crate) hash: Hash,
+    pub(crate) covers: Covers,
+    pub(crate) label: String,
+    /// The bytes of all files.
+    pub(crate) size: u64,
+    directories: Vec<Range<u32>>,
+    files: Vec<Slot>,
+}
+
+struct Slot {
+    /// The bytes of all files before this one.
+    start: u64,
+    /// Where the hash, the CRCs and the name lie in the manifest.
+    field: Range<u32>,
+}
+
+/// One file of a manifest.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Listed<'a> {
+    pub(crate) name: &'a Path,
+    pub(crate) size: u64,
+    pub(crate) hash: Hash,
+    crcs: &'a [[u8; 4]],
+}
+
+impl Listed<'_> {
+    /// The length of the block that starts at `offset`.
+    pub(crate) fn block_len(&self, offset: u64) -> usize {
+        (self.size - offset).min(BLOCK) as usize
+    }
+
+    /// The CRC32C of the block that holds `offset`.
+    pub(crate) fn crc_at(&self, offset: u64) -> u32 {
+        u32::from_le_bytes(self.crcs[(offset / BLOCK) as usize])
+    }
+
+    pub(crate) fn sums(&self) -> Sums {
+        Sums { size: self.size, hash: self.hash, crcs: self.crcs.to_vec() }
+    }
+}
+
+impl Manifest {
+    pub(crate) fn id(&self) -> SnapshotId {
+        self.covers.id()
+    }
+
+    /// Parents come before their children.
+    pub(crate) fn directories(&self) -> impl ExactSizeIterator<Item = &Path> {
+        self.directories.iter().map(|name| as_path(self.slice(name)))
+    }
+
+    pub(crate) fn file_count(&self) -> usize {
+        self.files.len()
+    }
+
+    pub(crate) fn files(&self) -> impl ExactSizeIterator<Item = Listed<'_>> {
+        (0..self.files.len()).map(|number| self.file(number))
+    }
+
+    pub(crate) fn file(&self, number: usize) -> Listed<'_> {
+        let slot = &self.files[number];
+        let size = self.files.get(number + 1).map_or(self.size, |next| next.start) - slot.start;
+        let (hash, rest) = self.slice(&slot.field).split_first_chunk().expect("parsed");
+        let (crcs, name) = rest.split_at(size.div_ceil(BLOCK) as usize * 4);
+        Listed { name: as_path(name), size, hash: Hash::from(*hash), crcs: crcs.as_chunks().0 }
+    }
+
+    fn slice(&self, range: &Range<u32>) -> &[u8] {
+        &self.bytes[range.start as usize..range.end as usize]
+    }
+}
+
+impl fmt::Debug for Manifest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Manifest").field("id", &self.id()).field("hash", &self.hash).finish()
+    }
+}
+
+fn as_path(name: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(name))
+}

@@ -1,0 +1,166 @@
+//! Opening, in two phases: lock and look; then sync and tidy. And closing.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cairnlog_base::IoContext;
+use cairnlog_base::lock::LockFile;
+use cairnlog_disk::{Disk, FileKind, Lane, Lock, Open};
+
+use crate::catalog::Entry;
+use crate::manifest::Manifest;
+use crate::shared::Shared;
+use crate::stored::{DATA, MANIFEST, Stamp, Stored};
+use crate::{Damage, Error, ErrorKind, Options, Result, SnapshotId, check, limits, workdir};
+
+/// Locks `root` and reads what is there. It creates `root` and the lock file, and nothing else.
+pub(crate) fn look(disk: Disk, root: PathBuf, options: Options) -> Result<Arc<Shared>> {
+    options.check()?;
+    let lock_path = root.join("snapshots.lock");
+    let lock = if options.read_only {
+        disk.list(&root).at("open", &root)?;
+        LockFile::reader(&disk, &lock_path)?
+    } else {
+        disk.create_dir_durably(&root).at("create", &root)?;
+        Some(LockFile::writer(&disk, &lock_path, &root)?)
+    };
+    let shared = Shared::new(disk, root, options, lock);
+    let ids = match &shared.lock {
+        Some(lock) if shared.options.read_only => pin_all(&shared, lock)?,
+        _ => list(&shared)?,
+    };
+    for id in ids {
+        let (stored, damage) = load(&shared, id)?;
+        let catalog = &mut shared.state().catalog;
+        catalog.entries.insert(id, Entry { stored, ..Entry::default() });
+        if let Some(damage) = damage {
+            catalog.mark(id, damage);
+        }
+    }
+    Ok(Arc::new(shared))
+}
+
+fn list(shared: &Shared) -> Result<BTreeSet<SnapshotId>> {
+    let entries = match shared.disk.list(&shared.snapshots) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        listed => listed.at("list", &shared.snapshots)?,
+    };
+    Ok(entries.iter().filter_map(|entry| entry.name.to_str()?.parse().ok()).collect())
+}
+
+/// Pins, then looks again, until all that is there was pinned beforehand. Otherwise a snapshot
+/// that the writer replaces just now would be missed together with its successor.
+fn pin_all(shared: &Shared, lock: &LockFile) -> Result<BTreeSet<SnapshotId>> {
+    let mut pinned = BTreeSet::new();
+    for _ in 0..10_000 {
+        let found = list(shared)?;
+        if found.is_subset(&pinned) {
+            pinned.difference(&found).try_for_each(|gone| lock.unlock(gone.pin()))?;
+            return Ok(found);
+        }
+        for id in found {
+            if lock.try_lock(id.pin(), Lock::Shared)? {
+                pinned.insert(id);
+            } else {
+                shared.disk.sleep(Duration::from_millis(1));
+            }
+        }
+    }
+    let message = format!("the writer keeps changing {}", shared.snapshots.display());
+    Err(Error::new(ErrorKind::Locked, message))
+}
+
+/// Reads the manifest in `dir`, and says when it was written. A bad one is damage.
+pub(crate) fn read_manifest(disk: &Disk, dir: &Path) -> Result<(Manifest, i128)> {
+    let path = dir.join(MANIFEST);
+    let file = check::open(disk, &path, Open::READ)?;
+    let found = file.metadata().at("inspect", &path)?;
+    if found.len > limits::MANIFEST_BYTES {
+        return Err(Damage::new(&path, 0, "it is longer than any manifest").into());
+    }
+    let mut bytes = vec![0; found.len as usize];
+    check::read(&*file, &path, &mut bytes, 0)?;
+    let manifest = Manifest::parse(bytes.into()).map_err(|error| match error.kind() {
+        ErrorKind::Unsupported => error.wrap(error.kind(), path.display()),
+        _ => Damage::new(&path, 0, error.to_string()).into(),
+    })?;
+    Ok((manifest, found.modified))
+}
+
+/// Tells damage, which an open records, from errors that fail it.
+fn damage_in(error: Error) -> Result<Damage> {
+    error.damage().cloned().ok_or(error)
+}
+
+/// Checks one snapshot's manifest, names and sizes.
+fn load(shared: &Shared, id: SnapshotId) -> Result<(Option<Arc<Stored>>, Option<Damage>)> {
+    let (disk, dir) = (&shared.disk, shared.snapshots.join(id.to_string()));
+    let (manifest, written) = match read_manifest(disk, &dir) {
+        Ok(read) => read,
+        Err(error) => return Ok((None, Some(damage_in(error)?))),
+    };
+    shared.options.check_label(&manifest)?;
+    if manifest.id() != id {
+        let cause = format!("it belongs to snapshot {}", manifest.id());
+        return Ok((None, Some(Damage::new(dir.join(MANIFEST), 0, cause))));
+    }
+    let (data, mut stamps, mut damage) = (dir.join(DATA), Vec::new(), None);
+    for file in manifest.files() {
+        let path = data.join(file.name);
+        let found = check::inspect(disk, &path, FileKind::File)
+            .and_then(|found| check::check_size(&path, found.len, file.size).map(|()| found));
+        stamps.push(match found {
+            Ok(found) if found.modified <= written => Stamp::of(&found),
+            // Touched since it was hashed, so its hash is not to be lent.
+            Ok(found) => Stamp::of(&found).undated(),
+            Err(error) => {
+                damage.get_or_insert(damage_in(error)?);
+                Stamp::NONE
+            }
+        });
+    }
+    let stored = Stored::new(dir, Arc::new(manifest), stamps);
+    if let Err(error) = check::check_directories(disk, &stored) {
+        damage.get_or_insert(damage_in(error)?);
+    }
+    Ok((Some(stored), damage))
+}
+
+/// Makes the directories, syncs what a killed writer may have left unsynced, and only then
+/// removes its orphans.
+pub(crate) fn activate(shared: &Arc<Shared>) -> Result<()> {
+    let disk = &shared.disk;
+    for dir in [&shared.snapshots, &shared.pending] {
+        if disk.metadata(dir).is_err() {
+            disk.create_dir(dir).at("create", dir)?;
+        }
+    }
+    let quarantine = Some(shared.root.join("quarantine")).filter(|dir| disk.metadata(dir).is_ok());
+    for dir in quarantine.iter().chain([&shared.root, &shared.snapshots, &shared.pending]) {
+        disk.sync_dir(dir).at("sync", dir)?;
+    }
+    shared.state().active = true;
+    workdir::sweep(shared);
+    Ok(())
+}
+
+pub(crate) async fn close(shared: Arc<Shared>) {
+    shared.until(|state| (state.jobs == 0).then_some(())).await;
+    let turn = shared.turn().await;
+    let disk = shared.disk.clone();
+    let finish = move || {
+        if std::mem::take(&mut shared.state().active) {
+            // Whatever is still pending can no longer be persisted.
+            shared.state().in_use.clear();
+            workdir::sweep(&shared);
+        }
+        if let Some(lock) = &shared.lock {
+            lock.release();
+        }
+        drop(turn);
+    };
+    disk.run(Lane::Chore, finish).await;
+}

@@ -1,0 +1,100 @@
+//! A snapshot that is being taken.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cairnlog_base::IoContext;
+use cairnlog_disk::{Disk, Lane};
+
+use crate::shared::Shared;
+use crate::stored::DATA;
+use crate::workdir::{TAKE, WorkDir};
+use crate::{Covers, Persisted, Progress, Result, Sealed, seal, tree};
+
+/// A snapshot that is being taken: write the state into [`dir`](Self::dir), then
+/// [`persist`](Self::persist) it. Dropping it aborts it, in the background.
+#[derive(Debug)]
+pub struct Pending {
+    work: Arc<WorkDir>,
+    data: PathBuf,
+}
+
+impl Pending {
+    pub(crate) async fn begin(shared: &Arc<Shared>) -> Result<Self> {
+        shared.check_writable()?;
+        let create = |shared: &Arc<Shared>| {
+            let work = Arc::new(WorkDir::unique(shared, TAKE));
+            let data = work.path.join(DATA);
+            for dir in [&work.path, &data] {
+                shared.disk.create_dir(dir).at("create", dir).inspect_err(|_| work.remove())?;
+            }
+            Ok(Self { work, data })
+        };
+        shared.run(Lane::Chore, create).await
+    }
+
+    /// An empty directory for the state: files and directories only, which need no sync.
+    ///
+    /// Hard links cost nothing to persist again, but a linked file must never change.
+    pub fn dir(&self) -> &Path {
+        &self.data
+    }
+
+    /// Copies a file, or all that a directory holds, into [`dir`](Self::dir). A symbolic link
+    /// or a device in the tree is refused by name.
+    ///
+    /// Nothing is durable yet. An error, or dropping the future, leaves a part of the copy.
+    pub async fn copy_from(&self, source: impl AsRef<Path>, progress: Progress) -> Result<()> {
+        tree::copy_in(&self.work, source.as_ref().to_owned(), progress).await
+    }
+
+    /// [`copy_from`](Self::copy_from), blocking.
+    pub fn copy_from_blocking(&self, source: impl AsRef<Path>, progress: Progress) -> Result<()> {
+        self.disk().block_on(self.copy_from(source, progress))
+    }
+
+    /// Makes the snapshot durable and visible, tells listeners, and deletes the snapshots that
+    /// are then too old.
+    ///
+    /// An error costs only this attempt, unless it is
+    /// [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown). If the future is dropped, the
+    /// snapshot is either aborted or persisted whole.
+    pub async fn persist(self, covers: Covers) -> Result<Persisted> {
+        if let Err(error) = covers.check() {
+            self.abort().await;
+            return Err(error);
+        }
+        let persisted = self.seal(Progress::default()).await?.publish(covers).await?;
+        Ok(persisted.tidied().await)
+    }
+
+    /// [`persist`](Self::persist), blocking.
+    pub fn persist_blocking(self, covers: Covers) -> Result<Persisted> {
+        self.disk().block_on(self.persist(covers))
+    }
+
+    /// The long first half of `persist`: hashes and syncs the files. Nothing becomes visible.
+    #[doc(hidden)]
+    pub async fn seal(self, progress: Progress) -> Result<Sealed> {
+        let sealed = seal::seal(&self.work, progress).await;
+        if sealed.is_err() {
+            self.abort().await;
+        }
+        sealed
+    }
+
+    /// Removes what was written. That goes on if the future is dropped; what cannot be removed
+    /// is tried again at the next persist or open.
+    pub async fn abort(self) {
+        self.work.discard().await;
+    }
+
+    /// [`abort`](Self::abort), blocking.
+    pub fn abort_blocking(self) {
+        self.disk().block_on(self.abort());
+    }
+
+    fn disk(&self) -> Disk {
+        self.work.shared.disk.clone()
+    }
+}

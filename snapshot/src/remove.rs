@@ -1,0 +1,180 @@
+//! How snapshots leave: by retention, by deletion, or into quarantine.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cairnlog_base::IoContext;
+use cairnlog_disk::{Lane, Lock};
+
+use crate::shared::{Shared, Turn};
+use crate::workdir::{self, DROP, WorkDir};
+use crate::{Error, ErrorKind, Result, SnapshotId};
+
+/// How long retention waits to try again where nothing will tell it when: after a failure, or
+/// for another process's pin.
+const RETRY: Duration = Duration::from_secs(5);
+
+pub(crate) fn not_found(shared: &Shared, id: SnapshotId) -> Error {
+    Error::new(ErrorKind::NotFound, format!("{} has no snapshot {id}", shared.root.display()))
+}
+
+fn protected(id: SnapshotId, why: &str) -> Error {
+    Error::new(ErrorKind::Protected, format!("snapshot {id} is {why}"))
+}
+
+/// Moves a snapshot to `to`, durably, and forgets it.
+fn move_out(shared: &Shared, id: SnapshotId, to: &Path, turn: &Turn) -> Result<()> {
+    let from = shared.snapshots.join(id.to_string());
+    let moved = match shared.move_durably(&from, to, turn) {
+        // Someone has removed it by hand.
+        Err(error) if error.kind() == ErrorKind::NotFound && is_absent(shared, &from) => {
+            shared.disk.sync_dir(&shared.snapshots).at("sync", &shared.snapshots)
+        }
+        moved => moved,
+    };
+    if moved.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::OutcomeUnknown) {
+        shared.update(|state| state.catalog.remove(id));
+    }
+    moved
+}
+
+fn is_absent(shared: &Shared, path: &Path) -> bool {
+    shared.disk.metadata(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+}
+
+/// Leaves the snapshot as an orphan in `pending/`, unless it is reserved or pinned.
+fn unlist(shared: &Arc<Shared>, id: SnapshotId, turn: &Turn) -> Result<()> {
+    match shared.state().catalog.entries.get_mut(&id) {
+        None => return Err(not_found(shared, id)),
+        Some(entry) if entry.reservations > 0 => return Err(protected(id, "reserved")),
+        Some(entry) => entry.leaving = true,
+    }
+    let lock = shared.lock.as_ref().expect("a writer has the lock file");
+    let moved = lock.try_lock(id.pin(), Lock::Exclusive).and_then(|claimed| {
+        if !claimed {
+            return Err(protected(id, "being read by another process"));
+        }
+        let trash = WorkDir::unique(shared, DROP);
+        trash.keep(true);
+        let moved = move_out(shared, id, &trash.path, turn);
+        moved.and(lock.unlock(id.pin()))
+    });
+    shared.state().catalog.entries.entry(id).and_modify(|entry| entry.leaving = false);
+    moved.inspect(|()| tracing::info!(snapshot = %id, "deleted a snapshot"))
+}
+
+async fn sweep(shared: &Arc<Shared>) {
+    if let Ok(sweep) = shared.start(Lane::Bulk, workdir::sweep) {
+        sweep.await;
+    }
+}
+
+pub(crate) async fn delete(shared: &Arc<Shared>, id: SnapshotId) -> Result<()> {
+    shared.change(move |shared, turn| unlist(shared, id, turn)).await?;
+    sweep(shared).await;
+    Ok(())
+}
+
+/// Moves a damaged snapshot aside. Reservations and pins do not count: healing must not wait for
+/// a reader of bad data.
+pub(crate) fn quarantine(shared: &Shared, id: SnapshotId, turn: &Turn) -> Result<PathBuf> {
+    match shared.state().catalog.entries.get(&id) {
+        None => return Err(not_found(shared, id)),
+        Some(entry) if entry.damage.is_none() => return Err(protected(id, "not damaged")),
+        Some(_) => {}
+    }
+    let dir = shared.root.join("quarantine");
+    shared.disk.create_dir_durably(&dir).at("create", &dir)?;
+    let taken = shared.disk.list(&dir).at("list", &dir)?;
+    let mut names = (1..).map(|n| if n == 1 { id.to_string() } else { format!("{id}.{n}") });
+    let name = names.find(|name| taken.iter().all(|entry| entry.name != name.as_str()));
+    let to = dir.join(name.expect("the names never end"));
+    move_out(shared, id, &to, turn)?;
+    tracing::warn!(snapshot = %id, to = %to.display(), "quarantined a snapshot");
+    Ok(to)
+}
+
+fn retain(shared: &Arc<Shared>, turn: &Turn) -> Result<()> {
+    let mut state = shared.state();
+    let surplus = state.catalog.surplus(shared.options.keep);
+    state.retention_owed = !surplus.is_empty();
+    drop(state);
+    for id in surplus {
+        let state = shared.state();
+        // Damage that was found meanwhile may have made this one needed again.
+        let due = state.retention_holds == 0
+            && state.catalog.surplus(shared.options.keep).contains(&id)
+            && state.catalog.entries[&id].reservations == 0;
+        drop(state);
+        match if due { unlist(shared, id, turn) } else { Ok(()) } {
+            Ok(()) => {}
+            Err(error) if error.kind() == ErrorKind::OutcomeUnknown => return Err(error),
+            Err(error) => {
+                if error.kind() != ErrorKind::Protected {
+                    tracing::warn!(snapshot = %id, %error, "cannot delete; will try again later");
+                }
+                retry_later(shared);
+            }
+        }
+    }
+    let mut state = shared.state();
+    state.retention_owed = !state.catalog.surplus(shared.options.keep).is_empty();
+    Ok(())
+}
+
+/// Deletes the snapshots that are too old, and all orphans.
+pub(crate) async fn apply_retention(shared: &Arc<Shared>) -> Result<()> {
+    shared.change(retain).await?;
+    sweep(shared).await;
+    Ok(())
+}
+
+fn retry_later(shared: &Arc<Shared>) {
+    if std::mem::replace(&mut shared.state().retention_timer, true) {
+        return;
+    }
+    let weak = Arc::downgrade(shared);
+    let retry = move || {
+        if let Some(shared) = weak.upgrade() {
+            shared.state().retention_timer = false;
+            resume_retention(&shared);
+        }
+    };
+    shared.disk.spawn_after(RETRY, Lane::Task, Box::new(retry));
+}
+
+/// Goes on, in the background, with what the last pass of retention had to leave.
+pub(crate) fn resume_retention(shared: &Arc<Shared>) {
+    let state = shared.state();
+    if !state.retention_owed || state.retention_holds > 0 || state.closed {
+        return;
+    }
+    let surplus = state.catalog.surplus(shared.options.keep);
+    let due = surplus.iter().any(|id| state.catalog.entries[id].reservations == 0);
+    drop(state);
+    if due {
+        let shared = shared.clone();
+        // A failure is kept in the state, for whoever asks.
+        drop(shared.disk.clone().spawn_task(async move { apply_retention(&shared).await }));
+    }
+}
+
+/// While one lives, retention deletes nothing.
+#[derive(Debug)]
+pub struct RetentionHold(Arc<Shared>);
+
+impl RetentionHold {
+    pub(crate) fn new(shared: &Arc<Shared>) -> Self {
+        shared.state().retention_holds += 1;
+        Self(shared.clone())
+    }
+}
+
+impl Drop for RetentionHold {
+    fn drop(&mut self) {
+        self.0.state().retention_holds -= 1;
+        resume_retention(&self.0);
+    }
+}

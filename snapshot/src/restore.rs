@@ -1,0 +1,180 @@
+//! Makes a verified working copy of a snapshot.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cairnlog_base::IoContext;
+use cairnlog_disk::{Disk, File, FileKind, Lane, Open};
+
+use crate::check::{Checked, Scan};
+use crate::shared::Shared;
+use crate::workers::{Step, Work, for_each, work_through};
+use crate::{Error, ErrorKind, Progress, Result, Snapshot};
+
+/// Where the copy is built. Unless it is finished, dropping it takes the copy away.
+struct Site {
+    disk: Disk,
+    dir: PathBuf,
+    /// The name that `dir` gets at the end; none if the caller's own directory is being filled.
+    rename_to: Option<PathBuf>,
+    armed: bool,
+}
+
+impl Site {
+    fn prepare(disk: &Disk, to: PathBuf) -> Result<Self> {
+        let site = |dir, rename_to| Self { disk: disk.clone(), dir, rename_to, armed: true };
+        let taken = || {
+            let message = format!("{} is neither absent nor an empty directory", to.display());
+            Error::new(ErrorKind::AlreadyExists, message)
+        };
+        let name = match (disk.list(&to), to.file_name()) {
+            (Ok(entries), _) if entries.iter().all(|entry| entry.name == "lost+found") => {
+                return Ok(site(to, None));
+            }
+            (Ok(_), _) => return Err(taken()),
+            (Err(error), _) if error.kind() == io::ErrorKind::NotADirectory => return Err(taken()),
+            (Err(error), Some(name)) if error.kind() == io::ErrorKind::NotFound => name,
+            (Err(error), _) => return Err(error).at("list", &to),
+        };
+        let parent = parent_of(&to);
+        disk.create_dir_durably(parent).at("create", parent)?;
+        let prefix = format!(".cairnlog-partial-{:08x}-", crc32c::crc32c(name.as_bytes()));
+        let dir = parent.join(format!("{prefix}{:016x}", disk.random()));
+        for entry in disk.list(parent).unwrap_or_default() {
+            // What a killed attempt left. The rename makes one that is still running fail.
+            if entry.name.as_bytes().starts_with(prefix.as_bytes())
+                && disk.rename(&parent.join(entry.name), &dir).is_ok()
+            {
+                disk.remove_tree(&dir).at("remove", &dir)?;
+            }
+        }
+        disk.create_dir(&dir).at("create", &to)?;
+        Ok(site(dir, Some(to)))
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.disk.sync_dir(&self.dir).at("sync", &self.dir)?;
+        if let Some(to) = &self.rename_to {
+            self.disk.rename(&self.dir, to).at("create", to)?;
+            self.dir.clone_from(to);
+            self.disk.sync_dir(parent_of(to)).at("sync", parent_of(to))?;
+        }
+        self.armed = false;
+        Ok(())
+    }
+
+    /// Starts taking the copy away.
+    fn undo(&mut self) -> impl Future<Output = ()> + use<> {
+        self.armed = false;
+        let (disk, dir, ours) = (self.disk.clone(), self.dir.clone(), self.rename_to.is_some());
+        let clear = move || {
+            let made = |name: &OsString| ours || name != "lost+found";
+            for entry in disk.list(&dir)?.into_iter().filter(|entry| made(&entry.name)) {
+                match entry.kind {
+                    FileKind::Directory => disk.remove_tree(&dir.join(entry.name))?,
+                    _ => disk.remove_file(&dir.join(entry.name))?,
+                }
+            }
+            if ours { disk.remove_dir(&dir) } else { Ok(()) }
+        };
+        self.disk.run(Lane::Bulk, move || {
+            clear().unwrap_or_else(|error| tracing::warn!(%error, "cannot remove a partial copy"));
+        })
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        if self.armed {
+            drop(self.undo());
+        }
+    }
+}
+
+fn parent_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+struct CopyOut {
+    snapshot: Snapshot,
+    site: Arc<Site>,
+    linked: Vec<bool>,
+    progress: Progress,
+}
+
+impl Work for CopyOut {
+    /// There is no file to write if it was linked.
+    type Cursor = (Scan, Option<Arc<dyn File>>);
+
+    fn items(&self) -> usize {
+        self.linked.len()
+    }
+
+    fn step(
+        &self,
+        shared: &Shared,
+        item: usize,
+        cursor: Option<Self::Cursor>,
+        buf: &mut Vec<u8>,
+    ) -> Result<Step<Self::Cursor>> {
+        let stored = self.snapshot.stored();
+        let to = self.site.dir.join(stored.manifest.file(item).name);
+        let Some((mut scan, target)) = cursor else {
+            let source = Checked::open(shared, stored, item, Open::READ)?;
+            // Another file system, or one without links, gets a copy.
+            let linked = self.linked[item] && shared.disk.hard_link(&source.path, &to).is_ok();
+            let target = (!linked).then(|| shared.disk.open(&to, Open::CREATE_NEW)).transpose();
+            return Ok(Step::Again((Scan::new(source), target.at("create", &to)?)));
+        };
+        let offset = scan.offset();
+        let Some(block) = scan.next(shared, buf)? else {
+            return target
+                .map_or(Ok(()), |file| file.sync_data())
+                .at("sync", &to)
+                .map(|()| Step::Done);
+        };
+        if let Some(target) = &target {
+            target.write_all_at(block, offset).at("write", &to)?;
+        }
+        self.progress.advance(block.len() as u64);
+        Ok(Step::Again((scan, target)))
+    }
+}
+
+async fn fill(copy: CopyOut) -> Result<()> {
+    let shared = copy.snapshot.shared().clone();
+    let make_directories = move |shared: &Arc<Shared>| {
+        let names = copy.snapshot.stored().manifest.directories();
+        let dirs: Vec<_> = names.map(|name| copy.site.dir.join(name)).collect();
+        dirs.iter().try_for_each(|dir| shared.disk.create_dir(dir).at("create", dir))?;
+        Ok((dirs, copy))
+    };
+    let (dirs, copy) = shared.run(Lane::Bulk, make_directories).await?;
+    work_through(&shared, copy).await?;
+    let count = dirs.len();
+    for_each(&shared, count, move |on, at| on.disk.sync_dir(&dirs[at]).at("sync", &dirs[at])).await
+}
+
+/// `linked` says for each file whether a hard link will do.
+pub(crate) async fn restore(
+    snapshot: &Snapshot,
+    to: PathBuf,
+    linked: Vec<bool>,
+    progress: Progress,
+) -> Result<()> {
+    let shared = snapshot.shared();
+    let site = Arc::new(shared.run(Lane::Bulk, |shared| Site::prepare(&shared.disk, to)).await?);
+    progress.expect(snapshot.size());
+    let filled = fill(CopyOut { snapshot: snapshot.clone(), site: site.clone(), linked, progress });
+    let filled = filled.await;
+    let mut site = Arc::into_inner(site).expect("the workers have ended");
+    let finish = move || (filled.and_then(|()| site.finish()), site);
+    let (finished, mut site) = shared.disk.run(Lane::Bulk, finish).await;
+    if finished.is_err() {
+        site.undo().await;
+    }
+    finished
+}

@@ -1,0 +1,182 @@
+//! The long half of a persist: hashing and syncing the files that are new.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cairnlog_base::IoContext;
+use cairnlog_disk::{File, Lane, Open};
+
+use crate::manifest::{BLOCK, Listing, Sums};
+use crate::publish::{self, write_manifest};
+use crate::shared::Shared;
+use crate::stored::{DATA, Stamp};
+use crate::tree::{self, Found, Node};
+use crate::workdir::WorkDir;
+use crate::workers::{Results, Step, Work, scratch, work_through};
+use crate::{Covers, Error, ErrorKind, Hash, Persisted, Progress, Result, Snapshot};
+
+/// A pending snapshot whose files are hashed and durable. Dropping it aborts it.
+pub struct Sealed {
+    work: Arc<WorkDir>,
+    listing: Listing,
+    stamps: Vec<Stamp>,
+}
+
+impl Sealed {
+    /// The short second half of a persist: the manifest, the rename and the syncs. It deletes
+    /// nothing: `Snapshots::apply_retention` does.
+    pub async fn publish(self, covers: Covers) -> Result<Persisted> {
+        let Self { work, listing, stamps } = self;
+        let dir = work.clone();
+        let describe = move |shared: &Arc<Shared>| {
+            let label = shared.options.label.as_deref().unwrap_or_default();
+            let manifest = listing.finish(&covers, label)?;
+            write_manifest(shared, &dir.path, &manifest).map(|()| Arc::new(manifest))
+        };
+        match work.shared.run(Lane::Chore, describe).await {
+            Ok(manifest) => publish::publish(work, manifest, stamps).await,
+            Err(error) => {
+                work.discard().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Removes the files.
+    pub async fn abort(self) {
+        self.work.discard().await;
+    }
+}
+
+impl fmt::Debug for Sealed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sealed").field("dir", &self.work.path).finish_non_exhaustive()
+    }
+}
+
+/// The files of sound snapshots, by the stamp that they had when they were hashed.
+struct Lenders {
+    snapshots: Vec<Snapshot>,
+    files: BTreeMap<Stamp, (usize, usize)>,
+}
+
+impl Lenders {
+    fn new(snapshots: Vec<Snapshot>) -> Self {
+        let mut files = BTreeMap::new();
+        for (lender, snapshot) in snapshots.iter().enumerate() {
+            for (file, &stamp) in snapshot.stored().stamps.iter().enumerate() {
+                files.entry(stamp).or_insert((lender, file));
+            }
+        }
+        Self { snapshots, files }
+    }
+
+    fn sums_of(&self, shared: &Shared, found: Found) -> Option<Sums> {
+        let &(lender, file) = self.files.get(&found.stamp).filter(|_| found.is_linked)?;
+        let stored = self.snapshots[lender].stored();
+        let listed = stored.manifest.file(file);
+        // Had the lender lost its file, the inode could have gone to another.
+        let lent = shared.disk.metadata(&stored.path_of(file)).ok()?;
+        (listed.size == found.size && Stamp::of(&lent) == found.stamp).then(|| listed.sums())
+    }
+}
+
+struct Seal {
+    data: PathBuf,
+    nodes: Vec<Node>,
+    lenders: Lenders,
+    sums: Results<Sums>,
+    progress: Progress,
+}
+
+struct Hashing {
+    file: Arc<dyn File>,
+    hasher: blake3::Hasher,
+    crcs: Vec<[u8; 4]>,
+}
+
+fn changed(path: &Path) -> Error {
+    let message = format!("{} changed while the snapshot was persisted", path.display());
+    Error::new(ErrorKind::InvalidInput, message)
+}
+
+impl Work for Seal {
+    type Cursor = Hashing;
+
+    fn items(&self) -> usize {
+        self.nodes.len()
+    }
+
+    fn step(
+        &self,
+        shared: &Shared,
+        item: usize,
+        cursor: Option<Hashing>,
+        buf: &mut Vec<u8>,
+    ) -> Result<Step<Hashing>> {
+        let path = self.data.join(&self.nodes[item].name);
+        let Some(found) = self.nodes[item].file else {
+            return shared.disk.sync_dir(&path).at("sync", &path).map(|()| Step::Done);
+        };
+        let Some(mut at) = cursor else {
+            if let Some(sums) = self.lenders.sums_of(shared, found) {
+                self.progress.advance(sums.size);
+                self.sums.put(item, sums);
+                return Ok(Step::Done);
+            }
+            let file = shared.disk.open(&path, Open::READ).at("open", &path)?;
+            return Ok(Step::Again(Hashing { file, hasher: <_>::default(), crcs: Vec::new() }));
+        };
+        let offset = at.hasher.count();
+        if offset < found.size {
+            let block = scratch(buf, (found.size - offset).min(BLOCK) as usize);
+            if at.file.read_full_at(block, offset).at("read", &path)? < block.len() {
+                return Err(changed(&path));
+            }
+            at.hasher.update(block);
+            at.crcs.push(crc32c::crc32c(block).to_le_bytes());
+            shared.state().catalog.stats.bytes_hashed += block.len() as u64;
+            self.progress.advance(block.len() as u64);
+            return Ok(Step::Again(at));
+        }
+        at.file.sync_data().at("sync", &path)?;
+        let now = at.file.metadata().at("inspect", &path)?;
+        if now.len != found.size || Stamp::of(&now) != found.stamp {
+            return Err(changed(&path));
+        }
+        self.sums.put(item, Sums { size: found.size, hash: Hash::of(&at.hasher), crcs: at.crcs });
+        Ok(Step::Done)
+    }
+}
+
+pub(crate) async fn seal(work: &Arc<WorkDir>, progress: Progress) -> Result<Sealed> {
+    let (shared, data) = (&work.shared, work.path.join(DATA));
+    shared.check_writable()?;
+    let plan = move |shared: &Arc<Shared>| {
+        let nodes = tree::walk(shared, &data)?;
+        progress.expect(tree::size_of(&nodes));
+        let has_links = nodes.iter().any(|node| node.file.is_some_and(|file| file.is_linked));
+        let lenders =
+            Lenders::new(if has_links { Snapshot::all_sound(shared) } else { Vec::new() });
+        Ok(Seal { data, nodes, lenders, sums: Results::new(), progress })
+    };
+    let seal = work_through(shared, shared.run(Lane::Bulk, plan).await?).await?;
+    let work = work.clone();
+    let list = move |shared: &Arc<Shared>| {
+        shared.disk.sync_dir(&seal.data).at("sync", &seal.data)?;
+        let (mut listing, mut stamps, mut sums) = (Listing::new(), Vec::new(), seal.sums.take());
+        for node in &seal.nodes {
+            match node.file {
+                None => listing.directory(&node.name),
+                Some(found) => {
+                    listing.file(&node.name, &sums.next().expect("each file was hashed"));
+                    stamps.push(found.stamp);
+                }
+            }
+        }
+        Ok(Sealed { work, listing, stamps })
+    };
+    shared.run(Lane::Bulk, list).await
+}

@@ -1,0 +1,156 @@
+//! A persisted snapshot, reserved for as long as the value lives.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::shared::{Shared, State};
+use crate::stored::Stored;
+use crate::{Covers, FileInfo, Hash, Progress, Result, Scrub, SnapshotId, check, remove, restore};
+
+/// A persisted snapshot. It is not deleted while this value or a clone lives, and its
+/// [`Snapshots`](crate::Snapshots) is open; only one that is found damaged may be moved aside.
+#[derive(Clone)]
+pub struct Snapshot(Arc<Reservation>);
+
+struct Reservation {
+    shared: Arc<Shared>,
+    stored: Arc<Stored>,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        if let Some(entry) = self.shared.state().catalog.entry_of(&self.stored) {
+            entry.reservations -= 1;
+        }
+        remove::resume_retention(&self.shared);
+    }
+}
+
+impl Snapshot {
+    /// `id` must be in the catalog, with a sound manifest.
+    pub(crate) fn reserve(shared: &Arc<Shared>, state: &mut State, id: SnapshotId) -> Self {
+        let entry = state.catalog.entries.get_mut(&id).expect("the caller has looked");
+        let stored = entry.stored.clone().expect("the caller has looked");
+        entry.reservations += 1;
+        Self(Arc::new(Reservation { shared: shared.clone(), stored }))
+    }
+
+    /// Reserves `stored`, if it is still offered.
+    pub(crate) fn again(shared: &Arc<Shared>, stored: &Arc<Stored>) -> Option<Self> {
+        let mut state = shared.state();
+        let offered = state.catalog.entry_of(stored)?.is_offered();
+        offered.then(|| Self::reserve(shared, &mut state, stored.id()))
+    }
+
+    /// Newest first.
+    pub(crate) fn all_sound(shared: &Arc<Shared>) -> Vec<Self> {
+        let mut state = shared.state();
+        let ids: Vec<_> = state.catalog.usable().collect();
+        ids.into_iter().map(|id| Self::reserve(shared, &mut state, id)).collect()
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.0.shared
+    }
+
+    pub(crate) fn stored(&self) -> &Arc<Stored> {
+        &self.0.stored
+    }
+
+    /// Its id.
+    pub fn id(&self) -> SnapshotId {
+        self.stored().id()
+    }
+
+    /// The part of the log that it stands for, and the application's own bytes.
+    pub fn covers(&self) -> &Covers {
+        &self.stored().manifest.covers
+    }
+
+    /// The hash of its manifest, which is the same wherever the snapshot is sent.
+    pub fn hash(&self) -> Hash {
+        self.stored().manifest.hash
+    }
+
+    /// The label that it was taken under; empty if there was none.
+    pub fn label(&self) -> &str {
+        &self.stored().manifest.label
+    }
+
+    /// The bytes of its files.
+    pub fn size(&self) -> u64 {
+        self.stored().manifest.size
+    }
+
+    /// The directory that holds its files, to be read and never changed. Reads made there are not
+    /// checked: [`verify`](Self::verify) first.
+    pub fn dir(&self) -> &Path {
+        &self.stored().data
+    }
+
+    /// Its files, in the order of a sorted walk.
+    pub fn files(&self) -> impl ExactSizeIterator<Item = FileInfo<'_>> {
+        self.stored().manifest.files().map(FileInfo)
+    }
+
+    /// The manifest, as it is stored.
+    #[doc(hidden)]
+    pub fn manifest_bytes(&self) -> Bytes {
+        self.stored().manifest.bytes.clone()
+    }
+
+    /// Starts a check that goes a step at a time.
+    #[doc(hidden)]
+    pub fn scrub(&self) -> Scrub {
+        Scrub::new(self)
+    }
+
+    /// Reads every byte and checks it. Damage is an error with the file and offset; the snapshot
+    /// then counts as damaged, as does every other that links the bad file.
+    ///
+    /// Changes no file. Dropping the future stops the check.
+    pub async fn verify(&self, progress: Progress) -> Result<()> {
+        let found = check::verify(self.shared(), self.stored().clone(), progress).await?;
+        found.into_iter().next().map_or(Ok(()), |damage| Err(damage.into()))
+    }
+
+    /// [`verify`](Self::verify), blocking.
+    pub fn verify_blocking(&self, progress: Progress) -> Result<()> {
+        self.shared().disk.block_on(self.verify(progress))
+    }
+
+    /// Makes a verified working copy at `to`, which must be absent or an empty directory. Files
+    /// whose names `immutable` accepts are hard-linked where that is possible, and must then
+    /// never be changed; the rest are copied.
+    ///
+    /// The copy is durable on return. An error, or dropping the future, takes it away again. If
+    /// `to` was absent, it is whole or absent even after a crash.
+    pub async fn restore_into(
+        &self,
+        to: impl AsRef<Path>,
+        immutable: impl Fn(&Path) -> bool,
+        progress: Progress,
+    ) -> Result<()> {
+        let linked = self.files().map(|file| immutable(file.name())).collect();
+        restore::restore(self, to.as_ref().to_owned(), linked, progress).await
+    }
+
+    /// [`restore_into`](Self::restore_into), blocking.
+    pub fn restore_into_blocking(
+        &self,
+        to: impl AsRef<Path>,
+        immutable: impl Fn(&Path) -> bool,
+        progress: Progress,
+    ) -> Result<()> {
+        self.shared().disk.block_on(self.restore_into(to, immutable, progress))
+    }
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Snapshot").field(&self.id()).finish()
+    }
+}

@@ -1,0 +1,230 @@
+//! The handle on a directory of snapshots.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cairnlog_disk::{Disk, Lane};
+
+use crate::shared::{Shared, State};
+use crate::{
+    Damage, Error, Listener, Options, Outcome, Pending, Progress, Result, RetentionHold, Snapshot,
+    SnapshotId, SnapshotInfo, Stats, check, open, remove,
+};
+
+/// The snapshots in one directory. Cheap to clone, and usable from any thread.
+#[derive(Clone)]
+pub struct Snapshots(pub(crate) Arc<Shared>);
+
+impl Snapshots {
+    /// Opens `dir`, creating it unless the options say read-only, and checks every manifest,
+    /// name and size. A damaged snapshot does not fail the open: it is [listed](Self::list).
+    ///
+    /// After a writable open, all that is listed is durable, and what interrupted work left in
+    /// `pending/` is gone. Dropping the future is harmless.
+    pub async fn open(disk: &Disk, dir: impl AsRef<Path>, options: Options) -> Result<Self> {
+        let this = Self::look(disk, dir, options).await?;
+        if let Err(error) = this.activate().await {
+            this.close().await;
+            return Err(error);
+        }
+        Ok(this)
+    }
+
+    /// [`open`](Self::open), blocking.
+    pub fn open_blocking(disk: &Disk, dir: impl AsRef<Path>, options: Options) -> Result<Self> {
+        disk.block_on(Self::open(disk, dir, options))
+    }
+
+    /// The first half of `open`: locks and reads, creating at most `dir` and the empty lock file.
+    /// The handle refuses changes until it is activated.
+    #[doc(hidden)]
+    pub async fn look(disk: &Disk, dir: impl AsRef<Path>, options: Options) -> Result<Self> {
+        let (on, root) = (disk.clone(), dir.as_ref().to_owned());
+        disk.run(Lane::Bulk, || open::look(on, root, options)).await.map(Self)
+    }
+
+    /// The second half of `open`: syncs the directories and removes orphans, but no snapshot.
+    #[doc(hidden)]
+    pub async fn activate(&self) -> Result<()> {
+        if self.0.options.read_only { Ok(()) } else { self.0.run(Lane::Bulk, open::activate).await }
+    }
+
+    /// Every snapshot, damaged ones included, oldest first. No I/O.
+    pub fn list(&self) -> Vec<SnapshotInfo> {
+        self.0.state().catalog.list().collect()
+    }
+
+    /// Reserves the newest snapshot. It is an error if that is known to be damaged, so none means
+    /// that there is none. No I/O.
+    pub fn latest(&self) -> Result<Option<Snapshot>> {
+        let mut state = self.0.state();
+        let newest = state.catalog.entries.iter().rfind(|(_, entry)| entry.is_offered());
+        newest.map(|(&id, _)| id).map(|id| self.reserve(&mut state, id)).transpose()
+    }
+
+    /// Reserves the newest snapshot that is not known to be damaged. No I/O.
+    pub fn latest_sound(&self) -> Option<Snapshot> {
+        let mut state = self.0.state();
+        let id = state.catalog.usable().next()?;
+        self.reserve(&mut state, id).ok()
+    }
+
+    /// Reserves a snapshot, unless it is absent or known to be damaged. No I/O.
+    pub fn get(&self, id: SnapshotId) -> Result<Snapshot> {
+        self.reserve(&mut self.0.state(), id)
+    }
+
+    fn reserve(&self, state: &mut State, id: SnapshotId) -> Result<Snapshot> {
+        let entry = state.catalog.entries.get(&id).filter(|entry| entry.is_offered());
+        match entry.map(|entry| entry.damage.clone()) {
+            _ if state.closed => Err(self.0.closed()),
+            None => Err(remove::not_found(&self.0, id)),
+            Some(Some(damage)) => Err(damage.into()),
+            Some(None) => Ok(Snapshot::reserve(&self.0, state, id)),
+        }
+    }
+
+    /// Counts since the open. No I/O.
+    pub fn stats(&self) -> Stats {
+        self.0.state().catalog.stats
+    }
+
+    /// Starts listening: first to the present state, then to each change.
+    pub fn listen(&self) -> Listener {
+        Listener::new(&self.0)
+    }
+
+    /// Starts taking a snapshot. Nothing is durable yet, and dropping the future aborts it.
+    pub async fn begin(&self) -> Result<Pending> {
+        Pending::begin(&self.0).await
+    }
+
+    /// [`begin`](Self::begin), blocking.
+    pub fn begin_blocking(&self) -> Result<Pending> {
+        self.0.disk.block_on(self.begin())
+    }
+
+    /// Reads a snapshot, sound or not, and lists the first damage in each of its files, up to
+    /// about a thousand.
+    ///
+    /// Changes no file. Dropping the future stops the check.
+    pub async fn find_damage(&self, id: SnapshotId, progress: Progress) -> Result<Vec<Damage>> {
+        let (held, known) = {
+            let mut state = self.0.state();
+            let entry = state.catalog.entries.get(&id).filter(|entry| entry.is_offered());
+            let entry = entry.ok_or_else(|| remove::not_found(&self.0, id))?;
+            let (readable, known) = (entry.stored.is_some(), entry.damage.clone());
+            (readable.then(|| Snapshot::reserve(&self.0, &mut state, id)), known)
+        };
+        let found = match &held {
+            Some(held) => check::verify(&self.0, held.stored().clone(), progress).await?,
+            None => Vec::new(),
+        };
+        Ok(if found.is_empty() { known.into_iter().collect() } else { found })
+    }
+
+    /// [`find_damage`](Self::find_damage), blocking.
+    pub fn find_damage_blocking(&self, id: SnapshotId, progress: Progress) -> Result<Vec<Damage>> {
+        self.0.disk.block_on(self.find_damage(id, progress))
+    }
+
+    /// Deletes a snapshot, durably. One that is reserved, here or by a reader in another process,
+    /// is [`Protected`](crate::ErrorKind::Protected).
+    ///
+    /// If the future is dropped, the snapshot is either whole or gone.
+    pub async fn delete(&self, id: SnapshotId) -> Result<()> {
+        remove::delete(&self.0, id).await
+    }
+
+    /// [`delete`](Self::delete), blocking.
+    pub fn delete_blocking(&self, id: SnapshotId) -> Result<()> {
+        self.0.disk.block_on(self.delete(id))
+    }
+
+    /// Moves a damaged snapshot into `quarantine/`, durably, and says where it went.
+    ///
+    /// If the future is dropped, the snapshot is in one place or the other.
+    pub async fn quarantine(&self, id: SnapshotId) -> Result<PathBuf> {
+        self.0.change(move |shared, turn| remove::quarantine(shared, id, turn)).await
+    }
+
+    /// [`quarantine`](Self::quarantine), blocking.
+    pub fn quarantine_blocking(&self, id: SnapshotId) -> Result<PathBuf> {
+        self.0.disk.block_on(self.quarantine(id))
+    }
+
+    /// Why nothing can change until the directory is reopened, if a sync of `snapshots/` failed.
+    pub fn failure(&self) -> Option<Error> {
+        self.0.state().failure.clone()
+    }
+
+    /// Resolves with the [`failure`](Self::failure), or with none at the close.
+    #[doc(hidden)]
+    pub async fn failed(&self) -> Option<Error> {
+        let over =
+            |state: &mut State| state.failure.clone().map(Some).or(state.closed.then_some(None));
+        self.0.until(over).await
+    }
+
+    /// What publishing a snapshot with this id would come to just now.
+    #[doc(hidden)]
+    pub fn outcome_for(&self, id: SnapshotId) -> Outcome {
+        self.0.state().catalog.outcome(id).0
+    }
+
+    /// Deletes all but the newest sound snapshots, durably, and any orphans. Those that are
+    /// reserved, pinned or held follow in the background, and listeners hear of it.
+    #[doc(hidden)]
+    pub async fn apply_retention(&self) -> Result<()> {
+        remove::apply_retention(&self.0).await
+    }
+
+    /// Keeps retention from deleting anything while the value lives.
+    #[doc(hidden)]
+    pub fn hold_retention(&self) -> RetentionHold {
+        RetentionHold::new(&self.0)
+    }
+
+    /// Stops listing and offering the sound snapshots that `which` picks. The next
+    /// `apply_retention` deletes them; until then a reopen would bring them back.
+    #[doc(hidden)]
+    pub fn retire(&self, which: impl Fn(SnapshotId) -> bool) {
+        self.0
+            .update(|state| state.catalog.retire(|id, entry| entry.damage.is_none() && which(id)));
+    }
+
+    /// For a read-only handle: forgets the snapshots that are not reserved, so that the writer
+    /// may delete them.
+    #[doc(hidden)]
+    pub fn unpin_unreserved(&self) -> Result<()> {
+        let Some(lock) = self.0.lock.as_ref().filter(|_| self.0.options.read_only) else {
+            return Ok(());
+        };
+        let idle: Vec<_> = {
+            let entries = &mut self.0.state().catalog.entries;
+            entries.extract_if(.., |_, entry| entry.reservations == 0).collect()
+        };
+        idle.iter().try_for_each(|(id, _)| lock.unlock(id.pin()))
+    }
+
+    /// Stops all work, aborts what is pending and frees the lock, even while clones, listeners
+    /// and snapshots live. Everything persisted was durable already.
+    ///
+    /// Once polled, the closing goes on if the future is dropped.
+    pub async fn close(&self) {
+        self.0.update(|state| state.closed = true);
+        self.0.disk.spawn_task(open::close(self.0.clone())).await;
+    }
+
+    /// [`close`](Self::close), blocking.
+    pub fn close_blocking(&self) {
+        self.0.disk.block_on(self.close());
+    }
+}
+
+impl fmt::Debug for Snapshots {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Snapshots").field(&self.0.root).finish()
+    }
+}

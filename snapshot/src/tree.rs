@@ -1,0 +1,162 @@
+//! Walks a tree that is to become a snapshot, and copies one into a pending snapshot.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cairnlog_base::IoContext;
+use cairnlog_disk::{File, FileKind, Lane, Metadata, Open};
+
+use crate::manifest::{BLOCK, check_path};
+use crate::shared::Shared;
+use crate::stored::{DATA, Stamp};
+use crate::workdir::WorkDir;
+use crate::workers::{Step, Work, scratch, work_through};
+use crate::{Error, ErrorKind, Progress, Result, limits};
+
+/// A file or a directory, named from the root of its tree.
+pub(crate) struct Node {
+    pub(crate) name: PathBuf,
+    /// Absent for a directory.
+    pub(crate) file: Option<Found>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Found {
+    pub(crate) size: u64,
+    pub(crate) stamp: Stamp,
+    pub(crate) is_linked: bool,
+}
+
+impl From<Metadata> for Found {
+    fn from(file: Metadata) -> Self {
+        Self { size: file.len, stamp: Stamp::of(&file), is_linked: file.links > 1 }
+    }
+}
+
+pub(crate) fn size_of(nodes: &[Node]) -> u64 {
+    nodes.iter().filter_map(|node| node.file).fold(0, |sum, file| sum.saturating_add(file.size))
+}
+
+fn refuse(path: &Path, kind: FileKind) -> Error {
+    let what = if kind == FileKind::Symlink { "symbolic link" } else { "device, socket or pipe" };
+    let message = format!("{} is a {what}, which a snapshot cannot hold", path.display());
+    Error::new(ErrorKind::InvalidInput, message)
+}
+
+/// Everything under `root`, in the order of a manifest, if it is within the limits.
+pub(crate) fn walk(shared: &Shared, root: &Path) -> Result<Vec<Node>> {
+    let mut nodes = Vec::new();
+    walk_into(shared, root, Path::new(""), &mut nodes)?;
+    limits::check(size_of(&nodes), limits::DATA_BYTES, "bytes")?;
+    Ok(nodes)
+}
+
+fn walk_into(shared: &Shared, dir: &Path, name: &Path, nodes: &mut Vec<Node>) -> Result<()> {
+    shared.check_open()?;
+    let entries = shared.disk.list(dir).at("list", dir)?;
+    for entry in entries {
+        let (path, name) = (dir.join(&entry.name), name.join(&entry.name));
+        limits::check(nodes.len() as u64 + 1, limits::ENTRIES, "files and directories")?;
+        check_path(name.as_os_str().as_bytes())
+            .map_err(|error| error.wrap(error.kind(), format!("cannot take {}", path.display())))?;
+        match entry.kind {
+            FileKind::File => {
+                let file = shared.disk.metadata(&path).at("inspect", &path)?;
+                nodes.push(Node { name, file: Some(file.into()) });
+            }
+            FileKind::Directory => {
+                nodes.push(Node { name: name.clone(), file: None });
+                walk_into(shared, &path, &name, nodes)?;
+            }
+            kind => return Err(refuse(&path, kind)),
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a snapshot that needs `bytes` more than the disk has.
+pub(crate) fn check_room(shared: &Shared, bytes: u64) -> Result<()> {
+    let dir = &shared.pending;
+    let free = shared.disk.free_space(dir).at("measure the free space of", dir)?;
+    if bytes <= free {
+        return Ok(());
+    }
+    let root = shared.root.display();
+    let message =
+        format!("the snapshot needs {bytes} bytes, and the disk of {root} has {free} free");
+    Err(Error::new(ErrorKind::DiskFull, message))
+}
+
+struct CopyIn {
+    from: PathBuf,
+    to: PathBuf,
+    files: Vec<Node>,
+    progress: Progress,
+    /// Keeps a dropped `Pending` from being removed beneath the workers.
+    _dir: Arc<WorkDir>,
+}
+
+impl Work for CopyIn {
+    type Cursor = (Arc<dyn File>, Arc<dyn File>, u64);
+
+    fn items(&self) -> usize {
+        self.files.len()
+    }
+
+    fn step(
+        &self,
+        shared: &Shared,
+        item: usize,
+        cursor: Option<Self::Cursor>,
+        buf: &mut Vec<u8>,
+    ) -> Result<Step<Self::Cursor>> {
+        let name = &self.files[item].name;
+        let (from, to) = (self.from.join(name), self.to.join(name));
+        let (source, target, offset) = match cursor {
+            Some(cursor) => cursor,
+            None => (
+                shared.disk.open(&from, Open::READ).at("open", &from)?,
+                shared.disk.open(&to, Open::CREATE_NEW).at("create", &to)?,
+                0,
+            ),
+        };
+        let block = scratch(buf, BLOCK as usize);
+        let len = source.read_full_at(block, offset).at("read", &from)?;
+        target.write_all_at(&block[..len], offset).at("write", &to)?;
+        self.progress.advance(len as u64);
+        Ok(if len < block.len() {
+            Step::Done
+        } else {
+            Step::Again((source, target, offset + BLOCK))
+        })
+    }
+}
+
+/// Copies a file, or what a directory holds, into the data of `dir`.
+pub(crate) async fn copy_in(dir: &Arc<WorkDir>, source: PathBuf, progress: Progress) -> Result<()> {
+    let owned = dir.clone();
+    let plan = move |shared: &Arc<Shared>| {
+        let found = shared.disk.metadata(&source).at("read", &source)?;
+        let (from, mut files) = match (found.kind, source.parent().zip(source.file_name())) {
+            (FileKind::Directory, _) => (source.clone(), walk(shared, &source)?),
+            (FileKind::File, Some((parent, name))) => {
+                (parent.to_owned(), vec![Node { name: name.into(), file: Some(found.into()) }])
+            }
+            (kind, _) => return Err(refuse(&source, kind)),
+        };
+        check_room(shared, size_of(&files))?;
+        progress.expect(size_of(&files));
+        let to = owned.path.join(DATA);
+        for node in files.extract_if(.., |node| node.file.is_none()) {
+            let path = to.join(node.name);
+            match shared.disk.create_dir(&path) {
+                Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {}
+                created => created.at("create", &path)?,
+            }
+        }
+        Ok(CopyIn { from, to, files, progress, _dir: owned })
+    };
+    let copy = dir.shared.run(Lane::Bulk, plan).await?;
+    work_through(&dir.shared, copy).await.map(drop)
+}

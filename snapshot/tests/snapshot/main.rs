@@ -1,0 +1,5 @@
+//! Tests of `cairnlog-snapshot` through its public interface.
+
+mod damage;
+mod local;
+mod support;
