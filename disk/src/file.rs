@@ -81,7 +81,7 @@ pub trait Mapping: fmt::Debug + Send + Sync {
     fn populate(&self, range: Range<usize>) -> io::Result<()>;
 }
 
-/// An open file. All calls but the two `start_` ones block.
+/// An open file. All calls but `start_write` and `start_sync` may block.
 ///
 /// Locks belong to the open file, not to the process: two opens of one path conflict. They
 /// last until the file, its maps and its started operations are all gone. Lock offsets are
@@ -116,6 +116,10 @@ pub trait File: fmt::Debug + Send + Sync {
     fn unlock(&self, range: Range<u64>) -> io::Result<()>;
     /// Where one of the locks starts that other open files hold within `range`.
     fn find_lock(&self, range: Range<u64>) -> io::Result<Option<u64>>;
+
+    /// Hints that buffered writes within `range` may go to the device now, so that a later sync
+    /// has less to wait for. It makes nothing durable, and leaves errors for that sync to report.
+    fn start_writeback(&self, _range: Range<u64>) {}
 
     /// Fills `buf`, or as much of it as the file has, and returns how much that is.
     fn read_full_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize> {

@@ -1,6 +1,7 @@
 //! An open file on the real file system.
 
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -156,6 +157,18 @@ impl File for OsFile {
 
     fn start_sync(self: Arc<Self>, done: Completion) {
         self.start(None, done);
+    }
+
+    #[allow(unsafe_code)]
+    fn start_writeback(&self, range: Range<u64>) {
+        // To the kernel a length of zero means "to the end".
+        let len = range.end.saturating_sub(range.start);
+        if let (Ok(start), Ok(len @ 1..)) = (range.start.try_into(), len.try_into()) {
+            // Without a WAIT flag, the call does not use up an error that a sync should report.
+            let flags = libc::SYNC_FILE_RANGE_WRITE;
+            // SAFETY: the descriptor is open, and the call takes no pointer.
+            unsafe { libc::sync_file_range(self.file.as_raw_fd(), start, len, flags) };
+        }
     }
 
     fn allocate(&self, len: u64) -> io::Result<()> {

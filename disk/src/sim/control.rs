@@ -193,7 +193,7 @@ impl Sim {
         trace.0
     }
 
-    /// How many [`Task`](crate::Task)s have panicked. Nothing else tells of one that is not awaited.
+    /// How many [`Task`](crate::Task)s have panicked, awaited or not.
     pub fn panicked_tasks(&self) -> u64 {
         self.machine.lock().panicked_tasks
     }

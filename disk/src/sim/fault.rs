@@ -47,7 +47,7 @@ pub enum Effect {
     Part,
     /// All of it.
     All,
-    /// At a kill, the process's started writes land this much later. Otherwise as [`All`](Self::All).
+    /// At a kill, the process's started writes land this much later. Otherwise all of it.
     Late(Duration),
 }
 
