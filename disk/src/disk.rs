@@ -58,8 +58,13 @@ impl Disk {
             // Each level is synced before the next is made, so only the deepest can be unsynced.
             self.create_dir_durably(parent)?;
             match self.create_dir(path) {
-                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-                _ => {}
+                // Someone else was quicker, or the name is a link that leads nowhere.
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                    if self.metadata(path)?.kind != FileKind::Directory {
+                        return Err(io::ErrorKind::NotADirectory.into());
+                    }
+                }
+                made => made?,
             }
         }
         match self.sync_dir(parent) {
@@ -71,6 +76,12 @@ impl Disk {
 
     /// Removes a directory and everything in it, without following links or syncing.
     pub fn remove_tree(&self, path: &Path) -> io::Result<()> {
+        use io::ErrorKind::{AlreadyExists, DirectoryNotEmpty};
+        // This refuses a link, which listing would follow.
+        match self.remove_dir(path) {
+            Err(error) if matches!(error.kind(), DirectoryNotEmpty | AlreadyExists) => {}
+            removed => return removed,
+        }
         for entry in self.list(path)? {
             let child = path.join(entry.name);
             match entry.kind {

@@ -98,14 +98,20 @@ impl OsFile {
 
     /// Reserves space by writing, for file systems without `fallocate`.
     fn append_zeros(&self, len: u64) -> io::Result<()> {
-        let zeros = AlignedBuf::zeroed(1 << 20);
-        let mut at = self.file.metadata()?.len();
-        while at < len {
-            let step = (len - at).min(zeros.len() as u64);
+        let old = self.file.metadata()?.len();
+        if old >= len {
+            return Ok(());
+        }
+        // Direct writes come in whole units, and the space of a unit that is begun is there.
+        let unit = self.alignment() as u64;
+        let (mut at, end) = (old.next_multiple_of(unit), len.next_multiple_of(unit));
+        let zeros = AlignedBuf::zeroed((end - at).min(1 << 20) as usize);
+        while at < end {
+            let step = (end - at).min(zeros.len() as u64);
             self.write_all_at(&zeros[..step as usize], at)?;
             at += step;
         }
-        Ok(())
+        self.file.set_len(len)
     }
 }
 

@@ -102,6 +102,10 @@ async fn perform(file: Arc<OsFile>, write: Option<Write>) -> io::Result<()> {
     };
     let ring_file = tokio_uring::fs::File::from_std(copy);
     if let Some(Write { buf, mut offset, sync }) = write {
+        // The ring would take the highest offset to mean the descriptor's position.
+        if i64::try_from(offset).is_err() {
+            return Err(io::Error::from_raw_os_error(libc::EINVAL));
+        }
         let (mut bytes, mut start) = buf.into_parts();
         while start < bytes.len() {
             let (written, slice) = ring_file.write_at(bytes.slice(start..), offset).submit().await;
