@@ -1,6 +1,5 @@
 //! Kills and power cuts.
 
-use std::mem;
 use std::time::Duration;
 
 use super::fs::{Fs, Item};
@@ -131,11 +130,5 @@ impl State {
         }
         self.open.values().for_each(|open| fs.release(open.handle.ino));
         fs
-    }
-
-    /// Takes out all that could hold a disk, and so the simulation itself.
-    pub(super) fn take_work(&mut self) -> Option<impl Sized + use<>> {
-        let idle = self.ready.is_empty() && self.parked.is_empty() && self.hook.is_none();
-        (!idle).then(|| (mem::take(&mut self.ready), mem::take(&mut self.parked), self.hook.take()))
     }
 }

@@ -15,6 +15,9 @@ use super::state::Machine;
 use super::{Effect, OpKind, teardown};
 use crate::{Access, Driver, DriverKind, Entry, File, Job, Lane, Metadata, Open};
 
+/// A longer timer never fires, since the code on top would overflow adding to such a time.
+const FOR_EVER: Duration = Duration::from_secs(1 << 40);
+
 pub(super) struct Process {
     pub(super) machine: Arc<Machine>,
     pub(super) id: u32,
@@ -116,6 +119,7 @@ impl Driver for Process {
         let (timer, id) = (Event { process: self.id, work: Work::Job(lane, job) }, state.id());
         let now = state.now;
         match *state.death(self.id) {
+            _ if delay > FOR_EVER => state.never.push(timer),
             None if delay.is_zero() => state.ready.push_back(timer),
             None => _ = state.timers.insert((now.saturating_add(delay), id), timer),
             Some(clock) => _ = state.parked.insert((clock.saturating_add(delay), id), timer),

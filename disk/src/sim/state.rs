@@ -62,6 +62,8 @@ pub(super) struct State {
     pub(super) timers: BTreeMap<(Duration, Id), Event>,
     /// Timers set by the dead. They fire only for a waiter, so that retries do not spin for ever.
     pub(super) parked: BTreeMap<(Duration, Id), Event>,
+    /// Timers too long to fire.
+    pub(super) never: Vec<Event>,
     /// The lane that this run neglects; `None` stands for the device.
     pub(super) sluggish: Option<Lane>,
     pub(super) frames: Vec<Frame>,
@@ -101,6 +103,7 @@ impl State {
             ready: VecDeque::new(),
             timers: BTreeMap::new(),
             parked: BTreeMap::new(),
+            never: Vec::new(),
             frames: Vec::new(),
             violation: None,
             panicked_tasks: 0,

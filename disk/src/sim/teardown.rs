@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
-use std::thread;
+use std::{mem, thread};
 
 use super::Sim;
 use super::fs::Fs;
@@ -56,8 +56,12 @@ fn drain(machine: &Arc<Machine>) {
     }
     // Dropping work may queue more.
     loop {
-        let work = machine.lock().take_work();
-        if work.is_none() {
+        let mut state = machine.lock();
+        let (mut work, hook) = (mem::take(&mut state.never), state.hook.take());
+        work.extend(mem::take(&mut state.ready));
+        work.extend(mem::take(&mut state.parked).into_values());
+        drop(state);
+        if work.is_empty() && hook.is_none() {
             break;
         }
     }

@@ -51,8 +51,11 @@ impl Fs {
 
     fn existing(&self, path: &Path, otherwise: i32) -> io::Result<(Place, Ino)> {
         let place = self.place(path, otherwise)?;
-        let ino = self.occupant(&place).ok_or_else(|| errno(ENOENT))?;
-        Ok((place, ino))
+        self.inode_at(&place).map(|ino| (place, ino))
+    }
+
+    fn inode_at(&self, place: &Place) -> io::Result<Ino> {
+        self.occupant(place).ok_or_else(|| errno(ENOENT))
     }
 
     pub(crate) fn hard_link(&mut self, from: &Path, to: &Path) -> io::Result<()> {
@@ -77,7 +80,8 @@ impl Fs {
     }
 
     pub(crate) fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
-        let ((from, ino), to) = (self.existing(from, EBUSY)?, self.place(to, EBUSY)?);
+        let (from, to) = (self.place(from, EBUSY)?, self.place(to, EBUSY)?);
+        let ino = self.inode_at(&from)?;
         refuse(self.lies_in(&to, ino), EINVAL)?;
         match self.occupant(&to) {
             Some(old) if old == ino => return Ok(()),
@@ -94,7 +98,8 @@ impl Fs {
     }
 
     pub(crate) fn exchange(&mut self, a: &Path, b: &Path) -> io::Result<()> {
-        let ((a, at_a), (b, at_b)) = (self.existing(a, EBUSY)?, self.existing(b, EBUSY)?);
+        let (a, b) = (self.place(a, EBUSY)?, self.place(b, EBUSY)?);
+        let (at_a, at_b) = (self.inode_at(&a)?, self.inode_at(&b)?);
         refuse(self.lies_in(&a, at_b) || self.lies_in(&b, at_a), EINVAL)?;
         if at_a != at_b {
             self.record(OpKind::Exchange, vec![(a, Some(at_b)), (b, Some(at_a))]);
