@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cairnlog_disk::sim::{Config, Effect, Fault, Keep, Sim};
+use cairnlog_disk::sim::{Config, Effect, Fault, Keep, Rule, Sim};
 use cairnlog_disk::{Disk, Lane, Lock, Open};
 
 use super::{calm, outcomes, sectors, set, with_file};
@@ -137,4 +137,18 @@ fn dropping_the_simulation_frees_all_its_work() {
     stubborn(&disk, &token);
     drop((disk, Sim::new(0)));
     assert_eq!(Arc::strong_count(&token), 1);
+}
+
+#[test]
+fn a_call_fails_if_its_process_dies_while_it_is_preempted() {
+    let found = outcomes(|seed| {
+        let sim = Sim::new(seed);
+        let (disk, other) = (sim.process(), sim.process());
+        sim.inject(Rule::new(Fault::PowerCut).process(&other));
+        drop(other.clone().run(Lane::Read, move || other.list(p("/"))));
+        let made = disk.create_dir(p("d")).is_ok();
+        assert_eq!(made, sim.is_alive(&disk));
+        (made, sim.exists("d"))
+    });
+    assert_eq!(found, set([(true, true), (false, true), (false, false)]));
 }
