@@ -1,0 +1,90 @@
+//! The memory, descriptors and maps that journals share.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
+
+use crate::segment::{Resource, Segment};
+use crate::shared::lock;
+
+/// Limits that any number of journals share. Unless told otherwise, all journals of a process
+/// draw on one budget of 256 MiB, 64 descriptors and 1,024 maps.
+#[derive(Clone, Debug)]
+pub struct Budget(Arc<Pools>);
+
+#[derive(Debug)]
+struct Pools {
+    memory_limit: usize,
+    memory: AtomicUsize,
+    descriptors: Clock,
+    maps: Clock,
+}
+
+/// The segments that hold one kind of resource, in the order in which they are asked for it back.
+#[derive(Debug)]
+struct Clock {
+    limit: usize,
+    holders: Mutex<VecDeque<Weak<Segment>>>,
+}
+
+impl Budget {
+    /// A budget of its own.
+    ///
+    /// `memory` bounds queued batches and cached records; past it, a journal caches nothing and
+    /// queues little. `descriptors` and `maps` bound what stays open for reading, apart from maps
+    /// that records in use keep alive.
+    pub fn new(memory: usize, descriptors: usize, maps: usize) -> Self {
+        let clock = |limit| Clock { limit, holders: Mutex::default() };
+        Self(Arc::new(Pools {
+            memory_limit: memory,
+            memory: AtomicUsize::new(0),
+            descriptors: clock(descriptors),
+            maps: clock(maps),
+        }))
+    }
+
+    pub(crate) fn process_wide() -> Self {
+        static BUDGET: LazyLock<Budget> = LazyLock::new(|| Budget::new(256 << 20, 64, 1024));
+        BUDGET.clone()
+    }
+
+    /// The memory that its journals use now for queued batches and cached records.
+    pub fn memory_used(&self) -> usize {
+        self.0.memory.load(Relaxed)
+    }
+
+    pub(crate) fn is_spent(&self) -> bool {
+        self.memory_used() > self.0.memory_limit
+    }
+
+    pub(crate) fn charge(&self, bytes: usize) {
+        self.0.memory.fetch_add(bytes, Relaxed);
+    }
+
+    pub(crate) fn refund(&self, bytes: usize) {
+        self.0.memory.fetch_sub(bytes, Relaxed);
+    }
+
+    /// Counts a resource that `segment` has taken, and takes one back if that makes too many.
+    pub(crate) fn admit(&self, resource: Resource, segment: &Arc<Segment>) {
+        let clock = match resource {
+            Resource::Descriptor => &self.0.descriptors,
+            Resource::Map => &self.0.maps,
+        };
+        let mut holders = lock(&clock.holders);
+        holders.push_back(Arc::downgrade(segment));
+        let mut reprieves = holders.len();
+        while holders.len() > clock.limit {
+            let Some(holder) = holders.pop_front().and_then(|weak| weak.upgrade()) else {
+                continue;
+            };
+            if reprieves > 0 && holder.take_used() {
+                reprieves -= 1;
+                holders.push_back(Arc::downgrade(&holder));
+            } else {
+                drop(holders);
+                return holder.give_back(resource);
+            }
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! What the `cairnlog` crate needs to tie snapshots to a journal. Not for applications.
+
+use std::sync::Arc;
+
+use cairnlog_base::{Error, Result};
+use cairnlog_disk::Disk;
+
+use crate::batch::Request;
+use crate::read::Watch;
+pub use crate::write::Exclusive;
+use crate::{Batch, Journal};
+
+/// Remembers which records were dropped from the end of the log since it was made.
+#[derive(Clone, Debug)]
+pub struct History(Arc<Watch>);
+
+impl History {
+    /// Whether record `index` and those before it are the ones that they were.
+    pub fn stands_through(&self, index: u64) -> bool {
+        self.0.stands_through(index)
+    }
+}
+
+#[doc(hidden)]
+impl Batch {
+    /// Fails the batch with `Aborted` unless `history` stands through `index`.
+    pub fn expect_history(self, history: &History, index: u64) -> Self {
+        self.with(Request::Stands { watch: Arc::clone(&history.0), through: index })
+    }
+}
+
+#[doc(hidden)]
+impl Journal {
+    pub fn disk(&self) -> &Disk {
+        &self.shared.disk
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.shared.options.read_only
+    }
+
+    pub fn history(&self) -> History {
+        History(self.shared.core().watches.add(u64::MAX))
+    }
+
+    /// The highest position among the accepted records through `index`, which may be the base.
+    /// Blocks.
+    pub fn position_through(&self, index: u64) -> Result<Option<u64>> {
+        match self.base() {
+            Some(base) if base.index == index => Ok(base.position),
+            _ if self.last_position().is_none() => Ok(None),
+            _ => self.shared.position_through(index),
+        }
+    }
+
+    /// Keeps compaction that is not forced from dropping the records from `index` on.
+    pub fn limit_compaction(&self, index: u64) {
+        self.shared.core().writer.compaction_limit = Some(index);
+    }
+
+    /// Gives spare segments back, since something else has found the disk full.
+    pub fn release_spares(&self) {
+        self.shared.release_spares();
+    }
+
+    /// Stops the journal as a failed sync of its own would.
+    pub fn fail(&self, cause: Error) {
+        let mut core = self.shared.core();
+        self.shared.fail(&mut core, cause);
+        self.shared.settle(core);
+    }
+
+    /// The failure, if there has been one.
+    pub fn failure(&self) -> Option<Error> {
+        self.shared.core().failure.clone()
+    }
+
+    /// Waits until `ready` gives something. It is asked again whenever the log, its commit index
+    /// or a hold has changed, or the journal has failed or begun to close.
+    pub async fn wait_until<T>(&self, mut ready: impl FnMut(&Self) -> Option<T>) -> Result<T> {
+        loop {
+            let changed = self.shared.visible.listen();
+            if let Some(outcome) = ready(self) {
+                return Ok(outcome);
+            }
+            {
+                let core = self.shared.core();
+                core.check_open().and_then(|()| core.check_sound())?;
+            }
+            changed.await;
+        }
+    }
+
+    /// The bytes of records accepted since the journal was opened.
+    pub fn bytes_appended(&self) -> u64 {
+        self.shared.core().writer.pipeline.totals.bytes_appended
+    }
+}

@@ -1,0 +1,163 @@
+//! What a journal can say without I/O. Unless said otherwise, accepted batches count.
+
+use std::ops::Range;
+use std::path::Path;
+
+use bytes::Bytes;
+use cairnlog_disk::DriverKind;
+
+use crate::log::HoldState;
+use crate::{Base, CommitBy, Histogram, Journal, OpenReport};
+
+/// A durable cursor that keeps compaction back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Hold {
+    /// Its name.
+    pub name: String,
+    /// The first record that it keeps.
+    pub from: u64,
+    /// Whether a reset or a forced compaction has passed it. It then keeps nothing back.
+    pub broken: bool,
+}
+
+/// A journal's figures. Totals count since it was opened.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The driver that it writes through.
+    pub driver: DriverKind,
+    /// The segments that the log needs.
+    pub segments: usize,
+    /// The bytes of those that are in use.
+    pub log_bytes: u64,
+    /// The batches that are accepted and not yet durable.
+    pub queued_batches: u64,
+    /// The memory of those batches.
+    pub queued_bytes: usize,
+    /// The memory of the records kept at the end of the log, queued ones included.
+    pub cached_bytes: usize,
+    /// For each commit, the microseconds from its first batch being accepted to its being durable.
+    pub commit_micros: Histogram,
+    /// For each commit, how many batches it held.
+    pub commit_batches: Histogram,
+    /// For each commit, its size in bytes.
+    pub commit_bytes: Histogram,
+    /// Syncs of commits. One may cover several.
+    pub syncs: u64,
+    /// Bytes written for commits, in whole blocks.
+    pub bytes_written: u64,
+}
+
+impl Journal {
+    /// The indexes of the visible records. If there are none, it still starts where they will.
+    pub fn indexes(&self) -> Range<u64> {
+        self.shared.core().visible(self.visibility)
+    }
+
+    /// The index of the first visible record.
+    pub fn first_index(&self) -> Option<u64> {
+        self.indexes().next()
+    }
+
+    /// The index of the last visible record.
+    pub fn last_index(&self) -> Option<u64> {
+        self.indexes().next_back()
+    }
+
+    /// The index that the next record appended will get.
+    pub fn next_index(&self) -> u64 {
+        self.shared.core().log.state.next
+    }
+
+    /// The highest position so far, which the next must exceed.
+    pub fn last_position(&self) -> Option<u64> {
+        self.shared.core().log.state.last.position
+    }
+
+    /// The record that the log goes on from. Absent while the log is whole.
+    pub fn base(&self) -> Option<Base> {
+        let state = &self.shared.core().log.state;
+        state.base.map(|base| Base::new(state.first - 1, base.term).with_position(base.position))
+    }
+
+    /// The term of record `index`, if that is visible or is the base.
+    pub fn term(&self, index: u64) -> Option<u64> {
+        let core = self.shared.core();
+        let visible = core.visible(self.visibility);
+        if visible.contains(&index) {
+            return core.log.terms.at(index).map(|(term, _)| term);
+        }
+        let base = core.log.state.base.filter(|_| index == visible.start - 1);
+        base.map(|base| base.term)
+    }
+
+    /// The stored commit index: no truncation removes a record at or below it.
+    pub fn commit_index(&self) -> Option<u64> {
+        let state = &self.shared.core().log.state;
+        state.has_committed().then(|| state.commit_end - 1)
+    }
+
+    /// A named value.
+    pub fn value(&self, name: &str) -> Option<Bytes> {
+        self.shared.core().log.state.named.values.get(name).cloned()
+    }
+
+    /// All named values, by name.
+    pub fn values(&self) -> Vec<(String, Bytes)> {
+        self.shared.core().log.state.named.values.clone().into_iter().collect()
+    }
+
+    /// A hold.
+    pub fn hold(&self, name: &str) -> Option<Hold> {
+        self.shared.core().log.state.named.holds.get_key_value(name).map(describe)
+    }
+
+    /// All holds, by name.
+    pub fn holds(&self) -> Vec<Hold> {
+        self.shared.core().log.state.named.holds.iter().map(describe).collect()
+    }
+
+    /// The label that it was created with, which may be empty.
+    pub fn label(&self) -> String {
+        self.shared.core().log.state.named.identity.label.clone()
+    }
+
+    /// Who commits.
+    pub fn commit_by(&self) -> CommitBy {
+        self.shared.core().log.state.named.identity.commit_by
+    }
+
+    /// Its directory.
+    pub fn dir(&self) -> &Path {
+        &self.shared.dir
+    }
+
+    /// What the open found and did.
+    pub fn open_report(&self) -> &OpenReport {
+        &self.shared.report
+    }
+
+    /// Its figures.
+    pub fn stats(&self) -> Stats {
+        let core = self.shared.core();
+        let pipeline = &core.writer.pipeline;
+        Stats {
+            driver: self.shared.disk.kind(),
+            segments: core.log.earlier.len() + 1,
+            log_bytes: core.log.parts().map(|part| u64::from(part.end)).sum(),
+            queued_batches: pipeline.queued_batches(core.writer.accepted),
+            queued_bytes: pipeline.queued_bytes,
+            cached_bytes: core.tail.bytes(),
+            commit_micros: pipeline.totals.commit_micros.clone(),
+            commit_batches: pipeline.totals.commit_batches.clone(),
+            commit_bytes: pipeline.totals.commit_bytes.clone(),
+            syncs: pipeline.totals.syncs,
+            bytes_written: pipeline.totals.bytes_written,
+        }
+    }
+}
+
+fn describe((name, &HoldState { from, broken }): (&String, &HoldState)) -> Hold {
+    Hold { name: name.clone(), from, broken }
+}

@@ -1,0 +1,226 @@
+//! The handle on a journal: opening, writing, reading and closing.
+
+use std::fmt;
+use std::ops::{Range, RangeBounds};
+use std::path::Path;
+use std::sync::Arc;
+
+use cairnlog_base::{Error, Result};
+use cairnlog_disk::Lane;
+
+use crate::batch::check_size;
+use crate::read::{Cursor, Page};
+use crate::shared::Shared;
+use crate::write::Lead;
+use crate::{Accepted, Batch, Entry, Follow, Options, Reader, Record, Visibility, recovery};
+
+/// A handle on an open journal. Clones share it, across threads and executors.
+///
+/// Each async call has a blocking twin, which must not be called from a callback. Dropping the
+/// last handle and reader closes the journal, and waits for that; call [`close`](Self::close) to
+/// do so without blocking, and to hear the outcome.
+#[derive(Clone)]
+pub struct Journal {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) visibility: Visibility,
+    _owner: Arc<Owner>,
+}
+
+/// Closes the journal when the last handle is gone. Background work holds only the shared state.
+struct Owner(Arc<Shared>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        let shared = &self.0;
+        shared.begin_close();
+        if !shared.disk.in_job() && !std::thread::panicking() {
+            // A failure was logged when it happened.
+            _ = shared.disk.block_on(shared.closed());
+        }
+    }
+}
+
+impl Journal {
+    /// Opens the journal in `dir`, creating it unless the options say otherwise, and recovers it
+    /// after an unclean stop. All that it then shows is durable.
+    ///
+    /// Damage that the open meets fails it with [`ErrorKind::Damaged`](crate::ErrorKind::Damaged)
+    /// and no file changed. It does not read sealed records, so damage to those shows when they
+    /// are read or verified. If the future is dropped, the journal is closed once it has opened.
+    pub async fn open(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
+        let (dir, disk) = (dir.as_ref().to_owned(), options.open_disk()?);
+        disk.clone().run(Lane::Bulk, || Self::open_blocking(dir, options.disk(disk))).await
+    }
+
+    /// The blocking twin of [`open`](Self::open).
+    pub fn open_blocking(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
+        let shared = recovery::open(options.open_disk()?, dir.as_ref().to_owned(), options)?;
+        let owner = Arc::new(Owner(Arc::clone(&shared)));
+        Ok(Self { shared, visibility: Visibility::default(), _owner: owner })
+    }
+
+    /// Appends one record, and returns its index once it is durable.
+    ///
+    /// If the future is dropped, the record is appended whole or not at all.
+    pub async fn append<'a>(&self, entry: impl Into<Entry<'a>>) -> Result<u64> {
+        Ok(self.write(self.batch_of(entry.into())?).await?.start)
+    }
+
+    /// The blocking twin of [`append`](Self::append).
+    pub fn append_blocking<'a>(&self, entry: impl Into<Entry<'a>>) -> Result<u64> {
+        Ok(self.write_blocking(self.batch_of(entry.into())?)?.start)
+    }
+
+    fn batch_of(&self, entry: Entry<'_>) -> Result<Batch> {
+        check_size(entry.len(), self.shared.options.max_batch_bytes)?;
+        Ok(Batch::new().append(entry))
+    }
+
+    /// Carries out a batch, and returns the [indexes](Accepted::indexes) of its records once it
+    /// is durable.
+    ///
+    /// If the future is dropped, the batch happens whole or not at all.
+    pub async fn write(&self, batch: Batch) -> Result<Range<u64>> {
+        self.write_led(batch, Lead::Library).await
+    }
+
+    /// The blocking twin of [`write`](Self::write). If no other commit is under way, it does the
+    /// I/O on the calling thread.
+    pub fn write_blocking(&self, batch: Batch) -> Result<Range<u64>> {
+        self.shared.disk.block_on(self.write_led(batch, Lead::Caller))
+    }
+
+    async fn write_led(&self, batch: Batch, lead: Lead) -> Result<Range<u64>> {
+        let batch = batch.freeze(self.shared.options.max_batch_bytes)?;
+        let accepted = self.shared.submit(batch, lead).await?;
+        accepted.durable().await.map(|()| accepted.indexes())
+    }
+
+    /// Hands over a batch, waiting only for room in the queue and on the disk. On return it is
+    /// ordered and numbered, and its effects show, but it is not yet durable.
+    ///
+    /// If this fails or the future is dropped, nothing of the batch happens.
+    pub async fn submit(&self, batch: Batch) -> Result<Accepted> {
+        self.shared.submit(batch.freeze(self.shared.options.max_batch_bytes)?, Lead::Library).await
+    }
+
+    /// The blocking twin of [`submit`](Self::submit).
+    pub fn submit_blocking(&self, batch: Batch) -> Result<Accepted> {
+        self.shared.disk.block_on(self.submit(batch))
+    }
+
+    /// Raises the commit index to `index` at once, without I/O. It is saved with the next batch
+    /// or within a second, so a crash may set it back. [`Batch::commit_through`] is durable.
+    pub fn advance_commit(&self, index: u64) -> Result<()> {
+        self.shared.advance_commit(index)
+    }
+
+    /// Moves a hold forward so that it keeps the records from `index` on, at once and without
+    /// I/O. It is saved like [`advance_commit`](Self::advance_commit). [`Batch::hold_from`] makes
+    /// the hold.
+    pub fn advance_hold(&self, name: &str, index: u64) -> Result<()> {
+        self.shared.advance_hold(name, index)
+    }
+
+    /// A handle whose reads and bounds show other records than the durable ones.
+    #[must_use]
+    pub fn showing(&self, visibility: Visibility) -> Self {
+        Self { visibility, ..self.clone() }
+    }
+
+    /// Reads one record and checks its checksum. May block on the disk.
+    pub fn get(&self, index: u64) -> Result<Record> {
+        self.shared.get(index, self.visibility)
+    }
+
+    /// Iterates over those of `range` that are visible now. The iterator may block on the disk.
+    pub fn reader(&self, range: impl RangeBounds<u64>) -> Reader {
+        Reader::new(self, range)
+    }
+
+    /// Reads from the start of `range` for as long as the records are visible and their data fits
+    /// in `max_bytes`. The first record is returned whatever its size.
+    ///
+    /// Never blocks the executor on the disk. Dropping the future changes nothing.
+    pub async fn read(
+        &self,
+        range: impl RangeBounds<u64>,
+        max_bytes: usize,
+    ) -> Result<Vec<Record>> {
+        let cursor = Cursor::over(&self.shared, self.visibility, range);
+        cursor.collect_elsewhere(Page::new(max_bytes)).await
+    }
+
+    /// The blocking twin of [`read`](Self::read).
+    pub fn read_blocking(
+        &self,
+        range: impl RangeBounds<u64>,
+        max_bytes: usize,
+    ) -> Result<Vec<Record>> {
+        Cursor::over(&self.shared, self.visibility, range).collect(Page::new(max_bytes))
+    }
+
+    /// Streams the records from `index` on, as they become visible. On a read-only journal it
+    /// keeps [refreshing](Self::refresh).
+    pub fn follow(&self, index: u64) -> Follow {
+        Follow::new(self, index)
+    }
+
+    /// The index of the first visible record whose position is `position` or higher; if there is
+    /// none yet, the end of the visible log. Where no record has a position, indexes stand in for
+    /// them. May block on the disk.
+    pub fn find_position(&self, position: u64) -> Result<u64> {
+        self.shared.find_position(position, self.visibility)
+    }
+
+    /// Brings a read-only journal up to date with what its writer has made durable.
+    ///
+    /// A read-only journal keeps the writer from freeing the segments that it shows, so refresh or
+    /// close one that is idle. While it has readers, it keeps only what they have yet to read.
+    /// On a writable journal this does nothing. Dropping the future changes nothing.
+    pub async fn refresh(&self) -> Result<()> {
+        let this = self.clone();
+        self.shared.disk.run(Lane::Read, move || this.refresh_blocking()).await
+    }
+
+    /// The blocking twin of [`refresh`](Self::refresh).
+    pub fn refresh_blocking(&self) -> Result<()> {
+        if self.shared.options.read_only { self.shared.catch_up() } else { Ok(()) }
+    }
+
+    /// Resolves with the cause when a write or sync has failed, after which nothing is accepted
+    /// or acknowledged until the journal is reopened. Gives nothing if it is closed first.
+    pub async fn failed(&self) -> Option<Error> {
+        self.shared
+            .wait_for(|core| {
+                (core.failure.is_some() || !core.is_open()).then(|| core.failure.clone())
+            })
+            .await
+    }
+
+    /// The blocking twin of [`failed`](Self::failed).
+    pub fn failed_blocking(&self) -> Option<Error> {
+        self.shared.disk.block_on(self.failed())
+    }
+
+    /// Makes all that was accepted durable, stops background work and frees the lock, even while
+    /// clones and records live. Calls on clones then fail with
+    /// [`ErrorKind::Closed`](crate::ErrorKind::Closed).
+    ///
+    /// Once the future has been polled, closing goes on even if it is dropped.
+    pub async fn close(&self) -> Result<()> {
+        self.shared.begin_close();
+        self.shared.closed().await
+    }
+
+    /// The blocking twin of [`close`](Self::close).
+    pub fn close_blocking(&self) -> Result<()> {
+        self.shared.disk.block_on(self.close())
+    }
+}
+
+impl fmt::Debug for Journal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Journal").field("dir", &self.shared.dir).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,70 @@
+//! A durable journal of numbered records, written through io_uring and read through mmap.
+//!
+//! This crate stands alone. The `cairnlog` crate adds snapshots and ties them to the log.
+//!
+//! ```
+//! use cairnlog_journal::{Batch, Entry, Journal, Options};
+//!
+//! # let dir = tempfile::tempdir()?;
+//! let journal = Journal::open_blocking(dir.path(), Options::default())?;
+//! let index = journal.append_blocking(b"paid 40")?; // durable when it returns
+//!
+//! // All of a batch happens, or none of it.
+//! let batch = Batch::new().append(Entry::new(b"paid 2").term(7)).set_value("vote", b"node-3");
+//! journal.write_blocking(batch)?;
+//!
+//! assert_eq!(journal.get(index)?.data(), &b"paid 40"[..]);
+//! assert_eq!(journal.reader(..).count(), 2);
+//! journal.close_blocking()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod batch;
+mod budget;
+mod file;
+mod format;
+mod histogram;
+#[doc(hidden)]
+pub mod hooks;
+mod inspect;
+mod journal;
+mod log;
+mod options;
+mod read;
+mod recovery;
+mod segment;
+mod shared;
+mod write;
+
+pub use batch::{Base, Batch, Entry};
+pub use budget::Budget;
+pub use bytes::Bytes;
+pub use cairnlog_base::{Damage, Error, ErrorKind, Progress, Result};
+pub use cairnlog_disk::{Disk, DriverKind, Io};
+pub use histogram::Histogram;
+pub use inspect::{Hold, Stats};
+pub use journal::Journal;
+pub use options::{CommitBy, Existence, Options};
+pub use read::{Follow, Reader, Record, Visibility};
+pub use recovery::{OpenReport, TornTail};
+pub use write::Accepted;
+
+/// The limits that no option changes.
+pub mod limits {
+    /// The smallest segment size.
+    pub const MIN_SEGMENT_SIZE: u64 = 64 << 10;
+    /// The largest segment size.
+    pub const MAX_SEGMENT_SIZE: u64 = 1 << 30;
+    /// The highest that [`Options::max_batch_bytes`](crate::Options::max_batch_bytes) can be set.
+    pub const MAX_BATCH_BYTES: usize = 512 << 20;
+    /// The most that a batch may take on disk, with all its headers.
+    pub const MAX_ENCODED_BATCH: usize = 1 << 30;
+    /// The most that all named values may take: names, contents and 22 bytes each.
+    pub const MAX_VALUES_BYTES: usize = 64 << 10;
+    /// The most holds that a journal keeps.
+    pub const MAX_HOLDS: usize = 256;
+    /// The longest name of a value or a hold, and the longest label, in bytes.
+    pub const MAX_NAME_BYTES: usize = 128;
+    /// The highest index, and the highest position.
+    pub const MAX_INDEX: u64 = u64::MAX - 1;
+}

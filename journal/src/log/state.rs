@@ -1,0 +1,233 @@
+//! The journal's small state, which operations change and every segment header restates.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use cairnlog_base::tagged::{self, Invalid, REQUIRED};
+
+use crate::CommitBy;
+use crate::format::op::{self, Op};
+use crate::format::{Flaw, Seq, Stamp, pack};
+
+const IDENTITY: u16 = REQUIRED | 0x101;
+const BOUNDS: u16 = REQUIRED | 0x102;
+
+/// What a value or a hold takes in the encoding, at most, besides its name and contents.
+const ENTRY: usize = tagged::OVERHEAD + 16;
+
+/// What is chosen at creation and never changes.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Identity {
+    pub(crate) label: String,
+    pub(crate) commit_by: CommitBy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct HoldState {
+    pub(crate) from: u64,
+    pub(crate) broken: bool,
+}
+
+/// Cheap to clone, so that a batch can be tried on a copy.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct State {
+    /// The records are `first..next`, and those before `commit_end` are committed.
+    pub(crate) first: u64,
+    pub(crate) commit_end: u64,
+    pub(crate) next: u64,
+    /// Describes record `first - 1`. Absent while the log is whole.
+    pub(crate) base: Option<Stamp>,
+    /// Describes record `next - 1`.
+    pub(crate) last: Stamp,
+    pub(crate) first_segment: Seq,
+    pub(crate) named: Arc<Named>,
+}
+
+/// The parts of the state that are costly to copy and seldom change.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Named {
+    pub(crate) identity: Arc<Identity>,
+    pub(crate) values: BTreeMap<String, Bytes>,
+    /// The encoded size of the values, which is what their limit counts.
+    pub(crate) values_len: usize,
+    pub(crate) holds: BTreeMap<String, HoldState>,
+    holds_len: usize,
+    pub(crate) intent: Bytes,
+}
+
+impl State {
+    pub(crate) fn new(identity: Identity) -> Self {
+        let named = Named {
+            identity: Arc::new(identity),
+            values: BTreeMap::new(),
+            values_len: 0,
+            holds: BTreeMap::new(),
+            holds_len: 0,
+            intent: Bytes::new(),
+        };
+        Self {
+            first: 1,
+            commit_end: 1,
+            next: 1,
+            base: None,
+            last: Stamp::INITIAL,
+            first_segment: Seq(1),
+            named: Arc::new(named),
+        }
+    }
+
+    /// Whether the log has neither records nor a past, so that it may start anywhere.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.base.is_none() && self.first == self.next
+    }
+
+    /// Whether `op` can follow. The writer's own operations always can.
+    pub(crate) fn admits(&self, op: &Op) -> bool {
+        match *op {
+            Op::Append { first, next, .. } => first == self.next && next > first,
+            Op::Cut { next, .. } => (self.commit_end..self.next).contains(&next),
+            Op::Compact { first, .. } => first > self.first,
+            Op::Reset { first, base: Some(_) } => {
+                first > 0 && (first >= self.commit_end || !self.has_committed())
+            }
+            Op::Reset { base: None, .. } => self.is_blank(),
+            Op::Retain { segment } => (self.first_segment..Seq::MAX).contains(&segment),
+            Op::Commit { end } => end <= self.next,
+            _ => true,
+        }
+    }
+
+    pub(crate) fn has_committed(&self) -> bool {
+        self.base.is_some() || self.commit_end > self.first
+    }
+
+    /// Carries out an operation that the state [`admits`](Self::admits).
+    pub(crate) fn apply(&mut self, op: &Op) {
+        match *op {
+            Op::Append { next, last, .. } => (self.next, self.last) = (next, last),
+            Op::Cut { next, last } => {
+                (self.next, self.last) = (next, last);
+                // The records that take these indexes are new to the holder.
+                self.update_holds(|hold| hold.from = hold.from.min(next));
+            }
+            Op::Compact { first, base } => {
+                if first >= self.next {
+                    (self.next, self.last) = (first, base);
+                }
+                (self.first, self.base) = (first, Some(base));
+                self.commit_end = self.commit_end.max(first);
+                self.update_holds(|hold| hold.broken = hold.from < first);
+            }
+            Op::Reset { first, base } => {
+                (self.first, self.commit_end, self.next) = (first, first, first);
+                (self.base, self.last) = (base, base.unwrap_or(Stamp::INITIAL));
+                self.update_holds(|hold| match base {
+                    Some(_) => hold.broken = hold.from != first,
+                    None => hold.from = first,
+                });
+            }
+            Op::Retain { segment } => self.first_segment = segment,
+            Op::Commit { end } => self.commit_end = self.commit_end.max(end),
+            _ => Arc::make_mut(&mut self.named).apply(op),
+        }
+    }
+
+    fn update_holds(&mut self, update: impl Fn(&mut HoldState)) {
+        if !self.named.holds.is_empty() {
+            let holds = Arc::make_mut(&mut self.named).holds.values_mut();
+            holds.filter(|hold| !hold.broken).for_each(update);
+        }
+    }
+
+    /// The intact hold that keeps the most records, and the first that it keeps.
+    pub(crate) fn lowest_hold(&self) -> Option<(&str, u64)> {
+        let intact = self.named.holds.iter().filter(|(_, hold)| !hold.broken);
+        intact.map(|(name, hold)| (name.as_str(), hold.from)).min_by_key(|&(_, from)| from)
+    }
+
+    /// The most that [`encode`](Self::encode) writes.
+    pub(crate) fn encoded_bound(&self) -> usize {
+        let named = &self.named;
+        let fixed = 3 * tagged::OVERHEAD + 9 * 8;
+        fixed + named.identity.label.len() + named.values_len + named.holds_len + named.intent.len()
+    }
+
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        let Identity { label, commit_by } = &*self.named.identity;
+        tagged::put(out, IDENTITY, &[u64::from(*commit_by == CommitBy::Caller)], label.as_bytes());
+        let mut bounds = vec![self.first_segment.0, self.first, self.commit_end, self.next];
+        for stamp in [self.last].into_iter().chain(self.base) {
+            bounds.extend([stamp.term, pack(stamp.position)]);
+        }
+        tagged::put(out, BOUNDS, &bounds, &[]);
+        for (name, value) in &self.named.values {
+            Op::SetValue { name: name.clone(), value: value.clone() }.encode(out);
+        }
+        for (name, &HoldState { from, broken }) in &self.named.holds {
+            Op::Hold { name: name.clone(), from, broken }.encode(out);
+        }
+        if !self.named.intent.is_empty() {
+            Op::Intent { intent: self.named.intent.clone() }.encode(out);
+        }
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Flaw> {
+        let mut fields = tagged::fields(bytes);
+        let mut expect = |tag| {
+            let field = fields.next().ok_or(Invalid::Malformed)??;
+            if field.tag == tag { Ok(field) } else { Err(Invalid::Malformed) }
+        };
+        let (mut identity, mut bounds) = (expect(IDENTITY)?, expect(BOUNDS)?);
+        let commit_by = if identity.number()? == 0 { CommitBy::Journal } else { CommitBy::Caller };
+        let mut state = Self {
+            first_segment: Seq(bounds.number()?),
+            first: bounds.number()?,
+            commit_end: bounds.number()?,
+            next: bounds.number()?,
+            last: op::stamp(&mut bounds)?,
+            base: op::optional_stamp(&mut bounds)?,
+            ..Self::new(Identity { label: op::text(identity.body)?, commit_by })
+        };
+        for field in fields {
+            match Op::decode(field?)? {
+                Some(op @ (Op::SetValue { .. } | Op::Hold { .. } | Op::Intent { .. })) => {
+                    state.apply(&op);
+                }
+                Some(_) => return Err(Invalid::Malformed.into()),
+                None => {}
+            }
+        }
+        let ordered = (state.first..=state.next).contains(&state.commit_end);
+        if !ordered || state.first_segment == Seq(0) || (state.first == 0 && state.base.is_some()) {
+            return Err(Flaw::Senseless("the journal's bounds contradict each other"));
+        }
+        Ok(state)
+    }
+}
+
+impl Named {
+    fn apply(&mut self, op: &Op) {
+        match op {
+            Op::SetValue { name, value } => {
+                self.remove_value(name);
+                self.values_len += ENTRY + name.len() + value.len();
+                self.values.insert(name.clone(), value.clone());
+            }
+            Op::RemoveValue { name } => self.remove_value(name),
+            &Op::Hold { ref name, from, broken } => {
+                let added = self.holds.insert(name.clone(), HoldState { from, broken }).is_none();
+                self.holds_len += if added { ENTRY + name.len() } else { 0 };
+            }
+            Op::Release { name } => {
+                self.holds_len -= self.holds.remove(name).map_or(0, |_| ENTRY + name.len());
+            }
+            Op::Intent { intent } => self.intent = intent.clone(),
+            _ => unreachable!("the state handles operations on the log's bounds"),
+        }
+    }
+
+    fn remove_value(&mut self, name: &str) {
+        self.values_len -= self.values.remove(name).map_or(0, |old| ENTRY + name.len() + old.len());
+    }
+}

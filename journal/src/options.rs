@@ -1,0 +1,178 @@
+//! How a journal is opened.
+
+use cairnlog_base::{Error, ErrorKind, Result};
+use cairnlog_disk::{Disk, Io};
+
+use crate::Budget;
+use crate::limits::{MAX_BATCH_BYTES, MAX_NAME_BYTES, MAX_SEGMENT_SIZE, MIN_SEGMENT_SIZE};
+
+/// Who decides that a record is committed. Chosen at creation, and recorded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CommitBy {
+    /// Readers and snapshots take every durable record as committed. Truncation still may remove
+    /// those above the [stored commit index](crate::Journal::commit_index).
+    #[default]
+    Journal,
+    /// Only the commit index counts, as for a replica.
+    Caller,
+}
+
+/// What an open expects to find.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Existence {
+    /// Open it, or create it if there is none.
+    #[default]
+    Any,
+    /// Fail with [`ErrorKind::NotFound`] if there is none, so that a wrong mount is not taken for
+    /// an empty log.
+    MustExist,
+    /// Fail with [`ErrorKind::AlreadyExists`] if there is one.
+    MustBeNew,
+}
+
+/// How a journal is opened. All but the label and who commits may differ from run to run.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) segment_size: u64,
+    pub(crate) max_batch_bytes: usize,
+    pub(crate) queue_bytes: usize,
+    pub(crate) cache_bytes: usize,
+    pub(crate) pad_commits: bool,
+    pub(crate) direct_io: bool,
+    pub(crate) mmap: bool,
+    pub(crate) read_only: bool,
+    pub(crate) existence: Existence,
+    pub(crate) label: Option<String>,
+    pub(crate) commit_by: Option<CommitBy>,
+    pub(crate) budget: Budget,
+    io: Io,
+    disk: Option<Disk>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            segment_size: 64 << 20,
+            max_batch_bytes: 256 << 20,
+            queue_bytes: 16 << 20,
+            cache_bytes: 4 << 20,
+            pad_commits: false,
+            direct_io: true,
+            mmap: true,
+            read_only: false,
+            existence: Existence::Any,
+            label: None,
+            commit_by: None,
+            budget: Budget::process_wide(),
+            io: Io::Auto,
+            disk: None,
+        }
+    }
+}
+
+impl Options {
+    /// The most that a segment file takes, from 64 KiB to 1 GiB; 64 MiB by default. A young
+    /// journal starts with smaller ones, and only a batch that does not fit gets a larger one.
+    pub fn segment_size(self, bytes: u64) -> Self {
+        Self { segment_size: bytes, ..self }
+    }
+
+    /// The most record data in one batch, up to 512 MiB; 256 MiB by default.
+    pub fn max_batch_bytes(self, bytes: usize) -> Self {
+        Self { max_batch_bytes: bytes, ..self }
+    }
+
+    /// How much may be accepted and not yet durable before submits wait; 16 MiB by default. An
+    /// empty queue takes a batch of any size.
+    pub fn queue_bytes(self, bytes: usize) -> Self {
+        Self { queue_bytes: bytes, ..self }
+    }
+
+    /// How much of the log's end is kept in memory for readers; 4 MiB by default.
+    pub fn cache_bytes(self, bytes: usize) -> Self {
+        Self { cache_bytes: bytes, ..self }
+    }
+
+    /// Starts each commit on a fresh 4 KiB block, for devices that can spoil a sector while
+    /// rewriting it. Off by default, since a small commit then takes 4 KiB.
+    pub fn pad_commits(self, pad: bool) -> Self {
+        Self { pad_commits: pad, ..self }
+    }
+
+    /// Whether to write past the page cache where the file system allows it. On by default.
+    pub fn direct_io(self, direct: bool) -> Self {
+        Self { direct_io: direct, ..self }
+    }
+
+    /// Whether sealed segments are read through memory maps. On by default. Without maps every
+    /// read is a copy, but a failing device can only cause an error, never `SIGBUS`.
+    pub fn mmap(self, mmap: bool) -> Self {
+        Self { mmap, ..self }
+    }
+
+    /// Opens without changing anything, also beside a writer in another process. The journal
+    /// must exist. See [`Journal::refresh`](crate::Journal::refresh).
+    pub fn read_only(self, read_only: bool) -> Self {
+        Self { read_only, ..self }
+    }
+
+    /// Whether the journal must exist already, or must not.
+    pub fn existence(self, existence: Existence) -> Self {
+        Self { existence, ..self }
+    }
+
+    /// The application's name for this journal, such as its cluster and partition. It is recorded
+    /// at creation; a later open that names another fails with [`ErrorKind::WrongLabel`].
+    pub fn label(self, label: impl Into<String>) -> Self {
+        Self { label: Some(label.into()), ..self }
+    }
+
+    /// Who commits. It is recorded at creation, and a later open that names another fails.
+    pub fn commit_by(self, who: CommitBy) -> Self {
+        Self { commit_by: Some(who), ..self }
+    }
+
+    /// The budget to draw on, in place of the one that the whole process shares.
+    pub fn budget(self, budget: Budget) -> Self {
+        Self { budget, ..self }
+    }
+
+    /// Which driver writes to the real file system.
+    pub fn io(self, io: Io) -> Self {
+        Self { io, disk: None, ..self }
+    }
+
+    /// The disk to use in place of the real file system, such as a simulated one.
+    pub fn disk(self, disk: Disk) -> Self {
+        Self { disk: Some(disk), ..self }
+    }
+
+    /// The disk that these options select.
+    #[doc(hidden)]
+    pub fn open_disk(&self) -> Result<Disk> {
+        let real =
+            || Disk::new(self.io).map_err(|e| Error::new(ErrorKind::Unsupported, e.to_string()));
+        self.disk.clone().map_or_else(real, Ok)
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let problem = if !(MIN_SEGMENT_SIZE..=MAX_SEGMENT_SIZE).contains(&self.segment_size) {
+            format!(
+                "the segment size must be from 64 KiB to 1 GiB, not {} bytes",
+                self.segment_size
+            )
+        } else if self.max_batch_bytes > MAX_BATCH_BYTES {
+            format!("the batch limit can be at most 512 MiB, not {} bytes", self.max_batch_bytes)
+        } else if self.label.as_ref().is_some_and(|label| label.len() > MAX_NAME_BYTES) {
+            format!("a label can have at most {MAX_NAME_BYTES} bytes")
+        } else if self.read_only && self.existence == Existence::MustBeNew {
+            "a journal that must be new cannot be opened read-only".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::InvalidInput, problem))
+    }
+}

@@ -1,0 +1,128 @@
+//! The end of the log in memory: all records that are not yet durable, and some that are.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::format::record;
+use crate::write::Ticket;
+use crate::{Budget, Options};
+
+/// Batches are split into pieces of about this size, which bounds the walk to a record.
+const PIECE: usize = 16 << 10;
+/// Roughly the memory that a piece takes besides its records.
+const OVERHEAD: usize = 160;
+
+#[derive(Clone, Debug)]
+pub(super) struct Piece {
+    pub(super) indexes: Range<u64>,
+    /// Its records, end to end. Some may have been truncated.
+    pub(super) records: Bytes,
+    pub(super) position_before: Option<u64>,
+    ticket: Ticket,
+}
+
+#[derive(Debug)]
+pub(crate) struct Tail {
+    /// Consecutive, and ending where the log ends.
+    pieces: VecDeque<Piece>,
+    bytes: usize,
+    limit: usize,
+    budget: Budget,
+}
+
+impl Tail {
+    pub(crate) fn new(options: &Options) -> Self {
+        let (limit, budget) = (options.cache_bytes, options.budget.clone());
+        Self { pieces: VecDeque::new(), bytes: 0, limit, budget }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.pieces.is_empty()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(crate) fn push(
+        &mut self,
+        indexes: Range<u64>,
+        records: &Bytes,
+        mut position: Option<u64>,
+        ticket: Ticket,
+    ) {
+        let (mut first, mut start, mut position_before) = (indexes.start, 0, position);
+        if records.len() > PIECE {
+            for (index, slot) in indexes.clone().zip(record::slots(records)) {
+                if slot.start - start >= PIECE {
+                    let records = records.slice(start..slot.start);
+                    self.add(Piece { indexes: first..index, records, position_before, ticket });
+                    (first, start, position_before) = (index, slot.start, position);
+                }
+                position = slot.position.or(position);
+            }
+        }
+        let records = records.slice(start..);
+        self.add(Piece { indexes: first..indexes.end, records, position_before, ticket });
+    }
+
+    fn add(&mut self, piece: Piece) {
+        self.bytes += piece.records.len() + OVERHEAD;
+        self.budget.charge(piece.records.len() + OVERHEAD);
+        self.pieces.push_back(piece);
+    }
+
+    fn forget(&mut self, piece: &Piece) {
+        self.bytes -= piece.records.len() + OVERHEAD;
+        self.budget.refund(piece.records.len() + OVERHEAD);
+    }
+
+    /// Drops the records from `next` on.
+    pub(crate) fn cut(&mut self, next: u64) {
+        while let Some(piece) = self.pieces.pop_back_if(|piece| piece.indexes.start >= next) {
+            self.forget(&piece);
+        }
+        if let Some(last) = self.pieces.back_mut() {
+            last.indexes.end = last.indexes.end.min(next);
+        }
+    }
+
+    /// Drops durable records for as long as there are too many.
+    pub(crate) fn evict(&mut self, durable: Ticket) {
+        while (self.bytes > self.limit || self.budget.is_spent()) && self.evict_one(durable) {}
+    }
+
+    pub(crate) fn evict_all(&mut self, durable: Ticket) {
+        while self.evict_one(durable) {}
+        self.pieces.shrink_to_fit();
+    }
+
+    fn evict_one(&mut self, durable: Ticket) -> bool {
+        let piece = self.pieces.pop_front_if(|piece| piece.ticket <= durable);
+        piece.inspect(|piece| self.forget(piece)).is_some()
+    }
+
+    /// The first record here. Those before it are durable.
+    pub(super) fn first(&self) -> Option<u64> {
+        self.pieces.front().map(|piece| piece.indexes.start)
+    }
+
+    pub(super) fn piece_of(&self, index: u64) -> Option<&Piece> {
+        self.first().filter(|&first| first <= index)?;
+        self.pieces.get(self.pieces.partition_point(|piece| piece.indexes.end <= index))
+    }
+
+    /// An index here before which no record reaches `position`.
+    pub(super) fn seek(&self, position: u64) -> Option<u64> {
+        let count = self.pieces.partition_point(|piece| piece.position_before < Some(position));
+        Some(self.pieces.get(count.checked_sub(1)?)?.indexes.start)
+    }
+}
+
+impl Drop for Tail {
+    fn drop(&mut self) {
+        self.budget.refund(self.bytes);
+    }
+}

@@ -1,0 +1,121 @@
+//! Records that are in memory and can be walked without the journal's lock or any I/O.
+
+use std::sync::Weak;
+
+use bytes::Bytes;
+
+use super::Record;
+use super::tail::Piece;
+use crate::format::record::Slot;
+use crate::format::{Salt, frame};
+use crate::segment::Sealed;
+
+/// How far a walk through some bytes has come.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Walk {
+    /// The offset of the bytes in their segment.
+    pub(super) origin: usize,
+    /// Where in the bytes to look for record `index`.
+    pub(super) at: usize,
+    pub(super) index: u64,
+    /// The highest position before `index`.
+    pub(super) position: Option<u64>,
+    /// Absent for records that have never left memory, whose checksums are not yet bound.
+    pub(super) salt: Option<Salt>,
+}
+
+/// Why a walk cannot take the next record.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Halt {
+    /// It lies at `at`, and the bytes would have to be `len` long.
+    Short { at: usize, len: usize },
+    /// What lies at `at` is not that record.
+    Bad { at: usize },
+}
+
+impl Walk {
+    /// Steps over the next record, checking it only if asked to.
+    #[inline]
+    pub(super) fn step(&mut self, bytes: &[u8], check: bool) -> Result<Slot, Halt> {
+        /// Enough for the head of any item.
+        const HEAD: usize = 16;
+        let slot = frame::next_slot(bytes, self.origin, self.at).map_err(|at| match at + HEAD {
+            len if len > bytes.len() => Halt::Short { at, len },
+            _ => Halt::Bad { at },
+        })?;
+        if slot.data.end > bytes.len() {
+            return Err(Halt::Short { at: slot.start, len: slot.data.end });
+        }
+        if check && self.salt.is_some_and(|salt| !slot.is_intact(bytes, salt, self.index)) {
+            return Err(Halt::Bad { at: slot.start });
+        }
+        (self.at, self.index) = (slot.data.end, self.index + 1);
+        self.position = slot.position.or(self.position);
+        Ok(slot)
+    }
+
+    /// Walks on to record `index`, and takes it from the first `ready` of `bytes`.
+    #[inline]
+    pub(super) fn take(
+        &mut self,
+        bytes: &Bytes,
+        ready: usize,
+        index: u64,
+        term: u64,
+        check_all: bool,
+    ) -> Result<Record, Halt> {
+        let usable = &bytes[..ready.min(bytes.len())];
+        while self.index < index {
+            self.step(usable, check_all)?;
+        }
+        let slot = self.step(usable, true)?;
+        Ok(Record { index, term, position: slot.position, data: bytes.slice(slot.data) })
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Source {
+    Copy(Bytes),
+    /// Weak, so that an idle reader does not keep a compacted segment on the disk. The bytes
+    /// before `ready` have been loaded.
+    Map {
+        sealed: Weak<Sealed>,
+        ready: usize,
+    },
+}
+
+/// The records from `walk.index` up to `end`, all in one term.
+#[derive(Debug)]
+pub(super) struct Window {
+    pub(super) source: Source,
+    pub(super) walk: Walk,
+    pub(super) end: u64,
+    pub(super) term: u64,
+}
+
+impl Window {
+    /// Record `index` of a piece of the tail, and the window after it.
+    pub(super) fn in_tail(piece: Piece, index: u64, end: u64, term: u64) -> (Record, Self) {
+        let Piece { indexes, records, position_before: position, .. } = piece;
+        let mut walk = Walk { origin: 0, at: 0, index: indexes.start, position, salt: None };
+        let record = walk.take(&records, usize::MAX, index, term, false);
+        let record = record.expect("a piece holds the records that it names");
+        (record, Self { source: Source::Copy(records), walk, end: end.min(indexes.end), term })
+    }
+
+    /// The next record. Nothing if that takes I/O, or a closer look.
+    #[inline]
+    pub(super) fn next(&mut self) -> Option<Record> {
+        let (index, term) = (self.walk.index, self.term);
+        if index >= self.end {
+            return None;
+        }
+        match &self.source {
+            Source::Copy(bytes) => self.walk.take(bytes, usize::MAX, index, term, false).ok(),
+            Source::Map { sealed, ready } => {
+                let sealed = sealed.upgrade()?;
+                self.walk.take(&sealed.map.as_ref()?.bytes, *ready, index, term, false).ok()
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! What a journal's directory holds.
+
+use std::io;
+use std::path::Path;
+
+use cairnlog_base::{Error, ErrorKind, IoContext, Result};
+use cairnlog_disk::{Disk, FileKind, Open};
+
+use crate::file::{missing, open_if_present, read_range};
+use crate::format::Seq;
+use crate::format::name::Name;
+use crate::format::watermark::{self, Watermark};
+
+#[derive(Debug, Default)]
+pub(crate) struct Listing {
+    /// In order.
+    pub(crate) segments: Vec<Seq>,
+    pub(crate) spares: Vec<Name>,
+    pub(crate) reserves: Vec<Name>,
+}
+
+impl Listing {
+    /// Empty if the directory is missing.
+    pub(crate) fn read(disk: &Disk, dir: &Path) -> Result<Self> {
+        let entries = match disk.list(dir) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            listed => listed.at("list", dir)?,
+        };
+        let mut listing = Self::default();
+        for entry in entries.iter().filter(|entry| entry.kind != FileKind::Directory) {
+            match Name::parse(&entry.name) {
+                Some(Name::Segment(seq)) => listing.segments.push(seq),
+                Some(name @ Name::Spare(_)) => listing.spares.push(name),
+                Some(name @ Name::Reserve(_)) => listing.reserves.push(name),
+                Some(Name::Lock | Name::Watermark) | None => {}
+            }
+        }
+        Ok(listing)
+    }
+}
+
+/// The watermark and the files, if `dir` holds a journal whose creation got as far as a segment.
+///
+/// The watermark is read first, so that beside a live writer the files are at least as new.
+pub(crate) fn survey(disk: &Disk, dir: &Path) -> Result<Option<(Watermark, Listing)>> {
+    let mut watermark = read_watermark(disk, dir)?;
+    let listing = Listing::read(disk, dir)?;
+    // Reserves are made after the first segment, so they too show that there was a journal.
+    let was_created = !listing.segments.is_empty() || !listing.reserves.is_empty();
+    if watermark.is_none() && was_created {
+        // A writer may have created the journal between the two looks.
+        watermark = read_watermark(disk, dir)?;
+    }
+    match watermark {
+        Some(mark) if was_created || mark.place.segment > Seq(0) => Ok(Some((mark, listing))),
+        None if was_created => Err(missing(&Name::Watermark.within(dir)).into()),
+        _ => Ok(None),
+    }
+}
+
+pub(crate) fn read_watermark(disk: &Disk, dir: &Path) -> Result<Option<Watermark>> {
+    let path = Name::Watermark.within(dir);
+    let Some(file) = open_if_present(disk, &path, Open::READ)? else { return Ok(None) };
+    let bytes = read_range(&*file, &path, 0..watermark::LEN as u64)?;
+    Watermark::parse(&bytes).map(Some).map_err(|flaw| flaw.into_error(&path, 0, None))
+}
+
+pub(crate) fn no_journal(dir: &Path) -> Error {
+    Error::new(ErrorKind::NotFound, format!("there is no journal in {}", dir.display()))
+}

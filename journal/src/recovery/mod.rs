@@ -1,0 +1,66 @@
+//! Opening a journal: scan, judge, repair.
+
+mod catch_up;
+mod judge;
+mod listing;
+mod load;
+mod open;
+mod resume;
+mod scan;
+
+use std::path::{Path, PathBuf};
+
+use cairnlog_base::Damage;
+
+pub(crate) use load::rescan;
+pub(crate) use open::open;
+
+/// What an open found and did.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct OpenReport {
+    /// Whether it created the journal.
+    pub created: bool,
+    /// Whether the last writer did not close the journal, or has it open still.
+    pub unclean: bool,
+    /// What it cut off the end of the log.
+    pub torn_tail: Option<TornTail>,
+    /// Damage that costs no data, such as a footer that had to be rebuilt.
+    pub harmless_damage: Vec<Damage>,
+}
+
+/// An unfinished write at the end of the log.
+///
+/// Nothing vouches that it was ever durable, so it was cut. Damage to the very last commits
+/// before an unclean stop looks the same.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TornTail {
+    file: PathBuf,
+    offset: u32,
+    next_index: u64,
+}
+
+impl TornTail {
+    /// The segment that it was in.
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    /// Where it began.
+    pub fn offset(&self) -> u64 {
+        self.offset.into()
+    }
+
+    /// The index at which the log goes on.
+    pub fn next_index(&self) -> u64 {
+        self.next_index
+    }
+}
+
+impl std::fmt::Display for TornTail {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { file, offset, next_index } = self;
+        let file = file.display();
+        write!(f, "cut an unfinished write at offset {offset} of {file}, before index {next_index}")
+    }
+}

@@ -1,0 +1,178 @@
+//! A segment as readers see it: opened and mapped on first use, and closed when the budget asks.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use cairnlog_base::{IoContext, Result};
+use cairnlog_disk::{Disk, File, Lock, Mapping, Open};
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::file::{READING, SegmentFile, missing, open_if_present};
+use crate::format::header::Header;
+use crate::format::name::Name;
+use crate::log::Mark;
+use crate::shared::lock;
+use crate::{Options, recovery};
+
+#[derive(Debug)]
+pub(crate) struct Segment {
+    pub(crate) header: Header,
+    pub(crate) path: PathBuf,
+    held: Mutex<Held>,
+    used: AtomicBool,
+}
+
+#[derive(Debug, Default)]
+struct Held {
+    file: Option<Arc<dyn File>>,
+    sealed: Option<Arc<Sealed>>,
+}
+
+/// What the budget counts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Resource {
+    Descriptor,
+    Map,
+}
+
+/// A sealed segment, ready for reading.
+#[derive(Debug)]
+pub(crate) struct Sealed {
+    pub(crate) map: Option<Map>,
+    marks: Bytes,
+}
+
+#[derive(Debug)]
+pub(crate) struct Map {
+    /// The file up to the end of its footer. Slices of it keep the map alive.
+    pub(crate) bytes: Bytes,
+    mapping: Arc<dyn Mapping>,
+}
+
+struct Owner(Arc<dyn Mapping>);
+
+impl AsRef<[u8]> for Owner {
+    fn as_ref(&self) -> &[u8] {
+        self.0.bytes()
+    }
+}
+
+impl Map {
+    fn new(file: &SegmentFile, len: u64) -> Result<Self> {
+        let mapping = Arc::<dyn Mapping>::from(file.file.map(len).at("map", &file.path)?);
+        Ok(Self { bytes: Bytes::from_owner(Owner(Arc::clone(&mapping))), mapping })
+    }
+
+    pub(crate) fn populate(&self, range: Range<usize>, path: &Path) -> Result<()> {
+        self.mapping.populate(range).at("read", path)
+    }
+}
+
+impl Sealed {
+    pub(crate) fn marks(&self) -> &[Mark] {
+        <[Mark]>::ref_from_bytes(&self.marks).unwrap_or_default()
+    }
+
+    fn load(file: &SegmentFile, end: u32, mmap: bool) -> Result<Self> {
+        let head = file.footer(end)?.ok();
+        // A file that was cut short still serves the records that it has.
+        let len = head.map_or(file.len.min(end.into()), |head| head.marks_range().end);
+        let map = mmap.then(|| Map::new(file, len)).transpose()?;
+        if let Some(head) = head {
+            let range = head.marks_range();
+            let marks = match &map {
+                Some(map) => {
+                    let range = range.start as usize..range.end as usize;
+                    map.populate(range.clone(), &file.path)?;
+                    map.bytes.slice(range)
+                }
+                None => file.read(range)?.into(),
+            };
+            if head.parse_marks(&marks).is_ok() {
+                return Ok(Self { map, marks });
+            }
+        }
+        let (log, _damage_shows_when_read) = recovery::rescan(file, end)?;
+        Ok(Self { map, marks: Bytes::copy_from_slice(log.active_marks().as_bytes()) })
+    }
+}
+
+impl Segment {
+    pub(crate) fn new(dir: &Path, header: Header) -> Arc<Self> {
+        Self::at(Name::Segment(header.seq).within(dir), header)
+    }
+
+    pub(crate) fn at(path: PathBuf, header: Header) -> Arc<Self> {
+        Arc::new(Self { header, path, held: Mutex::default(), used: AtomicBool::new(false) })
+    }
+
+    /// Opens the file under a lock that keeps it from being recycled.
+    pub(crate) fn open(&self, disk: &Disk, how: Open) -> Result<Arc<dyn File>> {
+        let path = &self.path;
+        let file = open_if_present(disk, path, how)?.ok_or_else(|| missing(path))?;
+        let locked = file.try_lock(READING, Lock::Shared).at("lock", path)?;
+        // It may have been recycled between the open and the lock. Its name never comes back.
+        let named = match disk.metadata(path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => false,
+            found => found.at("inspect", path).map(|_| true)?,
+        };
+        if locked && named { Ok(file) } else { Err(missing(path).into()) }
+    }
+
+    /// A descriptor for reading, kept for next time.
+    pub(crate) fn file(self: &Arc<Self>, disk: &Disk, options: &Options) -> Result<Arc<dyn File>> {
+        self.used.store(true, Relaxed);
+        if let Some(file) = &lock(&self.held).file {
+            return Ok(Arc::clone(file));
+        }
+        let file = self.open(disk, Open::READ)?;
+        lock(&self.held).file = Some(Arc::clone(&file));
+        options.budget.admit(Resource::Descriptor, self);
+        Ok(file)
+    }
+
+    /// The marks and the map of the segment, which is sealed with its frames ending at `end`.
+    pub(crate) fn sealed(
+        self: &Arc<Self>,
+        disk: &Disk,
+        options: &Options,
+        end: u32,
+    ) -> Result<Arc<Sealed>> {
+        self.used.store(true, Relaxed);
+        if let Some(sealed) = &lock(&self.held).sealed {
+            return Ok(Arc::clone(sealed));
+        }
+        let file = self.open(disk, Open::READ)?;
+        let file = SegmentFile::new(file, self.path.clone(), self.header)?;
+        let sealed = Arc::new(Sealed::load(&file, end, options.mmap)?);
+        // A map needs no descriptor. Without one, the marks in memory go with the descriptor.
+        let file = sealed.map.is_none().then_some(file.file);
+        let resource = if file.is_some() { Resource::Descriptor } else { Resource::Map };
+        *lock(&self.held) = Held { file, sealed: Some(Arc::clone(&sealed)) };
+        options.budget.admit(resource, self);
+        Ok(sealed)
+    }
+
+    /// Whether it was read since this was last asked.
+    pub(crate) fn take_used(&self) -> bool {
+        self.used.swap(false, Relaxed)
+    }
+
+    pub(crate) fn give_back(&self, resource: Resource) {
+        let mut held = lock(&self.held);
+        let mapped = held.sealed.as_ref().is_some_and(|sealed| sealed.map.is_some());
+        if mapped == matches!(resource, Resource::Map) {
+            let released = std::mem::take(&mut *held);
+            drop(held);
+            drop(released);
+        }
+    }
+
+    pub(crate) fn close(&self) {
+        self.give_back(Resource::Descriptor);
+        self.give_back(Resource::Map);
+    }
+}

@@ -1,0 +1,141 @@
+//! Keeps the watermark close behind the log, off the commit path, and runs the journal's one timer.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cairnlog_base::{IoContext, Result};
+use cairnlog_disk::{Disk, Lane, Open};
+
+use super::spare;
+use crate::file::lock_for_writing;
+use crate::format::name::Name;
+use crate::format::watermark::Watermark;
+use crate::format::{JournalId, Place};
+use crate::shared::{Core, Shared};
+
+/// Two ticks, one to save lazy changes and one to mark them, fit within a second.
+const TICK: Duration = Duration::from_millis(400);
+/// Garbage that stays stuck is tried ever more rarely, down to once in this many ticks' time.
+const MAX_BACKOFF: u32 = 128;
+
+#[derive(Debug, Default)]
+pub(crate) struct Marker {
+    pub(crate) saved: Watermark,
+    pub(super) busy: bool,
+    ticking: bool,
+    retrying: bool,
+    backoff: u32,
+    /// The durable end at the last tick.
+    seen: Place,
+}
+
+/// Creates the file, whole or not at all.
+pub(crate) fn create(disk: &Disk, dir: &Path, journal: JournalId) -> Result<Watermark> {
+    let first = Watermark { journal, next_index: 1, ..Watermark::default() };
+    let name = Name::Spare(disk.random());
+    let (from, to) = (name.within(dir), Name::Watermark.within(dir));
+    let file = disk.open(&from, Open::CREATE_NEW).at("create", &from)?;
+    let slots = [first.encode(), first.advanced().encode()];
+    let written = slots.iter().try_for_each(|(offset, block)| file.write_all_at(block, *offset));
+    let synced = written.and_then(|()| file.sync_data()).at("write", &from);
+    synced.inspect_err(|_| spare::remove(disk, dir, name))?;
+    disk.rename(&from, &to).at("rename", &from)?;
+    disk.sync_dir(dir).at("sync", dir)?;
+    Ok(first.advanced())
+}
+
+/// Writes `watermark` into its slot and syncs it.
+pub(crate) fn save(disk: &Disk, dir: &Path, watermark: Watermark) -> Result<Watermark> {
+    let path = Name::Watermark.within(dir);
+    let file = disk.open(&path, Open::WRITE).at("open", &path)?;
+    lock_for_writing(disk, &*file, &path)?;
+    let (offset, block) = watermark.encode();
+    file.write_all_at(&block, offset).at("write", &path)?;
+    file.sync_data().at("sync", &path)?;
+    Ok(watermark)
+}
+
+impl Core {
+    /// The watermark that is true now.
+    pub(super) fn watermark(&self, clean: bool) -> Watermark {
+        let (place, next_index) = (self.writer.pipeline.durable, self.writer.pipeline.durable_next);
+        Watermark { place, next_index, clean, ..self.writer.marker.saved }.advanced()
+    }
+}
+
+impl Shared {
+    pub(super) fn schedule_marker(self: &Arc<Self>, core: &mut Core) {
+        let (durable, saved) = (core.writer.pipeline.durable, core.writer.marker.saved.place);
+        if durable.segment > saved.segment || core.writer.space.awaits_watermark(durable, saved) {
+            self.start_marking(core);
+        }
+        if !core.is_open() {
+            return;
+        }
+        let writer = &mut core.writer;
+        let has_work = durable > saved || writer.lazy.is_dirty() || !core.tail.is_empty();
+        if has_work && !std::mem::replace(&mut writer.marker.ticking, true) {
+            self.after(TICK, Self::tick);
+        }
+        if !writer.space.stuck.is_empty() && !std::mem::replace(&mut writer.marker.retrying, true) {
+            writer.marker.backoff = (2 * writer.marker.backoff).clamp(1, MAX_BACKOFF);
+            self.after(TICK * writer.marker.backoff, Self::retry_stuck);
+        }
+    }
+
+    /// Calls `step` after `delay`, if the journal is still open and sound.
+    fn after(self: &Arc<Self>, delay: Duration, step: fn(&Arc<Self>, &mut Core)) {
+        let weak = Arc::downgrade(self);
+        let job = move || {
+            let Some(this) = weak.upgrade() else { return };
+            let mut core = this.core();
+            if core.is_open() && core.failure.is_none() {
+                step(&this, &mut core);
+                this.schedule(&mut core);
+            }
+        };
+        self.disk.spawn_after(delay, Lane::Task, Box::new(job));
+    }
+
+    fn tick(self: &Arc<Self>, core: &mut Core) {
+        let durable = core.writer.pipeline.durable;
+        core.writer.marker.ticking = false;
+        if durable > core.writer.marker.saved.place {
+            self.start_marking(core);
+        }
+        if std::mem::replace(&mut core.writer.marker.seen, durable) == durable {
+            // An idle journal leaves the shared memory to busy ones.
+            core.tail.evict_all(core.writer.pipeline.durable_ticket);
+        }
+        if core.writer.space.stuck.is_empty() && !core.writer.marker.retrying {
+            core.writer.marker.backoff = 0;
+        }
+        self.save_lazy(core);
+    }
+
+    fn retry_stuck(self: &Arc<Self>, core: &mut Core) {
+        let writer = &mut core.writer;
+        writer.marker.retrying = false;
+        writer.space.stuck.drain(..).rev().for_each(|stuck| writer.space.garbage.push_front(stuck));
+    }
+
+    fn start_marking(self: &Arc<Self>, core: &mut Core) {
+        let wanted = core.is_open() || core.writer.space.demand.is_some();
+        if !wanted || std::mem::replace(&mut core.writer.marker.busy, true) {
+            return;
+        }
+        let this = Arc::clone(self);
+        let job = move || {
+            let watermark = this.core().watermark(false);
+            let saved = save(&this.disk, &this.dir, watermark);
+            let mut core = this.core();
+            core.writer.marker.busy = false;
+            if let Some(saved) = this.check(&mut core, saved) {
+                core.writer.marker.saved = saved;
+            }
+            this.settle(core);
+        };
+        self.disk.spawn(Lane::Commit, Box::new(job));
+    }
+}

@@ -1,0 +1,198 @@
+//! Which files to provide, fill and retire next.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::Arc;
+
+use cairnlog_base::Result;
+use cairnlog_disk::{Disk, Open};
+
+use super::spare::{self, Spare};
+use crate::format::name::Name;
+use crate::format::{BLOCK, Place, Seq};
+use crate::segment::Segment;
+
+/// The size of a run's first segment. Each further one doubles, up to the segment size.
+pub(super) const FIRST_SEGMENT: u64 = 1 << 20;
+pub(super) const RESERVE_LEN: u64 = 256 << 10;
+const RESERVES: usize = 4;
+const MAX_SPARES: usize = 2;
+
+/// How strong a batch's claim on the reserve is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Claim {
+    Records,
+    Bookkeeping,
+    Compaction,
+}
+
+/// A segment that the log no longer needs.
+#[derive(Debug)]
+pub(super) struct Garbage {
+    pub(super) seq: Seq,
+    /// Carried along so that its map is undone outside the journal's lock.
+    pub(super) segment: Option<Arc<Segment>>,
+    /// It may go once the watermark has reached this.
+    after: Place,
+}
+
+impl Garbage {
+    pub(super) fn may_go_by(&self, place: Place) -> bool {
+        self.after <= place
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Chore {
+    /// Remove the file, or recycle it if its length is in the range.
+    Retire(Garbage, Option<std::ops::RangeInclusive<u64>>),
+    Refill,
+    GiveBack(Spare),
+    /// Allocate a spare, or grow this one.
+    Allocate {
+        spare: Option<Spare>,
+        wanted: u64,
+        least: u64,
+    },
+    Fill(Spare),
+}
+
+/// What the choice of a chore depends on.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Outlook {
+    pub(super) durable: Place,
+    pub(super) watermark: Place,
+    pub(super) used: u64,
+    pub(super) capacity: u64,
+    pub(super) segment_size: u64,
+    pub(super) bulk: bool,
+    pub(super) closing: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Space {
+    pub(super) spares: Vec<Spare>,
+    pub(super) reserves: Vec<Spare>,
+    /// In the order in which they may go.
+    pub(super) garbage: VecDeque<Garbage>,
+    /// Garbage that was pinned or could not be removed, to be tried again later.
+    pub(super) stuck: Vec<Garbage>,
+    /// A submit waits for a full reserve and, unless this is zero, a spare of this length.
+    pub(super) demand: Option<u64>,
+    pub(super) answer: Option<Result<()>>,
+    /// The last allocation failed, so spares are given back and none is made unless demanded.
+    pub(super) tight: bool,
+    pub(super) busy: bool,
+}
+
+impl Space {
+    pub(super) fn reserve_is_full(&self) -> bool {
+        self.reserves.len() >= RESERVES
+    }
+
+    pub(super) fn take_spare(&mut self, len: u64) -> Option<Spare> {
+        let at = self.spares.iter().position(|spare| spare.len >= len)?;
+        Some(self.spares.remove(at))
+    }
+
+    pub(super) fn take_reserve(&mut self, len: u64, claim: Claim) -> Option<Spare> {
+        let kept = match claim {
+            Claim::Records => RESERVES,
+            Claim::Bookkeeping => 1,
+            Claim::Compaction => 0,
+        };
+        (self.reserves.len() > kept && len <= RESERVE_LEN).then(|| self.reserves.pop())?
+    }
+
+    pub(crate) fn discard(&mut self, seq: Seq, segment: Option<Arc<Segment>>, after: Place) {
+        self.garbage.push_back(Garbage { seq, segment, after });
+    }
+
+    /// Whether some garbage waits only for the watermark.
+    pub(super) fn awaits_watermark(&self, durable: Place, watermark: Place) -> bool {
+        self.garbage
+            .front()
+            .is_some_and(|next| next.may_go_by(durable) && !next.may_go_by(watermark))
+    }
+
+    pub(super) fn take_vouched(&mut self, watermark: Place) -> Option<Garbage> {
+        self.garbage.pop_front_if(|next| next.may_go_by(watermark))
+    }
+
+    /// Also answers a demand that is met.
+    pub(super) fn next_chore(&mut self, outlook: Outlook) -> Option<Chore> {
+        let most = outlook.segment_size / BLOCK as u64 * BLOCK as u64;
+        let next_size = outlook.capacity.saturating_mul(2).max(FIRST_SEGMENT).min(most);
+        if self.tight
+            && self.demand.is_none_or(|_| !self.reserve_is_full())
+            && let Some(spare) = self.spares.pop()
+        {
+            return Some(Chore::GiveBack(spare));
+        }
+        if let Some(garbage) = self.take_vouched(outlook.watermark) {
+            let wanted = self.reserve_is_full() && self.spares.len() < MAX_SPARES && !self.tight;
+            return Some(Chore::Retire(
+                garbage,
+                (wanted && !outlook.closing).then_some(next_size..=most),
+            ));
+        }
+        if self.demand.is_some()
+            && self.tight
+            && self.awaits_watermark(outlook.durable, outlook.watermark)
+        {
+            return None;
+        }
+        if !self.reserve_is_full() && (self.demand.is_some() || !(self.tight || outlook.closing)) {
+            return Some(Chore::Refill);
+        }
+        if let Some(least) = self.demand {
+            if least > 0 && self.spares.iter().all(|spare| spare.len < least) {
+                let wanted = next_size.max(least.saturating_mul(4).min(most)).max(least);
+                return Some(Chore::Allocate { spare: self.spares.pop(), wanted, least });
+            }
+            (self.demand, self.answer, self.tight) = (None, Some(Ok(())), false);
+        }
+        // The submit that was answered must find its spare in the list.
+        if self.tight || outlook.closing || self.answer.is_some() {
+            return None;
+        }
+        if self.spares.is_empty() && outlook.used > outlook.capacity / 2 {
+            return Some(Chore::Allocate { spare: None, wanted: next_size, least: next_size });
+        }
+        let unfilled = |spare: &mut Spare| !outlook.bulk && spare.filled < spare.len;
+        self.spares.pop_if(unfilled).map(Chore::Fill)
+    }
+
+    /// Takes on the reserves of an earlier run, and makes up the number if there is room.
+    pub(crate) fn adopt_reserves(&mut self, disk: &Disk, dir: &Path, names: &[Name]) {
+        for &name in names {
+            // A second name would mean that some other file shares its contents.
+            let own = disk.open(&name.within(dir), Open::WRITE).and_then(|file| {
+                let found = file.metadata()?;
+                let own = found.links == 1 && found.len == RESERVE_LEN;
+                if own { file.allocate(RESERVE_LEN).map(|()| true) } else { Ok(false) }
+            });
+            match own {
+                Ok(true) if !self.reserve_is_full() => {
+                    self.reserves.push(Spare { name, len: RESERVE_LEN, filled: 0 });
+                }
+                _ => spare::remove(disk, dir, name),
+            }
+        }
+        while !self.reserve_is_full() && !self.tight {
+            match new_reserve(disk, dir) {
+                Ok(reserve) => self.reserves.push(reserve),
+                Err(_) => self.tight = true,
+            }
+        }
+    }
+}
+
+pub(super) fn new_reserve(disk: &Disk, dir: &Path) -> Result<Spare> {
+    Spare::unborn(Name::Reserve(disk.random())).grow(disk, dir, RESERVE_LEN, RESERVE_LEN)
+}
+
+/// Removes the spares of an earlier run. A killed process's writes may yet land in them.
+pub(crate) fn remove_leftovers(disk: &Disk, dir: &Path, names: &[Name]) {
+    names.iter().for_each(|&name| spare::remove(disk, dir, name));
+}
