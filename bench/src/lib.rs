@@ -1,0 +1,1 @@
+//! Benchmarks of cairnlog beside other durable logs and the bare device.
