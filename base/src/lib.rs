@@ -9,6 +9,8 @@ mod error;
 pub mod lock;
 mod progress;
 #[doc(hidden)]
+pub mod rate;
+#[doc(hidden)]
 pub mod tagged;
 
 pub use damage::Damage;

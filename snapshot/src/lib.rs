@@ -1,4 +1,4 @@
-//! Crash-safe, verified snapshots of a directory tree.
+//! Crash-safe, verified snapshots of a directory tree, and their transfer.
 //!
 //! A snapshot is a tree of files and a checksummed manifest. It appears whole or not at all, and
 //! costs only the files that it does not share with an earlier one.
@@ -19,10 +19,21 @@
 //! snapshots.close_blocking();
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! A snapshot travels in any of three ways, each verified, resumable and incremental:
+//!
+//! | over | sender | receiver |
+//! |---|---|---|
+//! | your own RPC | [`Snapshot::chunks`] | [`Snapshots::receiver`] |
+//! | a byte stream, once | [`Snapshot::send`] | [`Snapshots::receive`] |
+//! | a byte stream, for good | [`Replicator`] | [`Snapshots::replicate_from`] |
 
 mod catalog;
 mod check;
 mod covers;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod id;
 mod info;
 pub mod limits;
@@ -32,7 +43,9 @@ mod open;
 mod options;
 mod pending;
 mod publish;
+mod receive;
 mod remove;
+mod replicate;
 mod restore;
 mod scrub;
 mod seal;
@@ -40,6 +53,7 @@ mod shared;
 mod snapshot;
 mod snapshots;
 mod stored;
+mod transfer;
 mod tree;
 mod workdir;
 mod workers;
@@ -53,11 +67,14 @@ pub use listener::{Event, Listener};
 pub use options::Options;
 pub use pending::Pending;
 pub use publish::{Outcome, Persisted};
+pub use receive::{Received, Receiver};
 #[doc(hidden)]
 pub use remove::RetentionHold;
+pub use replicate::{Follower, FollowerStatus, Replicator, ReplicatorOptions};
 #[doc(hidden)]
 pub use scrub::Scrub;
 #[doc(hidden)]
 pub use seal::Sealed;
 pub use snapshot::Snapshot;
 pub use snapshots::Snapshots;
+pub use transfer::{Chunk, ChunkReader, Sent};

@@ -17,6 +17,8 @@ pub const DEPTH: u64 = 128;
 pub const METADATA_BYTES: u64 = 1 << 20;
 /// The bytes of the application's label.
 pub const LABEL_BYTES: u64 = 4096;
+/// The bytes of a snapshot that one chunk carries: 16 MiB.
+pub const CHUNK_BYTES: u64 = 16 << 20;
 
 pub(crate) fn check(found: u64, most: u64, what: &str) -> Result<()> {
     if found <= most {

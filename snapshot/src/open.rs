@@ -154,7 +154,7 @@ pub(crate) async fn close(shared: Arc<Shared>) {
     let finish = move || {
         if std::mem::take(&mut shared.state().active) {
             // Whatever is still pending can no longer be persisted.
-            shared.state().in_use.clear();
+            shared.state().in_use.retain(|name| !name.starts_with(workdir::TAKE));
             workdir::sweep(&shared);
         }
         if let Some(lock) = &shared.lock {

@@ -30,7 +30,7 @@ fn move_out(shared: &Shared, id: SnapshotId, to: &Path, turn: &Turn) -> Result<(
     let moved = match shared.move_durably(&from, to, turn) {
         // Someone has removed it by hand.
         Err(error) if error.kind() == ErrorKind::NotFound && is_absent(shared, &from) => {
-            shared.disk.sync_dir(&shared.snapshots).at("sync", &shared.snapshots)
+            shared.sync_change(&shared.snapshots)
         }
         moved => moved,
     };

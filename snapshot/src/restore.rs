@@ -11,6 +11,7 @@ use cairnlog_disk::{Disk, File, FileKind, Lane, Open};
 
 use crate::check::{Checked, Scan};
 use crate::shared::Shared;
+use crate::tree::sync_file;
 use crate::workers::{Step, Work, for_each, work_through};
 use crate::{Error, ErrorKind, Progress, Result, Snapshot};
 
@@ -130,14 +131,10 @@ impl Work for CopyOut {
             return Ok(Step::Again((Scan::new(source), target.at("create", &to)?)));
         };
         let offset = scan.offset();
-        let Some(block) = scan.next(shared, buf)? else {
-            return target
-                .map_or(Ok(()), |file| file.sync_data())
-                .at("sync", &to)
-                .map(|()| Step::Done);
-        };
+        let Some(block) = scan.next(shared, buf)? else { return Ok(Step::Done) };
         if let Some(target) = &target {
             target.write_all_at(block, offset).at("write", &to)?;
+            target.start_writeback(offset..offset + block.len() as u64);
         }
         self.progress.advance(block.len() as u64);
         Ok(Step::Again((scan, target)))
@@ -153,9 +150,16 @@ async fn fill(copy: CopyOut) -> Result<()> {
         Ok((dirs, copy))
     };
     let (dirs, copy) = shared.run(Lane::Bulk, make_directories).await?;
-    work_through(&shared, copy).await?;
-    let count = dirs.len();
-    for_each(&shared, count, move |on, at| on.disk.sync_dir(&dirs[at]).at("sync", &dirs[at])).await
+    let copy = work_through(&shared, copy).await?;
+    let (files, count) = (copy.items(), copy.items() + dirs.len());
+    let sync = move |shared: &Shared, item: usize| match item.checked_sub(files) {
+        None => {
+            let name = copy.snapshot.stored().manifest.file(item).name;
+            sync_file(shared, &copy.site.dir.join(name)).map(drop)
+        }
+        Some(dir) => shared.disk.sync_dir(&dirs[dir]).at("sync", &dirs[dir]),
+    };
+    for_each(&shared, count, sync).await
 }
 
 /// `linked` says for each file whether a hard link will do.

@@ -12,9 +12,9 @@ use crate::manifest::{BLOCK, Listing, Sums};
 use crate::publish::{self, write_manifest};
 use crate::shared::Shared;
 use crate::stored::{DATA, Stamp};
-use crate::tree::{self, Found, Node};
+use crate::tree::{self, Found, Node, sync_file};
 use crate::workdir::WorkDir;
-use crate::workers::{Results, Step, Work, scratch, work_through};
+use crate::workers::{Results, Step, Work, for_each, scratch, work_through};
 use crate::{Covers, Error, ErrorKind, Hash, Persisted, Progress, Result, Snapshot};
 
 /// A pending snapshot whose files are hashed and durable. Dropping it aborts it.
@@ -88,6 +88,8 @@ struct Seal {
     nodes: Vec<Node>,
     lenders: Lenders,
     sums: Results<Sums>,
+    /// The nodes that were hashed.
+    fresh: Results<(usize, Found)>,
     progress: Progress,
 }
 
@@ -116,39 +118,52 @@ impl Work for Seal {
         cursor: Option<Hashing>,
         buf: &mut Vec<u8>,
     ) -> Result<Step<Hashing>> {
+        let Some(found) = self.nodes[item].file else { return Ok(Step::Done) };
         let path = self.data.join(&self.nodes[item].name);
-        let Some(found) = self.nodes[item].file else {
-            return shared.disk.sync_dir(&path).at("sync", &path).map(|()| Step::Done);
-        };
         let Some(mut at) = cursor else {
             if let Some(sums) = self.lenders.sums_of(shared, found) {
                 self.progress.advance(sums.size);
                 self.sums.put(item, sums);
                 return Ok(Step::Done);
             }
+            self.fresh.put(item, (item, found));
             let file = shared.disk.open(&path, Open::READ).at("open", &path)?;
             return Ok(Step::Again(Hashing { file, hasher: <_>::default(), crcs: Vec::new() }));
         };
         let offset = at.hasher.count();
-        if offset < found.size {
-            let block = scratch(buf, (found.size - offset).min(BLOCK) as usize);
-            if at.file.read_full_at(block, offset).at("read", &path)? < block.len() {
-                return Err(changed(&path));
-            }
-            at.hasher.update(block);
-            at.crcs.push(crc32c::crc32c(block).to_le_bytes());
-            shared.state().catalog.stats.bytes_hashed += block.len() as u64;
-            self.progress.advance(block.len() as u64);
-            return Ok(Step::Again(at));
-        }
-        at.file.sync_data().at("sync", &path)?;
-        let now = at.file.metadata().at("inspect", &path)?;
-        if now.len != found.size || Stamp::of(&now) != found.stamp {
+        let block = scratch(buf, (found.size - offset).min(BLOCK) as usize);
+        at.file.start_writeback(offset..offset + block.len() as u64);
+        if at.file.read_full_at(block, offset).at("read", &path)? < block.len() {
             return Err(changed(&path));
+        }
+        at.hasher.update(block);
+        at.crcs.extend((!block.is_empty()).then(|| crc32c::crc32c(block).to_le_bytes()));
+        shared.state().catalog.stats.bytes_hashed += block.len() as u64;
+        self.progress.advance(block.len() as u64);
+        if at.hasher.count() < found.size {
+            return Ok(Step::Again(at));
         }
         self.sums.put(item, Sums { size: found.size, hash: Hash::of(&at.hasher), crcs: at.crcs });
         Ok(Step::Done)
     }
+}
+
+/// Syncs the directories, and the files that no snapshot has synced before. Coming after all the
+/// hashing, it finds most of their data on the device already.
+async fn sync(shared: &Arc<Shared>, seal: Arc<Seal>) -> Result<()> {
+    let files = seal.fresh.take().map(|(node, found)| (node, Some(found)));
+    let dirs = (0..seal.nodes.len()).filter(|&node| seal.nodes[node].file.is_none());
+    let due: Vec<_> = files.chain(dirs.map(|node| (node, None))).collect();
+    let count = due.len();
+    let sync = move |shared: &Shared, item: usize| {
+        let (node, found) = due[item];
+        let path = seal.data.join(&seal.nodes[node].name);
+        let Some(found) = found else { return shared.disk.sync_dir(&path).at("sync", &path) };
+        let now = sync_file(shared, &path)?;
+        let same = now.len == found.size && Stamp::of(&now) == found.stamp;
+        if same { Ok(()) } else { Err(changed(&path)) }
+    };
+    for_each(shared, count, sync).await
 }
 
 pub(crate) async fn seal(work: &Arc<WorkDir>, progress: Progress) -> Result<Sealed> {
@@ -160,9 +175,10 @@ pub(crate) async fn seal(work: &Arc<WorkDir>, progress: Progress) -> Result<Seal
         let has_links = nodes.iter().any(|node| node.file.is_some_and(|file| file.is_linked));
         let lenders =
             Lenders::new(if has_links { Snapshot::all_sound(shared) } else { Vec::new() });
-        Ok(Seal { data, nodes, lenders, sums: Results::new(), progress })
+        Ok(Seal { data, nodes, lenders, sums: Results::new(), fresh: Results::new(), progress })
     };
-    let seal = work_through(shared, shared.run(Lane::Bulk, plan).await?).await?;
+    let seal = Arc::new(work_through(shared, shared.run(Lane::Bulk, plan).await?).await?);
+    sync(shared, seal.clone()).await?;
     let work = work.clone();
     let list = move |shared: &Arc<Shared>| {
         shared.disk.sync_dir(&seal.data).at("sync", &seal.data)?;

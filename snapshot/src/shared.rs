@@ -1,8 +1,8 @@
 //! What all handles on one directory share, and the gate that every job passes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use async_lock::MutexGuardArc;
 use cairnlog_base::IoContext;
@@ -10,7 +10,8 @@ use cairnlog_base::lock::LockFile;
 use cairnlog_disk::{Disk, Lane, Task};
 
 use crate::catalog::Catalog;
-use crate::{Error, ErrorKind, Options, Result};
+use crate::receive::Claim;
+use crate::{Error, ErrorKind, Hash, Options, Result};
 
 #[derive(Debug)]
 pub(crate) struct Shared {
@@ -42,6 +43,11 @@ pub(crate) struct State {
     pub(crate) retention_owed: bool,
     pub(crate) retention_holds: usize,
     pub(crate) retention_timer: bool,
+    /// Who receives into each resumable directory.
+    pub(crate) receiving: BTreeMap<Hash, Weak<Claim>>,
+    /// Whether the application has asked for a snapshot that has not yet come.
+    pub(crate) requested: bool,
+    pub(crate) requests: u64,
 }
 
 /// The right to change `snapshots/`.
@@ -165,10 +171,12 @@ impl Shared {
                 absent(from).is_none() || absent(to) == Some(std::io::ErrorKind::NotFound);
             return Err(if refused { error } else { self.fail(&error) });
         }
-        for dir in [to, from].into_iter().filter_map(Path::parent) {
-            self.disk.sync_dir(dir).at("sync", dir).map_err(|error| self.fail(&error))?;
-        }
-        Ok(())
+        [to, from].into_iter().filter_map(Path::parent).try_for_each(|dir| self.sync_change(dir))
+    }
+
+    /// A sync whose failure stops all further changes.
+    pub(crate) fn sync_change(&self, dir: &Path) -> Result<()> {
+        self.disk.sync_dir(dir).at("sync", dir).map_err(|error| self.fail(&error))
     }
 
     fn fail(&self, cause: &Error) -> Error {

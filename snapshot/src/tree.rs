@@ -88,6 +88,13 @@ pub(crate) fn check_room(shared: &Shared, bytes: u64) -> Result<()> {
     Err(Error::new(ErrorKind::DiskFull, message))
 }
 
+/// Syncs a file that was written through another descriptor, and describes it.
+pub(crate) fn sync_file(shared: &Shared, path: &Path) -> Result<Metadata> {
+    let file = shared.disk.open(path, Open::READ).at("open", path)?;
+    file.sync_data().at("sync", path)?;
+    file.metadata().at("inspect", path)
+}
+
 struct CopyIn {
     from: PathBuf,
     to: PathBuf,
@@ -124,6 +131,7 @@ impl Work for CopyIn {
         let block = scratch(buf, BLOCK as usize);
         let len = source.read_full_at(block, offset).at("read", &from)?;
         target.write_all_at(&block[..len], offset).at("write", &to)?;
+        target.start_writeback(offset..offset + len as u64);
         self.progress.advance(len as u64);
         Ok(if len < block.len() {
             Step::Done

@@ -114,7 +114,7 @@ pub(crate) fn named(shared: &Shared, prefix: &str, digits: usize) -> Result<Vec<
     Ok(directories.filter_map(|entry| entry.name.into_string().ok()).filter(is_ours).collect())
 }
 
-/// Removes what interrupted takes and deletions left, in a job.
+/// Removes what interrupted takes and deletions left, and superseded receives, in a job.
 pub(crate) fn sweep(shared: &Arc<Shared>) {
     for prefix in [TAKE, DROP] {
         let names = named(shared, prefix, 16).unwrap_or_else(|error| {
@@ -127,4 +127,5 @@ pub(crate) fn sweep(shared: &Arc<Shared>) {
             if in_doubt { orphan.keep(true) } else { orphan.remove() }
         }
     }
+    crate::receive::prune(shared);
 }

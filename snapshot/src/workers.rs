@@ -158,6 +158,11 @@ pub(crate) async fn for_each(
     work_through(shared, Each(items, step)).await.map(drop)
 }
 
+/// `range` as positions in a buffer that starts at `start`.
+pub(crate) fn within(range: &std::ops::Range<u64>, start: u64) -> std::ops::Range<usize> {
+    (range.start - start) as usize..(range.end - start) as usize
+}
+
 /// The first `len` bytes of `buf`, which grows to hold them.
 pub(crate) fn scratch(buf: &mut Vec<u8>, len: usize) -> &mut [u8] {
     if buf.len() < len {

@@ -52,9 +52,21 @@ struct Slot {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Listed<'a> {
     pub(crate) name: &'a Path,
+    /// Where it starts in a transfer, which is the manifest and then each file.
+    pub(crate) start: u64,
     pub(crate) size: u64,
     pub(crate) hash: Hash,
     crcs: &'a [[u8; 4]],
+}
+
+/// What one CRC32C covers: a MiB of a file, or the rest of it.
+#[derive(Clone, Debug)]
+pub(crate) struct Block {
+    pub(crate) file: usize,
+    /// Where it starts in its file.
+    pub(crate) offset: u64,
+    /// Where it lies in a transfer.
+    pub(crate) range: Range<u64>,
 }
 
 impl Listed<'_> {
@@ -96,7 +108,39 @@ impl Manifest {
         let size = self.files.get(number + 1).map_or(self.size, |next| next.start) - slot.start;
         let (hash, rest) = self.slice(&slot.field).split_first_chunk().expect("parsed");
         let (crcs, name) = rest.split_at(size.div_ceil(BLOCK) as usize * 4);
-        Listed { name: as_path(name), size, hash: Hash::from(*hash), crcs: crcs.as_chunks().0 }
+        let start = self.bytes.len() as u64 + slot.start;
+        Listed {
+            name: as_path(name),
+            start,
+            size,
+            hash: Hash::from(*hash),
+            crcs: crcs.as_chunks().0,
+        }
+    }
+
+    /// The length of a transfer.
+    pub(crate) fn total(&self) -> u64 {
+        self.bytes.len() as u64 + self.size
+    }
+
+    /// The block that holds byte `at` of a transfer, which lies past the manifest.
+    pub(crate) fn block_at(&self, at: u64) -> Block {
+        let within = at - self.bytes.len() as u64;
+        let number = self.files.partition_point(|slot| slot.start <= within) - 1;
+        let file = self.file(number);
+        let offset = (at - file.start) / BLOCK * BLOCK;
+        let start = file.start + offset;
+        Block { file: number, offset, range: start..start + file.block_len(offset) as u64 }
+    }
+
+    /// Splits `range` of a transfer, which lies past the manifest, into parts of one block each.
+    pub(crate) fn parts(&self, mut range: Range<u64>) -> impl Iterator<Item = (Block, Range<u64>)> {
+        std::iter::from_fn(move || {
+            let block = (!range.is_empty()).then(|| self.block_at(range.start))?;
+            let part = range.start..range.end.min(block.range.end);
+            range.start = part.end;
+            Some((block, part))
+        })
     }
 
     fn slice(&self, range: &Range<u32>) -> &[u8] {

@@ -77,7 +77,11 @@ impl Manifest {
                     files.push(Slot { start: size, field: place(field.body) });
                     size = size.saturating_add(len);
                     limits::check(size, limits::DATA_BYTES, "bytes")?;
-                    field.bytes(32 + len.div_ceil(BLOCK) * 4).map_err(invalid)?;
+                    let sums = field.bytes(32 + len.div_ceil(BLOCK) * 4).map_err(invalid)?;
+                    // No block will ever be checked against this one.
+                    if len == 0 && sums != blake3::hash(b"").as_bytes() {
+                        return Err(malformed("gives an empty file a wrong hash"));
+                    }
                     walk.file(field.body)?;
                 }
                 _ => field.skip().map_err(invalid)?,

@@ -9,7 +9,7 @@ use super::{COVERS, DIRECTORY, FILE, LABEL, MAGIC, METADATA, Manifest};
 use crate::{Covers, Hash, Result};
 
 /// What a manifest says of one file's contents.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Sums {
     pub(crate) size: u64,
     pub(crate) hash: Hash,

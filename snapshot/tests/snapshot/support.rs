@@ -7,7 +7,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use cairnlog_snapshot::{
-    Covers, Disk, Event, Io, Listener, Options, Progress, Snapshot, Snapshots,
+    Chunk, Covers, Disk, Event, Io, Listener, Options, Persisted, Progress, Received, Result, Sent,
+    Snapshot, Snapshots,
 };
 use tempfile::TempDir;
 
@@ -151,4 +152,42 @@ pub(crate) fn heard(listener: &mut Listener) -> Vec<String> {
         other => format!("{other:?}"),
     };
     std::iter::from_fn(|| listener.try_recv()).map(describe).collect()
+}
+
+pub(crate) fn chunks_of(snapshot: &Snapshot, size: usize) -> Vec<Chunk> {
+    let mut reader = snapshot.chunks(size);
+    std::iter::from_fn(|| reader.read_blocking().unwrap()).collect()
+}
+
+/// What a pipe with no way back would carry.
+pub(crate) fn stream_of(snapshot: &Snapshot) -> Vec<u8> {
+    let mut stream = Vec::new();
+    snapshot.write_to_blocking(&mut stream, quiet()).unwrap();
+    stream
+}
+
+pub(crate) fn receive_stream(node: &Snapshots, stream: &[u8]) -> Result<Persisted> {
+    let mut answers = Vec::new();
+    let received = node.receive_blocking(stream, &mut answers, quiet(), Received::persist);
+    assert!(answers.is_empty(), "nobody asked");
+    received
+}
+
+/// Sends both ways over a pair of pipes.
+pub(crate) fn send(snapshot: &Snapshot, to: &Snapshots) -> (Result<Sent>, Result<Persisted>) {
+    let ((down_in, down_out), (up_in, up_out)) =
+        (std::io::pipe().unwrap(), std::io::pipe().unwrap());
+    std::thread::scope(|scope| {
+        let sender = scope.spawn(|| snapshot.send_blocking(up_in, down_out, quiet()));
+        let received = to.receive_blocking(down_in, up_out, quiet(), Received::persist);
+        (sender.join().unwrap(), received)
+    })
+}
+
+/// Sends, checks the copy, and says how many bytes that took.
+pub(crate) fn deliver(snapshot: &Snapshot, to: &Snapshots) -> u64 {
+    let (sent, received) = send(snapshot, to);
+    let copy = received.unwrap().snapshot;
+    assert_eq!((copy.hash(), tree(copy.dir())), (snapshot.hash(), tree(snapshot.dir())));
+    sent.unwrap().bytes
 }
