@@ -25,6 +25,8 @@ pub(crate) struct Header {
     ops_len: U32,
     /// Covers the trailer and the operations.
     ops_crc: U32,
+    /// The journal's count of truncations and resets, this frame's included.
+    pub(crate) cuts: U32,
     /// Zero. Kept for several logs in one journal.
     stream: U32,
 }
@@ -143,6 +145,7 @@ pub(crate) struct Draft {
     records_len: usize,
     ops: Vec<Op>,
     ops_len: usize,
+    pub(crate) cuts: u32,
 }
 
 /// Where a frame goes, and what it vouches for.
@@ -196,6 +199,7 @@ impl Draft {
             records_len: (self.records_len as u32).into(),
             ops_len: (self.ops_len as u32).into(),
             ops_crc: crc32c::crc32c(&ops).into(),
+            cuts: self.cuts.into(),
             stream: U32::ZERO,
         };
         seal(header.as_mut_bytes());

@@ -23,6 +23,7 @@ struct Slot {
     segment: U64,
     next_index: U64,
     offset: U32,
+    cuts: U32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,6 +35,8 @@ pub(crate) struct Watermark {
     pub(crate) place: Place,
     /// The log's end at `place`. For reports only.
     pub(crate) next_index: u64,
+    /// The journal's count of truncations and resets, at `place` or later. For repair only.
+    pub(crate) cuts: u32,
     /// The log ends exactly at `place`, and no frame was ever begun after it.
     pub(crate) clean: bool,
 }
@@ -54,6 +57,7 @@ impl Watermark {
             segment: self.place.segment.0.into(),
             next_index: self.next_index.into(),
             offset: self.place.offset.into(),
+            cuts: self.cuts.into(),
         };
         seal(slot.as_mut_bytes());
         let mut buf = AlignedBuf::with_capacity(BLOCK);
@@ -80,6 +84,7 @@ impl Watermark {
             generation: slot.generation.get(),
             place: Place { segment: Seq(slot.segment.get()), offset: slot.offset.get() },
             next_index: slot.next_index.get(),
+            cuts: slot.cuts.get(),
             clean: slot.flags.get() & CLEAN != 0,
         })
     }

@@ -28,11 +28,11 @@ impl Mark {
         Self { rank: rank.into(), offset: offset.into(), position_before: pack(before).into() }
     }
 
-    pub(super) fn rank(&self) -> u64 {
+    pub(crate) fn rank(&self) -> u64 {
         u64::from(self.rank.get() & !AFTER_GAP)
     }
 
-    pub(super) fn offset(&self) -> usize {
+    pub(crate) fn offset(&self) -> usize {
         self.offset.get() as usize
     }
 

@@ -41,6 +41,8 @@ pub(crate) struct State {
     /// Describes record `next - 1`.
     pub(crate) last: Stamp,
     pub(crate) first_segment: Seq,
+    /// Counts truncations and resets, wrapping. It tells repair whether a lost frame held one.
+    pub(crate) cuts: u32,
     pub(crate) named: Arc<Named>,
 }
 
@@ -73,6 +75,7 @@ impl State {
             base: None,
             last: Stamp::INITIAL,
             first_segment: Seq(1),
+            cuts: 0,
             named: Arc::new(named),
         }
     }
@@ -104,6 +107,9 @@ impl State {
 
     /// Carries out an operation that the state [`admits`](Self::admits).
     pub(crate) fn apply(&mut self, op: &Op) {
+        if matches!(op, Op::Cut { .. } | Op::Reset { .. }) {
+            self.cuts = self.cuts.wrapping_add(1);
+        }
         match *op {
             Op::Append { next, last, .. } => (self.next, self.last) = (next, last),
             Op::Cut { next, last } => {
@@ -149,14 +155,15 @@ impl State {
     /// The most that [`encode`](Self::encode) writes.
     pub(crate) fn encoded_bound(&self) -> usize {
         let named = &self.named;
-        let fixed = 3 * tagged::OVERHEAD + 9 * 8;
+        let fixed = 3 * tagged::OVERHEAD + 10 * 8;
         fixed + named.identity.label.len() + named.values_len + named.holds_len + named.intent.len()
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         let Identity { label, commit_by } = &*self.named.identity;
         tagged::put(out, IDENTITY, &[u64::from(*commit_by == CommitBy::Caller)], label.as_bytes());
-        let mut bounds = vec![self.first_segment.0, self.first, self.commit_end, self.next];
+        let mut bounds =
+            vec![self.cuts.into(), self.first_segment.0, self.first, self.commit_end, self.next];
         for stamp in [self.last].into_iter().chain(self.base) {
             bounds.extend([stamp.term, pack(stamp.position)]);
         }
@@ -181,6 +188,7 @@ impl State {
         let (mut identity, mut bounds) = (expect(IDENTITY)?, expect(BOUNDS)?);
         let commit_by = if identity.number()? == 0 { CommitBy::Journal } else { CommitBy::Caller };
         let mut state = Self {
+            cuts: bounds.number()? as u32,
             first_segment: Seq(bounds.number()?),
             first: bounds.number()?,
             commit_end: bounds.number()?,

@@ -112,7 +112,8 @@ fn start(
     let mut writer = Writer::default();
     writer.marker.saved = saved;
     if saved.place != log.place() {
-        let now = Watermark { place: log.place(), next_index: log.state.next, ..saved };
+        let (next_index, cuts) = (log.state.next, log.state.cuts);
+        let now = Watermark { place: log.place(), next_index, cuts, ..saved };
         writer.marker.saved = marker::save(disk, dir, now.advanced())?;
     }
     writer.pipeline.enter(active.file, log.place(), active.before);

@@ -186,6 +186,7 @@ impl Shared {
                 core.writer.pipeline.draft().push(op, Bytes::new());
             }
         }
+        core.writer.pipeline.draft().cuts = core.log.state.cuts;
         core.log.active.end = offset + core.writer.pipeline.draft().len() as u32;
         core.writer.pipeline.cover(ticket, core.log.state.next, size.bytes + BATCH_OVERHEAD);
         ticket

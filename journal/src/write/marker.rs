@@ -60,7 +60,8 @@ impl Core {
     /// The watermark that is true now.
     pub(super) fn watermark(&self, clean: bool) -> Watermark {
         let (place, next_index) = (self.writer.pipeline.durable, self.writer.pipeline.durable_next);
-        Watermark { place, next_index, clean, ..self.writer.marker.saved }.advanced()
+        let cuts = self.log.state.cuts;
+        Watermark { place, next_index, cuts, clean, ..self.writer.marker.saved }.advanced()
     }
 }
 
