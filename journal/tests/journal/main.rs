@@ -1,0 +1,17 @@
+//! The journal, through its public interface. Tests run on the simulated disk unless they are about
+//! the real one.
+
+mod batches;
+mod committing;
+mod failures;
+mod histories;
+mod intents;
+mod kill;
+mod model;
+mod opening;
+mod random;
+mod read_only;
+mod reading;
+mod space;
+mod stress;
+mod support;

@@ -1,0 +1,198 @@
+//! Files on the disk: their sizes, their reuse, and a disk that is full.
+
+use std::time::Duration;
+
+use cairnlog_disk::sim::{Fault, OpKind, Rule, Sim};
+use cairnlog_journal::ErrorKind::{DiskFull, OutcomeUnknown};
+use cairnlog_journal::{Batch, Journal};
+
+use crate::support::*;
+
+fn lengths(sim: &Sim) -> Vec<u64> {
+    files(sim, ".seg").iter().map(|file| sim.read(file).unwrap().len() as u64).collect()
+}
+
+/// A journal with a hold on its first record, on a disk that it has filled.
+fn on_a_full_disk(sim: &Sim) -> Journal {
+    let journal = open(sim);
+    write(&journal, Batch::new().hold_from("exporter", 1));
+    sim.set_capacity(Some(sim.used_space() + 20 * SEGMENT));
+    assert_eq!(kind(try_fill(&journal, 200, FIFTH)), DiskFull);
+    rest(sim);
+    sim.set_capacity(Some(sim.used_space()));
+    journal
+}
+
+#[test]
+fn small_journal_stays_small() {
+    let sim = machine();
+    for _ in 0..5 {
+        let journal = open_with(&sim, roomy());
+        fill(&journal, 100, 100);
+        rest(&sim);
+        // One segment and the reserve take 1 MiB each.
+        assert!(sim.used_space() < (2 << 20) + 32_000, "{}", sim.used_space());
+    }
+}
+
+#[test]
+fn segments_double_up_to_their_size() {
+    let sim = machine();
+    let journal = open_with(&sim, roomy().segment_size(3 << 20));
+    fill(&journal, 70, 100_000);
+    assert_eq!(lengths(&sim), [1 << 20, 2 << 20, 3 << 20, 3 << 20]);
+}
+
+#[test]
+fn only_an_oversized_batch_gets_a_larger_segment() {
+    let sim = machine();
+    let journal = open(&sim);
+    for (count, len) in [(3, FIFTH), (1, BULK), (7, FIFTH)] {
+        fill(&journal, count, len);
+    }
+    let over: Vec<_> = lengths(&sim).iter().map(|&len| len > SEGMENT).collect();
+    assert_eq!(over, [false, true, false, false]);
+}
+
+#[test]
+fn idle_journal_does_no_io() {
+    let sim = machine();
+    let journal = open(&sim);
+    fill(&journal, 14, FIFTH);
+    compact(&journal, 6);
+    journal.advance_commit(9).unwrap();
+    rest(&sim);
+    let operations = sim.operations();
+    sim.advance(Duration::from_secs(3600));
+    assert_eq!(sim.operations(), operations);
+}
+
+#[test]
+fn steady_log_recycles_its_segments() {
+    let sim = machine();
+    let journal = open(&sim);
+    let mut created = Vec::new();
+    for _ in 0..12 {
+        fill(&journal, 5, FIFTH);
+        compact(&journal, journal.next_index() - 2);
+        rest(&sim);
+        created.push(sim.count(OpKind::Create));
+    }
+    assert_eq!(created[3], created[11]);
+    sim.power_cut();
+    assert_filled(&open(&sim), 60..61, FIFTH);
+}
+
+#[test]
+fn segment_that_someone_else_can_see_is_not_recycled() {
+    for sharer in ["nobody", "a map", "a link", "another process"] {
+        let sim = machine();
+        let journal = open(&sim);
+        fill(&journal, 7, FIFTH);
+        let _record = match sharer {
+            "a map" => journal.get(1).ok(),
+            "another process" => open_with(&sim, small().read_only(true)).get(1).ok(),
+            "a link" => {
+                journal.disk().hard_link(&segment(1), "/copy".as_ref()).map(|()| None).unwrap()
+            }
+            _ => None,
+        };
+        sim.start_log();
+        compact(&journal, 6);
+        rest(&sim);
+        let renamed = sim.take_log().iter().any(|op| op.kind == OpKind::Rename);
+        assert_eq!((renamed, sim.exists(segment(1))), (sharer == "nobody", false), "{sharer}");
+    }
+}
+
+#[test]
+fn garbage_that_cannot_be_removed_is_tried_again() {
+    let sim = machine();
+    let journal = open(&sim);
+    fill(&journal, 7, FIFTH);
+    sim.inject(Rule::new(Fault::EIO).on_any(&[OpKind::Rename, OpKind::RemoveFile]).rate(1.0));
+    compact(&journal, 6);
+    rest(&sim);
+    fill(&journal, 1, FIFTH);
+    assert!(sim.exists(segment(1)));
+    sim.clear_faults();
+    sim.advance(Duration::from_secs(60));
+    assert!(!sim.exists(segment(1)));
+}
+
+#[test]
+fn full_disk_allows_votes_releases_and_compaction_and_then_appends() {
+    let sim = machine();
+    let journal = on_a_full_disk(&sim);
+    let end = journal.next_index();
+    // These need more than the active segment has left.
+    for vote in 0..20 {
+        write(&journal, Batch::new().set_value("vote", data(vote, FIFTH)));
+    }
+    assert_eq!(kind(try_fill(&journal, 1, FIFTH)), DiskFull);
+    write(&journal, Batch::new().release_hold("exporter"));
+    compact(&journal, end - 2);
+    fill(&journal, 20, FIFTH);
+    assert_eq!(files(&sim, "reserve").len(), 4);
+    sim.power_cut();
+    assert_filled(&open(&sim), end - 1..end + 20, FIFTH);
+}
+
+#[test]
+fn last_of_the_reserve_is_kept_for_a_compaction() {
+    let sim = machine();
+    let journal = on_a_full_disk(&sim);
+    // Something else takes whatever is freed.
+    sim.set_capacity(Some(0));
+    let mut votes = (0..200).map(|vote| Batch::new().set_value("vote", data(vote, FIFTH)));
+    assert_eq!(votes.find_map(|vote| journal.write_blocking(vote).err()).unwrap().kind(), DiskFull);
+    assert_eq!(files(&sim, "reserve").len(), 1);
+    let last = journal.next_index() - 1;
+    write(&journal, Batch::new().set_value("vote", data(0, FIFTH)).force_compact_through(last));
+    rest(&sim);
+    assert_eq!(files(&sim, ".seg").len(), 1);
+}
+
+#[test]
+fn open_needs_no_space_however_often_it_crashes() {
+    let sim = machine();
+    let mut journal = on_a_full_disk(&sim);
+    let end = journal.next_index();
+    for closed in [true, false, false, true, false, false, false] {
+        if closed {
+            drop(journal)
+        } else {
+            kill(&sim, journal)
+        }
+        journal = open(&sim);
+        assert_filled(&journal, 1..end, FIFTH);
+        assert_eq!(kind(try_fill(&journal, 1, FIFTH)), DiskFull);
+    }
+    write(&journal, Batch::new().release_hold("exporter").compact_through(end - 1));
+    fill(&journal, 20, FIFTH);
+    sim.power_cut();
+    assert_filled(&open(&sim), end..end + 20, FIFTH);
+}
+
+#[test]
+fn spares_are_given_back_under_pressure() {
+    let sim = machine();
+    let journal = open(&sim);
+    fill(&journal, 4, FIFTH);
+    rest(&sim);
+    assert_eq!(files(&sim, "spare").len(), 1);
+    journal.release_spares();
+    rest(&sim);
+    assert!(files(&sim, "spare").is_empty());
+    fill(&journal, 4, FIFTH);
+}
+
+#[test]
+fn no_space_after_acceptance_stops_the_journal() {
+    let sim = machine();
+    let journal = open(&sim);
+    sim.inject(Rule::new(Fault::ENOSPC).on(OpKind::Write).path(".seg"));
+    let error = journal.append_blocking("x").unwrap_err();
+    assert!(error.kind() == OutcomeUnknown && error.is_disk_full());
+    assert!(journal.failed_blocking().is_some());
+}
