@@ -38,9 +38,12 @@ impl Shared {
 
     /// Waits for all work to end. Returns whether the frames now say all that the state does.
     async fn drain(self: &Arc<Self>) -> bool {
-        let turn = self.turnstile.lock().await;
+        // Waiting for the turnstile would hang on a submit that holds it and is not being polled.
+        // Such a submit is refused from now on, so only an exclusive step has to end first.
+        self.wait_for(|core| (!core.writer.lazy.is_deferred()).then_some(())).await;
+        self.core().writer.space.withdraw_demand();
         let level = self.submit_in_turn(&Frozen::default(), |_| Ok(())).await.is_ok();
-        drop(turn);
+        self.core().writer.space.withdraw_demand();
         self.wait_for(|core| {
             let writer = &core.writer;
             (writer.pipeline.is_drained() && !writer.space.busy && !writer.marker.busy)

@@ -91,7 +91,7 @@ impl Exclusive<'_> {
     async fn write(&self, mut requests: Vec<Request>, intent: Bytes) -> Result<()> {
         requests.push(Request::Resolved(Op::Intent { intent }, Bytes::new()));
         let batch = Frozen { encoded: Bytes::new(), requests };
-        // A close waits for the turnstile, so a step that has begun can end.
+        // A close waits for this value, so a step that has begun can end.
         let allowed = |_: &Core| Ok(());
         self.shared.submit_in_turn(&batch, allowed).await?.durable().await
     }
@@ -103,6 +103,7 @@ impl Drop for Exclusive<'_> {
         let Core { writer, log, .. } = &mut *core;
         let deferred = writer.lazy.resume(log);
         drop(core);
+        self.shared.progressed.notify(usize::MAX);
         if let Some(through) = deferred {
             // It was valid when it was asked for, and may be lost like any lazy change.
             _ = self.shared.advance_commit(through);

@@ -41,6 +41,11 @@ impl Lazy {
         self.deferred = Some(Deferred { rewinds: log.rewinds, through: None });
     }
 
+    /// Whether an exclusive step is under way.
+    pub(super) fn is_deferred(&self) -> bool {
+        self.deferred.is_some()
+    }
+
     /// The commit index that was asked for meanwhile, if it still means the same record.
     pub(super) fn resume(&mut self, log: &Log) -> Option<u64> {
         self.deferred.take().filter(|deferred| deferred.rewinds == log.rewinds)?.through

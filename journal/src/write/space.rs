@@ -104,6 +104,10 @@ impl Space {
         (self.reserves.len() > kept && len <= RESERVE_LEN).then(|| self.reserves.pop())?
     }
 
+    pub(super) fn withdraw_demand(&mut self) {
+        (self.demand, self.answer) = (None, None);
+    }
+
     pub(crate) fn discard(&mut self, seq: Seq, segment: Option<Arc<Segment>>, after: Place) {
         self.garbage.push_back(Garbage { seq, segment, after });
     }

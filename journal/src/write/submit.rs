@@ -33,8 +33,11 @@ struct Demand<'a>(&'a Shared);
 
 impl Drop for Demand<'_> {
     fn drop(&mut self) {
-        let space = &mut self.0.core().writer.space;
-        (space.demand, space.answer) = (None, None);
+        let mut core = self.0.core();
+        // Otherwise the demand may be the close's own by now.
+        if core.is_open() {
+            core.writer.space.withdraw_demand();
+        }
     }
 }
 
@@ -64,7 +67,7 @@ impl Shared {
         Box::pin(self.submit_in_turn(&batch, Core::check_open)).await
     }
 
-    /// Submits while holding the turnstile, for as long as `allowed` says so.
+    /// Submits while holding the turnstile or closing, for as long as `allowed` says so.
     pub(super) async fn submit_in_turn(
         self: &Arc<Self>,
         batch: &Frozen,
@@ -118,6 +121,7 @@ impl Shared {
     ) -> Result<Result<()>> {
         {
             let mut core = self.core();
+            allowed(&core)?;
             (core.writer.space.demand, core.writer.space.answer) = (Some(len), None);
             self.schedule(&mut core);
         }

@@ -184,3 +184,20 @@ fn padded_commits_survive_a_device_that_spoils_what_it_rewrites() {
     };
     assert_eq!([survives(true), survives(false)], [true, false]);
 }
+
+#[test]
+fn close_does_not_wait_for_a_submit_that_nobody_polls() {
+    // One waits for the queue, and the other for a segment.
+    for (queue_bytes, len) in [(0, 10), (usize::MAX, BULK)] {
+        let sim = machine();
+        let journal = open_with(&sim, small().queue_bytes(queue_bytes));
+        journal.submit_blocking(batch_of(&["accepted"])).unwrap();
+        let mut waiting = pin!(journal.submit(Batch::new().append(&data(0, len))));
+        assert!(poll(&mut waiting).is_none());
+        journal.advance_commit(1).unwrap();
+        journal.close_blocking().unwrap();
+        assert_eq!(kind(poll(&mut waiting).unwrap()), Closed);
+        let journal = open(&sim);
+        assert_eq!((journal.indexes(), journal.commit_index()), (1..2, Some(1)));
+    }
+}
