@@ -203,14 +203,16 @@ impl Journal {
         self.shared.disk.block_on(self.failed())
     }
 
-    /// Makes all that was accepted durable, stops background work and frees the lock, even while
-    /// clones and records live. Calls on clones then fail with
+    /// Makes all that was accepted durable, runs its callbacks, stops background work and frees
+    /// the lock, even while clones and records live. Calls on clones then fail with
     /// [`ErrorKind::Closed`](crate::ErrorKind::Closed).
     ///
     /// Once the future has been polled, closing goes on even if it is dropped.
     pub async fn close(&self) -> Result<()> {
         self.shared.begin_close();
-        self.shared.closed().await
+        let outcome = self.shared.closed().await;
+        self.shared.called_back().await;
+        outcome
     }
 
     /// The blocking twin of [`close`](Self::close).

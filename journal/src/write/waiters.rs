@@ -121,6 +121,14 @@ impl Shared {
             // The panic hook has reported it, and the other callbacks are still owed.
             drop(catch_unwind(AssertUnwindSafe(|| callback(outcome))));
         }
+        if calls && !self.core().is_open() {
+            self.progressed.notify(usize::MAX);
+        }
+    }
+
+    /// Waits for the callbacks that are running or due, once the journal is closed.
+    pub(crate) async fn called_back(&self) {
+        self.wait_for(|core| (!core.writer.waiters.calling).then_some(())).await;
     }
 
     fn next_callback(&self) -> Option<(Callback, Result<()>)> {

@@ -153,3 +153,21 @@ fn readers_never_mix_two_histories_under_truncation() {
         check(&mut journal.reader(..)).unwrap();
     }
 }
+
+#[test]
+fn close_returns_only_after_the_callbacks() {
+    let dir = tempfile::tempdir().unwrap();
+    let journal = Journal::open_blocking(dir.path(), small()).unwrap();
+    let accepted = journal.submit_blocking(batch_of(&["x"])).unwrap();
+    let (tell, hear) = std::sync::mpsc::channel();
+    thread::spawn(|| {
+        accepted.on_durable(move |_| {
+            tell.send("begun").unwrap();
+            thread::sleep(std::time::Duration::from_millis(300));
+            tell.send("ended").unwrap();
+        });
+    });
+    assert_eq!(hear.recv(), Ok("begun"));
+    journal.close_blocking().unwrap();
+    assert_eq!(hear.try_recv(), Ok("ended"));
+}
