@@ -118,7 +118,7 @@ impl Shared {
     fn retry_stuck(self: &Arc<Self>, core: &mut Core) {
         let writer = &mut core.writer;
         writer.marker.retrying = false;
-        writer.space.stuck.drain(..).rev().for_each(|stuck| writer.space.garbage.push_front(stuck));
+        writer.space.retry_stuck();
     }
 
     fn start_marking(self: &Arc<Self>, core: &mut Core) {

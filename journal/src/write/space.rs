@@ -112,6 +112,10 @@ impl Space {
         self.garbage.push_back(Garbage { seq, segment, after });
     }
 
+    pub(super) fn retry_stuck(&mut self) {
+        self.stuck.drain(..).rev().for_each(|stuck| self.garbage.push_front(stuck));
+    }
+
     /// Whether some garbage waits only for the watermark.
     pub(super) fn awaits_watermark(&self, durable: Place, watermark: Place) -> bool {
         self.garbage
@@ -159,6 +163,10 @@ impl Space {
         // The submit that was answered must find its spare in the list.
         if self.tight || outlook.closing || self.answer.is_some() {
             return None;
+        }
+        // It was made for an oversized batch that did not come after all.
+        if let Some(spare) = self.spares.pop_if(|spare| spare.len > most) {
+            return Some(Chore::GiveBack(spare));
         }
         if self.spares.is_empty() && outlook.used > outlook.capacity / 2 {
             return Some(Chore::Allocate { spare: None, wanted: next_size, least: next_size });

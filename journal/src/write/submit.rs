@@ -29,7 +29,7 @@ impl Drop for InLine<'_> {
 }
 
 /// A demand for space, withdrawn when its submit is done with the answer or is dropped.
-struct Demand<'a>(&'a Shared);
+struct Demand<'a>(&'a Arc<Shared>);
 
 impl Drop for Demand<'_> {
     fn drop(&mut self) {
@@ -37,6 +37,7 @@ impl Drop for Demand<'_> {
         // Otherwise the demand may be the close's own by now.
         if core.is_open() {
             core.writer.space.withdraw_demand();
+            self.0.schedule(&mut core);
         }
     }
 }
@@ -122,7 +123,11 @@ impl Shared {
         {
             let mut core = self.core();
             allowed(&core)?;
-            (core.writer.space.demand, core.writer.space.answer) = (Some(len), None);
+            let space = &mut core.writer.space;
+            (space.demand, space.answer) = (Some(len), None);
+            if space.tight {
+                space.retry_stuck();
+            }
             self.schedule(&mut core);
         }
         self.wait_for(|core| match allowed(core).and_then(|()| core.check_sound()) {

@@ -196,3 +196,27 @@ fn no_space_after_acceptance_stops_the_journal() {
     assert!(error.kind() == OutcomeUnknown && error.is_disk_full());
     assert!(journal.failed_blocking().is_some());
 }
+
+#[test]
+fn space_for_an_oversized_batch_that_was_dropped_is_given_back() {
+    let sim = machine();
+    let journal = open(&sim);
+    let mut submit = Box::pin(journal.submit(Batch::new().append(&data(0, BULK))));
+    assert!(poll(&mut submit).is_none());
+    sim.step();
+    drop(submit);
+    fill(&journal, 20, FIFTH);
+    assert!(lengths(&sim).iter().all(|&len| len <= SEGMENT), "{:?}", lengths(&sim));
+}
+
+#[test]
+fn full_disk_frees_garbage_as_soon_as_its_reader_is_gone() {
+    let sim = machine();
+    let journal = on_a_full_disk(&sim);
+    let reader = open_with(&sim, small().read_only(true));
+    write(&journal, Batch::new().force_compact_through(50));
+    sim.advance(Duration::from_secs(600));
+    assert_eq!(kind(try_fill(&journal, 10, FIFTH)), DiskFull);
+    drop(reader);
+    fill(&journal, 10, FIFTH);
+}
