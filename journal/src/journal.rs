@@ -139,7 +139,8 @@ impl Journal {
     }
 
     /// Reads from the start of `range` for as long as the records are visible and their data fits
-    /// in `max_bytes`. The first record is returned whatever its size.
+    /// in `max_bytes`, an empty record counting as one byte. The first record is returned whatever
+    /// its size.
     ///
     /// Never blocks the executor on the disk. Dropping the future changes nothing.
     pub async fn read(

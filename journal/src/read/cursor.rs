@@ -203,9 +203,10 @@ impl Page {
 
     /// Returns whether it was added.
     fn add(&mut self, record: Record) -> bool {
-        let fits = record.data.len() <= self.room || self.records.is_empty();
+        let len = record.data.len().max(1);
+        let fits = len <= self.room || self.records.is_empty();
         if fits {
-            self.room = self.room.saturating_sub(record.data.len());
+            self.room = self.room.saturating_sub(len);
             self.records.push(record);
         }
         fits

@@ -154,3 +154,11 @@ fn maps_and_descriptors_keep_to_the_budget() {
         }
     }
 }
+
+#[test]
+fn read_of_empty_records_is_bounded_too() {
+    let sim = machine();
+    let journal = open(&sim);
+    write(&journal, batch_of(&[""; 1000]));
+    assert_eq!(journal.read_blocking(.., 100).unwrap().len(), 100);
+}
