@@ -1,0 +1,149 @@
+//! Histories of a journal alone.
+
+mod damage;
+mod invent;
+mod life;
+mod observe;
+mod read;
+mod timeline;
+mod write;
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use cairnlog_disk::{Disk, Task};
+use cairnlog_journal::{Budget, CommitBy, Journal, Record};
+
+use crate::machine::{Forks, Machine, lock};
+use crate::model::Change;
+use crate::world::{self, Step};
+use invent::Style;
+use timeline::{Floors, Timeline};
+
+const DIR: &str = "/data/journal";
+
+pub(crate) struct World {
+    machine: Machine,
+    style: Style,
+    timeline: Arc<Mutex<Timeline>>,
+    forks: Forks<Floors>,
+    /// Whether an open has succeeded.
+    created: bool,
+    writer: Option<Writer>,
+    observer: Option<observe::Observer>,
+    /// Batches that a crash took, which a client would send again.
+    lost: Vec<Vec<Change>>,
+    /// Records that were read, each with a copy of its data.
+    kept: Vec<(Record, Vec<u8>)>,
+    /// The segments after a recovery, if nothing has been written since.
+    idle_segments: Option<usize>,
+}
+
+/// One run of the writing process.
+struct Writer {
+    journal: Journal,
+    disk: Disk,
+    budget: Budget,
+    queue_bytes: usize,
+    clients: Vec<Task<()>>,
+    readers: Vec<read::Scan>,
+    followers: Vec<read::Follower>,
+}
+
+impl World {
+    fn with(mut machine: Machine, style: Style, timeline: Timeline, created: bool) -> Self {
+        let timeline = Arc::new(Mutex::new(timeline));
+        let watched = Arc::clone(&timeline);
+        let forks = machine.gather_forks(move || lock(&watched).floors);
+        let (writer, observer, lost, kept, idle_segments) = Default::default();
+        Self {
+            machine,
+            style,
+            timeline,
+            forks,
+            created,
+            writer,
+            observer,
+            lost,
+            kept,
+            idle_segments,
+        }
+    }
+
+    fn timeline(&self) -> MutexGuard<'_, Timeline> {
+        lock(&self.timeline)
+    }
+
+    fn writer(&mut self) -> &mut Writer {
+        self.writer.as_mut().expect("steps are taken while the journal is open")
+    }
+
+    fn journal(&mut self) -> Journal {
+        self.writer().journal.clone()
+    }
+
+    /// Crashes the copies of the machine that were taken since the last call.
+    fn play_forks(&mut self) {
+        let forks = std::mem::take(&mut *lock(&self.forks));
+        for (n, (sim, floors)) in forks.into_iter().enumerate() {
+            note!("fork {n}, with {floors:?}");
+            let mut timeline = self.timeline().clone();
+            (timeline.floors, timeline.errors) = (floors, Vec::new());
+            let fork = Self::with(self.machine.adopt(sim), self.style, timeline, self.created);
+            self.machine.tally += world::play_fork(fork);
+        }
+    }
+}
+
+impl world::World for World {
+    const STEPS: &[Step<Self>] = &[
+        (24, Self::submit),
+        (10, Self::write),
+        (2, Self::burst),
+        (4, Self::advance_commit),
+        (2, Self::advance_hold),
+        (8, |world| world.machine.dawdle()),
+        (2, Self::rest),
+        (3, Self::get),
+        (2, Self::read_page),
+        (4, Self::scan),
+        (4, Self::follow),
+        (2, Self::find_position),
+        (5, Self::observe),
+        (4, |world| world.machine.arm()),
+        (1, |world| world.machine.fill_or_free()),
+        (4, Self::crash),
+        (2, Self::close),
+        (2, Self::damage),
+    ];
+
+    fn new(mut machine: Machine) -> Self {
+        let style = Style::new(&mut machine.dice);
+        let commit_by = machine.dice.pick(&[CommitBy::Journal, CommitBy::Caller]);
+        note!("{style:?}, commit by {commit_by:?}");
+        Self::with(machine, style, Timeline::new(commit_by), false)
+    }
+
+    fn machine(&mut self) -> &mut Machine {
+        &mut self.machine
+    }
+
+    fn is_open(&self) -> bool {
+        self.writer.is_some()
+    }
+
+    fn open(&mut self) {
+        self.open_writer();
+    }
+
+    fn review(&mut self) {
+        self.review_writer();
+        self.review_observer();
+        self.machine.check_tasks();
+        self.play_forks();
+    }
+
+    fn stop(&mut self) {
+        self.observer = None;
+        if self.machine.dice.one_in(4) { self.close() } else { self.crash() }
+    }
+}

@@ -1,0 +1,61 @@
+//! Whole histories on the simulated disk, crashed anywhere and checked against a model.
+//!
+//! A history is a sequence of steps that dice choose from a world's table. A broken promise
+//! panics. To add an operation, write a method on the world and give it a row in the table.
+//! `docs/testing.md` has the commands.
+
+#[macro_use]
+mod trace;
+mod dice;
+mod harm;
+mod journal;
+mod machine;
+mod model;
+mod world;
+
+use std::panic::catch_unwind;
+
+use dice::Dice;
+pub use machine::Tally;
+pub use trace::{Trace, set_trace};
+
+/// What a history exercises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// A journal alone.
+    Journal,
+}
+
+impl Subject {
+    /// All of them.
+    pub const ALL: [Self; 1] = [Self::Journal];
+
+    /// Its name on the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Journal => "journal",
+        }
+    }
+
+    fn play(self, dice: Dice) -> Tally {
+        match self {
+            Self::Journal => world::play::<journal::World>(dice),
+        }
+    }
+
+    /// Runs the history of `seed`. An error says how to replay it; the panic has said what broke.
+    pub fn run(self, seed: u64) -> Result<Tally, String> {
+        catch_unwind(|| self.play(Dice::seeded(seed))).map_err(|_| {
+            let name = self.name();
+            format!(
+                "{name} seed {seed} fails: cargo run -p cairnlog-histories -- replay {name} {seed}"
+            )
+        })
+    }
+}
+
+/// Runs the history that a fuzzer's `bytes` spell out, and panics if it breaks a promise.
+pub fn run_bytes(bytes: &[u8]) -> Tally {
+    let mut dice = Dice::loaded(bytes);
+    dice.pick(&Subject::ALL).play(dice)
+}

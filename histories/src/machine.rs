@@ -1,0 +1,266 @@
+//! The simulated machine, what is done to it, and which errors that excuses.
+
+use std::ops::AddAssign;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use cairnlog_disk::Disk;
+use cairnlog_disk::sim::{Config, Fault, Op, OpKind, Rule, Sim};
+use cairnlog_journal::{Error, ErrorKind};
+
+use crate::Trace;
+use crate::dice::Dice;
+use crate::trace::TRACE;
+
+/// What histories have done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// Steps taken.
+    pub steps: u64,
+    /// Disk operations.
+    pub operations: u64,
+    /// Kills and power cuts.
+    pub crashes: u64,
+    /// Operations that were made to fail.
+    pub failures: u64,
+    /// Files that were damaged.
+    pub damages: u64,
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.steps += other.steps;
+        self.operations += other.operations;
+        self.crashes += other.crashes;
+        self.failures += other.failures;
+        self.damages += other.damages;
+    }
+}
+
+/// A check that panics while it holds a lock must not hide behind a second panic.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Copies of the machine from just before some operations, each with what was promised by then.
+pub(crate) type Forks<T> = Arc<Mutex<Vec<(Sim, T)>>>;
+
+pub(crate) struct Machine {
+    pub(crate) sim: Sim,
+    pub(crate) dice: Dice,
+    pub(crate) tally: Tally,
+    /// Whether a power cut can spoil a block that is being rewritten.
+    pub(crate) spoils: bool,
+    /// Whether the disk's size is limited.
+    pub(crate) full: bool,
+    /// The operations that were made to fail.
+    failed: Vec<Op>,
+    /// How many processes were started.
+    started: u32,
+    /// How many were started before a sync last failed, which all who have the file open hear.
+    shaken: u32,
+    /// How many were started before the disk last had room again.
+    squeezed: u32,
+    /// Zero in a fork, which has no forks of its own.
+    fork_one_in: u64,
+}
+
+impl Machine {
+    pub(crate) fn new(mut dice: Dice, fork_one_in: u64) -> Self {
+        let spoil = dice.one_in(5).then(|| dice.pick(&[512, 4096]));
+        let config = Config::new(dice.seed())
+            .alignment(dice.pick(&[Some(512), Some(4096), None]))
+            .sector(dice.pick(&[512, 512, 4096]))
+            .spoil(spoil)
+            .preemption(dice.pick(&[0.2, 0.0, 0.05, 0.6]))
+            .patience(200_000);
+        note!("{config:?}");
+        Self { spoils: spoil.is_some(), fork_one_in, ..Self::on(Sim::with(config), dice) }
+    }
+
+    fn on(sim: Sim, dice: Dice) -> Self {
+        let (tally, spoils, full, failed, fork_one_in) = Default::default();
+        let (started, shaken, squeezed) = Default::default();
+        Self { sim, dice, tally, spoils, full, failed, started, shaken, squeezed, fork_one_in }
+    }
+
+    pub(crate) fn process(&mut self) -> Disk {
+        self.hear_faults();
+        self.started += 1;
+        self.sim.process()
+    }
+
+    /// The machine for `sim`, which is a fork of this one's.
+    pub(crate) fn adopt(&mut self, sim: Sim) -> Self {
+        let mut fork = Self::on(sim, Dice::seeded(self.dice.seed()));
+        (fork.spoils, fork.full) = (self.spoils, self.full);
+        if !fork.full {
+            fork.sim.set_capacity(None);
+        }
+        fork
+    }
+
+    /// A copy as it is now, as if every process had been killed.
+    pub(crate) fn fork(&mut self) -> Self {
+        let sim = self.sim.fork(self.dice.seed());
+        self.adopt(sim)
+    }
+
+    /// Has the machine copied before operations that change something. A crash before any other
+    /// leaves the same files as one before the next that does.
+    pub(crate) fn gather_forks<T: Send + 'static>(
+        &mut self,
+        promised: impl Fn() -> T + Send + 'static,
+    ) -> Forks<T> {
+        let forks = Forks::default();
+        let (gathered, one_in) = (Arc::clone(&forks), self.fork_one_in);
+        let mut dice = Dice::seeded(self.dice.seed());
+        self.sim.set_hook(move |sim, op| {
+            if one_in > 0 && OpKind::CHANGES.contains(&op.kind) && dice.one_in(one_in) {
+                let mut gathered = lock(&gathered);
+                note!("    (fork {} is taken before {op})", gathered.len());
+                gathered.push((sim.fork(dice.seed()), promised()));
+            } else if TRACE.get() == Trace::Operations {
+                note!("    {op}");
+            }
+        });
+        forks
+    }
+
+    pub(crate) fn power_cut(&mut self) {
+        note!("power cut");
+        self.tally.crashes += 1;
+        self.sim.power_cut();
+    }
+
+    /// Kills `process`, or cuts the power.
+    pub(crate) fn crash(&mut self, process: &Disk) {
+        if self.dice.one_in(3) {
+            note!("kill process {}", process.process_id());
+            self.tally.crashes += 1;
+            self.sim.kill(process);
+        } else {
+            self.power_cut();
+        }
+    }
+
+    /// Sets up a fault for one of the next operations.
+    pub(crate) fn arm(&mut self) {
+        use OpKind::{Allocate, Create, Read, RemoveFile, Rename, Sync, SyncDir, Write};
+        let dice = &mut self.dice;
+        let rule = match dice.below(12) {
+            0..3 => Rule::new(Fault::PowerCut).nth(dice.magnitude(7)),
+            3 | 4 => Rule::new(Fault::Kill).nth(dice.magnitude(7)),
+            5 => Rule::new(Fault::Kill).on(dice.pick(&[Sync, SyncDir])).nth(dice.magnitude(3)),
+            6 => Rule::new(Fault::EIO).nth(dice.magnitude(7)).times(dice.pick(&[1, 1, 3])),
+            7 | 8 => Rule::new(Fault::EIO).on(Sync).nth(dice.magnitude(3)),
+            9 => {
+                let kind = dice.pick(&[Write, SyncDir, Rename, RemoveFile, Read, Allocate, Create]);
+                Rule::new(dice.pick(&[Fault::EIO, Fault::ENOSPC])).on(kind).nth(dice.magnitude(3))
+            }
+            10 => Rule::new(Fault::Short).rate(0.3).times(20),
+            _ => Rule::new(Fault::Evict).rate(0.1).times(5),
+        };
+        note!("arm {rule:?}");
+        self.sim.inject(rule);
+    }
+
+    /// Leaves little or no room on the disk, or makes room again.
+    pub(crate) fn fill_or_free(&mut self) {
+        if self.full {
+            return self.free();
+        }
+        let room = self.dice.magnitude(8) << 12;
+        note!("the disk has {room} bytes free");
+        self.full = true;
+        self.sim.set_capacity(Some(self.sim.used_space() + room));
+    }
+
+    fn free(&mut self) {
+        if std::mem::take(&mut self.full) {
+            note!("the disk has room again");
+            self.squeezed = self.started;
+            self.sim.set_capacity(None);
+        }
+    }
+
+    /// Lets nothing more go wrong.
+    pub(crate) fn calm(&mut self) {
+        self.sim.clear_faults();
+        self.free();
+    }
+
+    /// Lets a little work happen, or all that there is.
+    pub(crate) fn dawdle(&mut self) {
+        match self.dice.below(4) {
+            0 => self.sim.run_until_idle(),
+            1 => self.sim.advance(Duration::from_millis(self.dice.magnitude(9))),
+            _ => (0..self.dice.magnitude(5)).for_each(|_| _ = self.sim.step()),
+        }
+    }
+
+    fn hear_faults(&mut self) {
+        for (fault, op) in self.sim.take_faults() {
+            note!("{fault:?} struck {op}");
+            match fault {
+                Fault::PowerCut | Fault::Kill => self.tally.crashes += 1,
+                Fault::Error(_) => {
+                    self.shaken = if op.kind == OpKind::Sync { self.started } else { self.shaken };
+                    self.failed.push(op);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The operations of `process` that were made to fail.
+    pub(crate) fn failures_of(&mut self, process: &Disk) -> impl Iterator<Item = &Op> {
+        self.hear_faults();
+        let id = process.process_id();
+        self.failed.iter().filter(move |op| op.process == id)
+    }
+
+    /// Whether `process` is dead, or one of its operations was made to fail.
+    pub(crate) fn has_harmed(&mut self, process: &Disk) -> bool {
+        self.failures_of(process).next().is_some()
+            || process.process_id() <= self.shaken
+            || !self.sim.is_alive(process)
+    }
+
+    /// Whether `process` may have found the disk full.
+    pub(crate) fn has_squeezed(&self, process: &Disk) -> bool {
+        self.full || process.process_id() <= self.squeezed
+    }
+
+    /// Whether nothing has stood in the way of `process`.
+    pub(crate) fn has_spared(&mut self, process: &Disk) -> bool {
+        !self.has_harmed(process) && !self.has_squeezed(process)
+    }
+
+    /// Checks that what was done to `process` explains `error`.
+    #[track_caller]
+    pub(crate) fn excuse(&mut self, process: &Disk, error: &Error) {
+        use ErrorKind::{DiskFull, Failed, Io, OutcomeUnknown};
+        note!("process {}: {error:?}", process.process_id());
+        let excused = match error.kind() {
+            DiskFull => !self.has_spared(process),
+            Io | Failed | OutcomeUnknown => self.has_harmed(process),
+            _ => false,
+        };
+        assert!(excused, "nothing explains {error:?}");
+    }
+
+    pub(crate) fn check_tasks(&mut self) {
+        self.hear_faults();
+        assert_eq!(self.sim.panicked_tasks(), 0, "a task has panicked");
+    }
+
+    pub(crate) fn finish(&mut self) -> Tally {
+        self.sim.clear_hook();
+        self.sim.run_until_idle();
+        self.check_tasks();
+        self.tally.operations += self.sim.operations();
+        self.tally.failures += self.failed.len() as u64;
+        self.tally
+    }
+}

@@ -1,0 +1,68 @@
+//! Runs histories for as long as wanted, or replays one.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use cairnlog_histories::{Subject, Tally, Trace, set_trace};
+
+const USAGE: &str = "\
+usage: histories run SECONDS [SUBJECT [FIRST_SEED]]   new seeds until the time is up or ten fail
+       histories replay SUBJECT SEED [--operations]   one seed, with its steps or all disk operations
+SUBJECT is journal or store; `run` also takes all, its default.";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match obey(&arguments.iter().map(String::as_str).collect::<Vec<_>>()) {
+        Some(true) => ExitCode::SUCCESS,
+        Some(false) => ExitCode::FAILURE,
+        None => {
+            eprintln!("{USAGE}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+/// Whether all histories passed, or nothing if the arguments make no sense.
+fn obey(arguments: &[&str]) -> Option<bool> {
+    let subject = |name: &str| Subject::ALL.into_iter().find(|subject| subject.name() == name);
+    match *arguments {
+        ["run", seconds, ref rest @ ..] if rest.len() <= 2 => {
+            let subjects = match rest.first() {
+                None | Some(&"all") => Subject::ALL.to_vec(),
+                Some(name) => vec![subject(name)?],
+            };
+            let first = rest.get(1).map_or(Some(fastrand::u64(..1 << 40)), |n| n.parse().ok())?;
+            Some(run(&subjects, first, Duration::from_secs(seconds.parse().ok()?)))
+        }
+        ["replay", name, seed, ref rest @ ..] if matches!(rest, [] | ["--operations"]) => {
+            set_trace(if rest.is_empty() { Trace::Steps } else { Trace::Operations });
+            Some(subject(name)?.run(seed.parse().ok()?).map(|tally| println!("{tally:?}")).is_ok())
+        }
+        _ => None,
+    }
+}
+
+fn run(subjects: &[Subject], first: u64, time: Duration) -> bool {
+    let (start, mut reports) = (Instant::now(), 1);
+    let (mut tally, mut failed, mut seed) = (Tally::default(), 0, first);
+    loop {
+        for subject in subjects {
+            match subject.run(seed) {
+                Ok(more) => tally += more,
+                Err(failure) => {
+                    println!("{failure}");
+                    failed += 1;
+                }
+            }
+        }
+        let done = start.elapsed() >= time || failed >= 10;
+        if done || start.elapsed().as_secs() >= 60 * reports {
+            println!("seeds {first} to {seed}: {failed} failed, {tally:?}");
+            reports += 1;
+        }
+        if done {
+            return failed == 0;
+        }
+        seed = seed.wrapping_add(1);
+    }
+}

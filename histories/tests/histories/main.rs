@@ -1,0 +1,33 @@
+//! Fixed seeds. `docs/testing.md` says how to run more.
+
+use std::ops::Range;
+
+use cairnlog_histories::{Subject, Tally, run_bytes};
+
+fn run(subject: Subject, seeds: Range<u64>) {
+    let mut tally = Tally::default();
+    for seed in seeds {
+        tally += subject.run(seed).unwrap_or_else(|failure| panic!("{failure}"));
+    }
+    println!("{tally:?}");
+    assert!(tally.crashes > 1000 && tally.failures > 100 && tally.damages > 100, "{tally:?}");
+}
+
+#[test]
+fn a_journal_keeps_its_promises() {
+    run(Subject::Journal, 0..100);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for subject in Subject::ALL {
+        assert_eq!(subject.run(7).unwrap(), subject.run(7).unwrap());
+    }
+}
+
+#[test]
+fn any_bytes_spell_a_history() {
+    for bytes in [&[][..], &[0; 200], &[255; 200]] {
+        assert!(run_bytes(bytes).operations > 0);
+    }
+}
