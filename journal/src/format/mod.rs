@@ -2,6 +2,8 @@
 
 pub(crate) mod footer;
 pub(crate) mod frame;
+#[cfg(test)]
+mod golden;
 pub(crate) mod header;
 pub(crate) mod name;
 pub(crate) mod op;
