@@ -6,6 +6,7 @@ use cairnlog_base::{Error, Result};
 use cairnlog_disk::Disk;
 
 use crate::batch::Request;
+pub use crate::check::{Checked, Plan, Repair, Scrub, check_live};
 use crate::read::Watch;
 pub use crate::write::Exclusive;
 use crate::{Batch, Journal};

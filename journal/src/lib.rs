@@ -21,6 +21,7 @@
 
 mod batch;
 mod budget;
+mod check;
 mod file;
 mod format;
 mod histogram;
@@ -41,6 +42,7 @@ pub use budget::Budget;
 pub use bytes::Bytes;
 pub use cairnlog_base::{Damage, Error, ErrorKind, Progress, Result};
 pub use cairnlog_disk::{Disk, DriverKind, Io};
+pub use check::{Finding, Loss, Report, Step, repair, repair_blocking, verify, verify_blocking};
 pub use histogram::Histogram;
 pub use inspect::{Hold, Stats};
 pub use journal::Journal;

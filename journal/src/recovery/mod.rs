@@ -12,8 +12,9 @@ use std::path::{Path, PathBuf};
 
 use cairnlog_base::Damage;
 
+pub(crate) use listing::{Listing, no_journal};
 pub(crate) use load::rescan;
-pub(crate) use open::open;
+pub(crate) use open::{check_identity, open, pin_all};
 
 /// What an open found and did.
 #[derive(Clone, Debug, Default)]

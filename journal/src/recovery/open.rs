@@ -62,16 +62,21 @@ fn open_to_write(disk: Disk, dir: PathBuf, options: Options) -> Result<Arc<Share
     Ok(shared)
 }
 
-fn open_to_read(disk: Disk, dir: PathBuf, options: Options) -> Result<Arc<Shared>> {
-    let lock = LockFile::reader(&disk, &Name::Lock.within(&dir))?;
-    // Pinned before looking, so that no file goes while the log is loaded.
+/// Pins every segment. That comes before looking, so that no file goes meanwhile.
+pub(crate) fn pin_all(disk: &Disk, dir: &Path) -> Result<Option<LockFile>> {
+    let lock = LockFile::reader(disk, &Name::Lock.within(dir))?;
     if let Some(lock) = &lock
-        && !retry_briefly(&disk, || lock.try_lock(0..PINS, Lock::Shared))?
+        && !retry_briefly(disk, || lock.try_lock(0..PINS, Lock::Shared))?
     {
         let message =
             format!("another process is removing or repairing files in {}", dir.display());
         return Err(Error::new(ErrorKind::Locked, message));
     }
+    Ok(lock)
+}
+
+fn open_to_read(disk: Disk, dir: PathBuf, options: Options) -> Result<Arc<Shared>> {
+    let lock = pin_all(&disk, &dir)?;
     let (watermark, listing) = survey(&disk, &dir)?.ok_or_else(|| no_journal(&dir))?;
     let loaded = Loader { disk: &disk, dir: &dir, watermark, read_only: true }.load(&listing)?;
     check_identity(&dir, &options, &loaded.log.state.named.identity)?;
@@ -92,7 +97,7 @@ fn check_existence(dir: &Path, options: &Options, exists: bool) -> Result<()> {
     }
 }
 
-fn check_identity(dir: &Path, options: &Options, found: &Identity) -> Result<()> {
+pub(crate) fn check_identity(dir: &Path, options: &Options, found: &Identity) -> Result<()> {
     let dir = dir.display();
     if let Some(label) = options.label.as_ref().filter(|&label| *label != found.label) {
         let message = format!("the journal in {dir} is labelled {:?}, not {label:?}", found.label);

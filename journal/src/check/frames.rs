@@ -1,0 +1,204 @@
+//! Goes through one segment's frames, and on past those that are damaged.
+
+use cairnlog_base::{Progress, Result};
+
+use super::ledger::{Ledger, Origin};
+use super::source::{Frame, Source, Stretch};
+use crate::format::footer::Summary;
+use crate::format::op::Op;
+use crate::format::watermark::Watermark;
+use crate::format::{Flaw, Salt, Seq};
+use crate::log::{Mark, Terms};
+
+pub(super) struct Frames<'a> {
+    pub(super) source: &'a mut Source,
+    pub(super) ledger: &'a mut Ledger,
+    pub(super) progress: &'a Progress,
+    pub(super) seq: Seq,
+    pub(super) salt: Salt,
+    /// The number that this segment's first damage has or would get.
+    pub(super) first_damage: usize,
+    /// Absent unless it points into this segment.
+    pub(super) watermark: Option<Watermark>,
+}
+
+/// What lies where a frame should.
+struct Checked {
+    /// The offset of the next frame and the count of truncations, if the header is sound.
+    header: Option<(u32, u32)>,
+    body: Result<(Vec<Op>, Vec<Stretch>), Flaw>,
+}
+
+impl Checked {
+    /// Whether an unfinished write can look like this.
+    fn may_be_torn(&self) -> bool {
+        match &self.body {
+            Ok((_, stretches)) => stretches.iter().any(|stretch| !stretch.intact),
+            Err(flaw) => matches!(flaw, Flaw::Broken(_)),
+        }
+    }
+}
+
+impl Frames<'_> {
+    /// Replays the frames from `start` on, and returns where they end. That is `end` if the next
+    /// segment says so, and otherwise at the first bad frame that nothing vouches for.
+    pub(super) fn scan(&mut self, start: u32, end: Option<u32>) -> Result<u32> {
+        let marked = self.watermark.map(|mark| mark.place.offset.max(start));
+        let (mut at, mut vouched, mut looked) = (start, end.or(marked).unwrap_or(0), false);
+        loop {
+            if let Some(mark) = self.watermark.filter(|_| marked == Some(at)) {
+                self.ledger.reach_watermark(mark.next_index, mark.cuts);
+            }
+            if end.is_some_and(|end| at >= end) {
+                return Ok(end.unwrap_or(at).max(start));
+            }
+            let mut checked = self.check(at)?;
+            if at >= vouched && checked.may_be_torn() {
+                if !std::mem::replace(&mut looked, true) {
+                    vouched = self.furthest_vouched(at)?;
+                }
+                if at >= vouched {
+                    return Ok(at);
+                }
+                // It may have been written since it was read.
+                self.source.forget();
+                checked = self.check(at)?;
+            }
+            if let Some((next, _)) = checked.header
+                && end.is_some_and(|end| next > end)
+            {
+                let flaw = Flaw::Senseless("a frame overruns the end of the segment");
+                checked = Checked { header: None, body: Err(flaw) };
+            }
+            let next = match checked.header {
+                Some((next, _)) => next,
+                None => {
+                    let found = self.source.find_frame(self.salt, at + 1..vouched)?;
+                    found.map_or(vouched, |(offset, _)| offset)
+                }
+            };
+            self.replay(at, next, checked)?;
+            self.progress.advance(u64::from(next).min(self.source.len).saturating_sub(at.into()));
+            at = next;
+        }
+    }
+
+    fn check(&mut self, offset: u32) -> Result<Checked> {
+        let Frame { header, body } = match self.source.frame(self.salt, offset)? {
+            Ok(frame) => frame,
+            Err(flaw) => return Ok(Checked { header: None, body: Err(flaw) }),
+        };
+        let body = match body {
+            Ok((records, ops)) => {
+                self.source.check_body(self.salt, records, &ops)?.map(|found| (ops, found))
+            }
+            Err(flaw) => Err(flaw),
+        };
+        Ok(Checked { header: Some((header.next(), header.cuts.get())), body })
+    }
+
+    /// The furthest that a frame from `at` on says that the segment was durable.
+    fn furthest_vouched(&mut self, mut at: u32) -> Result<u32> {
+        let mut vouched = 0;
+        while let Some((_, header)) = self.source.find_frame(self.salt, at..u32::MAX)? {
+            (vouched, at) = (vouched.max(header.durable()), header.next());
+        }
+        Ok(vouched)
+    }
+
+    fn replay(&mut self, offset: u32, next: u32, checked: Checked) -> Result<()> {
+        let body = checked.body.and_then(|(ops, found)| match self.ledger.admits(&ops) {
+            true => Ok((ops, found)),
+            false => Err(Flaw::Senseless("a frame does not follow from those before it")),
+        });
+        match body {
+            Ok((ops, found)) => self.apply(&ops, found),
+            Err(flaw) => {
+                let damage = self.source.damage(offset.into(), flaw)?;
+                let number = self.ledger.note(Some(self.seq), damage);
+                self.ledger.gap(number, (next - offset).into());
+            }
+        }
+        checked.header.into_iter().for_each(|(_, cuts)| self.ledger.count(cuts));
+        Ok(())
+    }
+
+    fn apply(&mut self, ops: &[Op], found: Vec<Stretch>) {
+        let mut found = found.into_iter();
+        for op in ops {
+            self.ledger.apply(op);
+            let Op::Append { next, last, .. } = *op else { continue };
+            for stretch in found.by_ref() {
+                let fate = if stretch.intact {
+                    Ok(self.origin(stretch.offset, last.term))
+                } else {
+                    let number =
+                        self.ledger.note(Some(self.seq), self.source.bad_records(&stretch));
+                    Err(number..number + 1)
+                };
+                self.ledger.add(stretch.indexes.clone(), fate);
+                if stretch.indexes.end == next {
+                    break;
+                }
+            }
+        }
+    }
+
+    fn origin(&self, offset: u64, term: u64) -> Origin {
+        Origin { seq: self.seq, salt: self.salt, offset, term }
+    }
+
+    /// Takes in a sound footer. Where the segment is damaged, its marks say which records stand
+    /// and where they are, whatever the lost frames did.
+    pub(super) fn settle(&mut self, summary: Summary, marks: &[Mark], end: u32) -> Result<()> {
+        let Summary { floor, terms: runs, state, .. } = summary;
+        if self.ledger.damage.len() > self.first_damage {
+            let mut terms = Terms::default();
+            runs.into_iter().for_each(|run| terms.push(run));
+            self.ledger.start_over(floor, state.next, self.first_damage);
+            let (mut index, mut offset, mut walked) = (floor, 0, None);
+            for (at, mark) in marks.iter().enumerate() {
+                let later = marks.get(at + 1);
+                let limit = later.map_or(end.into(), |mark| mark.offset() as u64);
+                let until = later.map_or(u64::MAX, |mark| floor.saturating_add(mark.rank()));
+                index = index.max(floor.saturating_add(mark.rank()));
+                offset = offset.max(mark.offset() as u64);
+                let reached = walked.map(|from| self.source.record(from..limit)).transpose()?;
+                if reached.flatten().is_none_or(|(start, ..)| start != offset) {
+                    self.ledger.part();
+                }
+                let (indexes, mut found) = (index..until.min(state.next).max(index), Vec::new());
+                index = indexes.end;
+                walked = Some(offset);
+                // Each term gets stretches of its own, since a run has one term.
+                let mut from = indexes.start;
+                while from < indexes.end {
+                    let (term, term_end) = terms.at(from).unwrap_or((0, state.first.max(from + 1)));
+                    let some = from..term_end.min(indexes.end);
+                    from = some.end;
+                    match walked {
+                        Some(start) => {
+                            let offsets = start..limit;
+                            walked =
+                                self.source.check_records(self.salt, offsets, some, &mut found)?;
+                        }
+                        None => found.push(Stretch { indexes: some, offset: limit, intact: false }),
+                    }
+                    found.drain(..).for_each(|stretch| self.add(stretch, term));
+                }
+            }
+        }
+        self.ledger.restate(state);
+        Ok(())
+    }
+
+    /// Adds records that the marks led to. Bad ones are put down to the damage just before them.
+    fn add(&mut self, stretch: Stretch, term: u64) {
+        let listed = &self.ledger.damage[self.first_damage..];
+        let before = listed.partition_point(|(_, damage)| damage.offset() <= stretch.offset);
+        let number = self.first_damage + before.saturating_sub(1);
+        let origin = self.origin(stretch.offset, term);
+        self.ledger
+            .add(stretch.indexes, stretch.intact.then_some(origin).ok_or(number..number + 1));
+    }
+}

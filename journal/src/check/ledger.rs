@@ -1,0 +1,280 @@
+//! Replays a log that has holes, and keeps account of what each hole costs. No I/O.
+//!
+//! A *gap* is a run of frames whose operations cannot be read. It leaves three things open, which
+//! later evidence settles:
+//!
+//! | question | evidence |
+//! |---|---|
+//! | where did the log end after it? | the next append or truncation, a header, a footer, the watermark |
+//! | did it truncate earlier records? | the count of truncations in the next frame, or in those three |
+//! | did it change named values? | only a header or a footer, which restates them |
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use cairnlog_base::Damage;
+
+use crate::format::op::Op;
+use crate::format::{Salt, Seq};
+use crate::log::State;
+
+/// The fewest bytes that a record takes.
+const SMALLEST_RECORD: u64 = 8;
+/// Further damage to one segment is added to the last that was listed.
+const MOST_LISTED: usize = 100;
+
+/// Numbers in the list of damage.
+pub(super) type Blame = Range<usize>;
+
+/// Where a walk through consecutive, intact records of one term starts.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Origin {
+    pub(super) seq: Seq,
+    pub(super) salt: Salt,
+    pub(super) offset: u64,
+    pub(super) term: u64,
+}
+
+/// Records of the present history.
+#[derive(Clone, Debug)]
+pub(super) struct Run {
+    pub(super) indexes: Range<u64>,
+    pub(super) fate: Result<Origin, Blame>,
+}
+
+/// Records that a gap may have truncated.
+#[derive(Clone, Debug)]
+pub(super) struct Doubt {
+    pub(super) indexes: Range<u64>,
+    pub(super) blame: Blame,
+    /// The gap was too small to truncate below this and append up to where the log went on. That
+    /// says nothing of a reset, so it counts only once the state has been restated.
+    reach: Option<u64>,
+}
+
+/// Gaps after which the log's end is not known yet.
+#[derive(Clone, Debug)]
+struct Blind {
+    blame: Blame,
+    bytes: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct Ledger {
+    pub(super) state: State,
+    /// Each with the segment that it is in, if it is in one.
+    pub(super) damage: Vec<(Option<Seq>, Damage)>,
+    /// In order. An index that is in none is lost.
+    pub(super) runs: VecDeque<Run>,
+    pub(super) doubts: Vec<Doubt>,
+    /// Why changes to the state may be missing.
+    pub(super) stale: Option<Blame>,
+    /// Whether the state has ever been read from a header or a footer.
+    pub(super) restated: bool,
+    /// A doubt that waits for a count of truncations.
+    suspicion: Option<Doubt>,
+    blind: Option<Blind>,
+    /// Whether a walk through the last run would lead to the next record.
+    joins: bool,
+}
+
+impl Ledger {
+    pub(super) fn new(state: State) -> Self {
+        let (damage, runs, doubts, stale, suspicion, blind) = Default::default();
+        Self { state, damage, runs, doubts, stale, restated: false, suspicion, blind, joins: false }
+    }
+
+    /// Lists damage, and returns its number.
+    pub(super) fn note(&mut self, seq: Option<Seq>, damage: Damage) -> usize {
+        let count = self.damage.len();
+        let full = count.checked_sub(MOST_LISTED).is_some_and(|at| self.damage[at].0 == seq);
+        if !full {
+            self.damage.push((seq, damage));
+        } else if let Some(indexes) = damage.indexes() {
+            self.widen(count - 1, indexes);
+        }
+        self.damage.len() - 1
+    }
+
+    /// Gives damage that takes no records its place in the log.
+    pub(super) fn place(&mut self, number: usize) {
+        if self.blind.is_none() {
+            self.widen(number, self.state.next..self.state.next);
+        }
+    }
+
+    fn widen(&mut self, number: usize, indexes: Range<u64>) {
+        let damage = &mut self.damage[number].1;
+        let known = damage.indexes().unwrap_or(indexes.clone());
+        *damage = damage.clone().affecting(hull(known, indexes));
+    }
+
+    /// Notes that up to `bytes` of frames cannot be read.
+    pub(super) fn gap(&mut self, number: usize, bytes: u64) {
+        let blame = number..number + 1;
+        let blind = self.blind.get_or_insert(Blind { blame: blame.clone(), bytes: 0 });
+        (blind.blame.end, blind.bytes) = (blame.end, blind.bytes.saturating_add(bytes));
+        let indexes = self.state.commit_end.min(self.state.next)..self.state.next;
+        let doubt = Doubt { indexes, blame, reach: None };
+        self.suspicion = Some(self.suspicion.take().into_iter().fold(doubt, Doubt::merge));
+        self.unknown_end(number);
+        self.part();
+    }
+
+    /// Notes that commits which nothing vouches for may be missing from the end.
+    pub(super) fn unknown_end(&mut self, number: usize) {
+        self.stale = Some(self.stale.take().into_iter().fold(number..number + 1, hull));
+    }
+
+    /// Whether `ops` can follow, as far as that can be told.
+    pub(super) fn admits(&self, ops: &[Op]) -> bool {
+        let mut state = self.state.clone();
+        self.stale.is_some() || ops.iter().all(|op| state.admits(op) && (state.apply(op), true).1)
+    }
+
+    /// Carries out an operation. The records of an append are to be [added](Self::add) next.
+    pub(super) fn apply(&mut self, op: &Op) {
+        match *op {
+            Op::Append { first: next, .. } => self.move_end(next),
+            Op::Cut { next, .. } => {
+                self.move_end(next);
+                self.part();
+            }
+            Op::Reset { first, .. } => {
+                self.move_end(first);
+                self.clip(0);
+            }
+            _ => {}
+        }
+        self.state.apply(op);
+        self.trim();
+    }
+
+    /// Adds records at the end, or the damage that took them.
+    pub(super) fn add(&mut self, indexes: Range<u64>, fate: Result<Origin, Blame>) {
+        let joins = std::mem::replace(&mut self.joins, true);
+        // Beyond the damage that is listed, what lies between two holes is not worth its memory.
+        if let (Err(blame), Some(before)) = (&fate, self.runs.iter().nth_back(1))
+            && before.fate.as_ref().err() == Some(blame)
+            && self.damage.len() >= MOST_LISTED
+        {
+            self.runs.pop_back();
+        }
+        let continues = |last: &&mut Run| match (&last.fate, &fate) {
+            (Ok(a), Ok(b)) => {
+                joins && (a.seq, a.term, last.indexes.end) == (b.seq, b.term, indexes.start)
+            }
+            (Err(a), Err(b)) => a == b,
+            _ => false,
+        };
+        match self.runs.back_mut().filter(continues) {
+            Some(last) => last.indexes.end = indexes.end,
+            None if indexes.is_empty() => {}
+            None => self.runs.push_back(Run { indexes, fate }),
+        }
+    }
+
+    /// Notes that the next record does not follow the last one in its file.
+    pub(super) fn part(&mut self) {
+        self.joins = false;
+    }
+
+    /// Notes how many truncations there have been in truth.
+    pub(super) fn count(&mut self, cuts: u32) {
+        if std::mem::replace(&mut self.state.cuts, cuts) != cuts {
+            self.confirm();
+        }
+        self.suspicion = None;
+    }
+
+    /// Notes that the replay has reached the watermark, whose count may be ahead of it.
+    pub(super) fn reach_watermark(&mut self, next: u64, cuts: u32) {
+        if self.blind.is_some() {
+            self.move_end(next);
+        }
+        if cuts == self.state.cuts {
+            self.count(cuts);
+        }
+    }
+
+    /// Takes the whole state from a header or a footer.
+    pub(super) fn restate(&mut self, state: State) {
+        self.move_end(state.next);
+        self.count(state.cuts);
+        for doubt in &mut self.doubts {
+            doubt.indexes.start = doubt.indexes.start.max(doubt.reach.take().unwrap_or(0));
+        }
+        (self.state, self.stale, self.restated) = (state, None, true);
+        self.trim();
+    }
+
+    /// Forgets what a segment's frames seemed to do, since its footer says exactly. It holds the
+    /// records from `floor` on, and its damage is listed from `first_damage` on.
+    pub(super) fn start_over(&mut self, floor: u64, end: u64, first_damage: usize) {
+        self.move_end(end);
+        self.clip(floor);
+        self.part();
+        self.doubts.retain(|doubt| doubt.blame.start < first_damage);
+        self.suspicion.take_if(|doubt| doubt.blame.start >= first_damage);
+    }
+
+    /// Ends the replay: what nothing has cleared stays in doubt.
+    pub(super) fn finish(&mut self) {
+        self.move_end(self.state.next);
+        self.confirm();
+    }
+
+    fn confirm(&mut self) {
+        if let Some(doubt) = self.suspicion.take() {
+            let same = self.doubts.pop_if(|last| last.blame == doubt.blame);
+            self.doubts.push(same.into_iter().fold(doubt, Doubt::merge));
+        }
+    }
+
+    /// Notes where the log ends in truth.
+    fn move_end(&mut self, next: u64) {
+        let before = std::mem::replace(&mut self.state.next, next);
+        if next < before {
+            self.clip(next);
+        }
+        let Some(Blind { blame, bytes }) = self.blind.take() else { return };
+        blame.clone().for_each(|number| self.widen(number, before.min(next)..next));
+        let reach = next.saturating_sub(bytes / SMALLEST_RECORD);
+        let doubts = self.suspicion.iter_mut().chain(self.doubts.iter_mut().rev());
+        for doubt in doubts.take_while(|doubt| doubt.blame.end > blame.start) {
+            // One that began in an earlier gap may reach further.
+            doubt.reach = (doubt.blame.start >= blame.start && doubt.reach.is_none())
+                .then_some(reach)
+                .filter(|_| self.damage.len() < MOST_LISTED);
+        }
+        if before < next {
+            self.add(before..next, Err(blame));
+        }
+    }
+
+    /// Drops the records from `next` on.
+    fn clip(&mut self, next: u64) {
+        while self.runs.pop_back_if(|run| run.indexes.start >= next).is_some() {}
+        let runs = self.runs.back_mut().map(|run| &mut run.indexes);
+        let doubts = self.doubts.iter_mut().chain(&mut self.suspicion).map(|d| &mut d.indexes);
+        doubts.chain(runs).for_each(|indexes| indexes.end = indexes.end.min(next));
+        self.doubts.retain(|doubt| !doubt.indexes.is_empty());
+    }
+
+    fn trim(&mut self) {
+        let first = self.state.first;
+        while self.runs.pop_front_if(|run| run.indexes.end <= first).is_some() {}
+    }
+}
+
+impl Doubt {
+    fn merge(self, other: Self) -> Self {
+        let (indexes, blame) = (hull(self.indexes, other.indexes), hull(self.blame, other.blame));
+        Self { indexes, blame, reach: None }
+    }
+}
+
+/// The smallest range that holds both.
+fn hull<T: Ord>(a: Range<T>, b: Range<T>) -> Range<T> {
+    a.start.min(b.start)..a.end.max(b.end)
+}

@@ -1,0 +1,201 @@
+//! Chooses which records a repair keeps, and says what that costs. No I/O.
+
+use std::ops::Range;
+
+use cairnlog_base::Damage;
+
+use super::ledger::{Blame, Ledger, Origin};
+use super::{Finding, Report, Step};
+use crate::Base;
+use crate::format::Stamp;
+use crate::format::name::Name;
+use crate::format::op::Op;
+use crate::log::State;
+
+/// All that a check has learned of a journal.
+#[derive(Debug)]
+pub struct Checked {
+    ledger: Ledger,
+    bytes: u64,
+    /// The records that are missing or may have been truncated.
+    holes: Vec<(Range<u64>, Blame)>,
+}
+
+/// The journal that a repair builds.
+#[derive(Debug)]
+pub struct Plan {
+    /// What was found, and what the plan does.
+    pub report: Report,
+    /// The record that the kept ones go on from.
+    pub base: Option<Base>,
+    pub(super) runs: Vec<(Range<u64>, Origin)>,
+    /// Its identity, named values, holds, intent and commit index.
+    pub(super) state: State,
+}
+
+impl Checked {
+    pub(super) fn new(mut ledger: Ledger, bytes: u64, dir: &std::path::Path) -> Self {
+        let (first, next) = (ledger.state.first, ledger.state.next);
+        let mut holes: Vec<_> = ledger
+            .doubts
+            .iter()
+            .map(|doubt| (doubt.indexes.clone(), doubt.blame.clone()))
+            .collect();
+        let (mut reached, mut unexplained) = (first, Vec::new());
+        for run in &ledger.runs {
+            unexplained.push(reached..run.indexes.start);
+            holes.extend(run.fate.clone().err().map(|blame| (run.indexes.clone(), blame)));
+            reached = reached.max(run.indexes.end);
+        }
+        for indexes in unexplained.into_iter().chain(Some(reached..next)).filter(|r| !r.is_empty())
+        {
+            let number = ledger.damage.iter().rposition(|(seq, _)| seq.is_some());
+            let number = number.unwrap_or_else(|| {
+                let path = Name::Segment(ledger.state.first_segment).within(dir);
+                let damage = Damage::new(path, 0, "records of the log are in no segment");
+                ledger.note(None, damage.affecting(indexes.clone()))
+            });
+            holes.push((indexes, number..number + 1));
+        }
+        holes.retain(|(indexes, _)| indexes.start.max(first) < indexes.end.min(next));
+        Self { ledger, bytes, holes }
+    }
+
+    /// The record that the log goes on from, before a repair.
+    pub fn base(&self) -> Option<Base> {
+        let state = &self.ledger.state;
+        let index = state.first.saturating_sub(1);
+        state.base.map(|base| Base::new(index, base.term).with_position(base.position))
+    }
+
+    /// The journal's small state, as far as it is known.
+    pub(super) fn state(&self) -> Option<&State> {
+        self.ledger.restated.then_some(&self.ledger.state)
+    }
+
+    /// Whether an install was under way.
+    pub fn has_intent(&self) -> bool {
+        !self.ledger.state.named.intent.is_empty()
+    }
+
+    /// Who commits.
+    pub fn commit_by(&self) -> crate::CommitBy {
+        self.ledger.state.named.identity.commit_by
+    }
+
+    /// The intact records from `start` on.
+    fn intact_from(&self, start: u64) -> Range<u64> {
+        let ahead = self.holes.iter().filter(|(indexes, _)| indexes.end > start);
+        start..ahead.map(|(hole, _)| hole.start).fold(self.ledger.state.next, u64::min).max(start)
+    }
+
+    fn term(&self, index: u64) -> Option<u64> {
+        let run = self.ledger.runs.iter().find(|run| run.indexes.contains(&index))?;
+        run.fate.as_ref().ok().map(|origin| origin.term)
+    }
+
+    /// The longest end that the log can keep, from its own base or that of a snapshot, and of
+    /// those the one that starts first.
+    fn choose(&self, snapshots: &[Base]) -> (Option<Base>, Range<u64>) {
+        let state = &self.ledger.state;
+        let mut best = (self.base(), self.intact_from(state.first));
+        if self.has_intent() && best.1.end == state.next && self.ledger.stale.is_none() {
+            return best;
+        }
+        let mut snapshots = snapshots.to_vec();
+        snapshots.retain(|base| (state.first..u64::MAX).contains(&base.index));
+        snapshots.sort_by_key(|base| base.index);
+        for base in snapshots {
+            let start = base.index + 1;
+            // An install was to reset this log, and the frame that says so is lost or yet to come.
+            let diverges = self.term(base.index).map_or(self.has_intent(), |t| t != base.term);
+            let kept = if diverges { start..start } else { self.intact_from(start) };
+            if diverges || kept.end > best.1.end {
+                best = (Some(base), kept);
+            }
+        }
+        best
+    }
+
+    /// The repair that loses least, given the sound `snapshots`. That of a sound journal is empty.
+    pub fn plan(&self, snapshots: &[Base]) -> Plan {
+        let Ledger { state: old, damage, stale, restated, .. } = &self.ledger;
+        // Segments that the last frames declare garbage may be gone or spoiled at no cost.
+        let counts = |seq: Option<_>| seq.is_none_or(|seq| seq >= old.first_segment);
+        let sound = self.holes.is_empty() && !damage.iter().any(|(seq, _)| counts(*seq));
+        let (base, kept) = self.choose(if sound { &[] } else { snapshots });
+        let mut state = old.clone();
+        let mut steps = Vec::new();
+        let mut costly = vec![false; damage.len()];
+        if !sound {
+            steps = self.steps(&kept, &mut state);
+            let holes = self.holes.iter().filter(|(indexes, _)| indexes.end > kept.start);
+            for blame in holes.map(|(_, blame)| blame).chain(stale) {
+                costly[blame.clone()].fill(true);
+            }
+            let lossy = |step: &Step| matches!(step, Step::Lose(_) | Step::CancelInstall);
+            if !costly.contains(&true) && (!restated || steps.iter().any(lossy)) {
+                costly
+                    .iter_mut()
+                    .zip(damage)
+                    .for_each(|(costly, (seq, _))| *costly = seq.is_some());
+            }
+        }
+        let findings =
+            damage.iter().zip(costly).filter(|((seq, _), costly)| counts(*seq) || *costly);
+        let findings = findings.map(|((_, damage), costly)| Finding::new(damage.clone(), costly));
+        let runs = self.ledger.runs.iter().filter_map(|run| {
+            let wanted = run.indexes.end > kept.start && run.indexes.start < kept.end;
+            let origin = run.fate.clone().ok().filter(|_| wanted && !kept.is_empty())?;
+            Some((run.indexes.start..run.indexes.end.min(kept.end), origin))
+        });
+        let (runs, findings) = (runs.collect(), findings.collect());
+        let report = Report { findings, steps, kept, bytes: self.bytes, quarantined: Vec::new() };
+        Plan { report, base, runs, state }
+    }
+
+    /// Fits `state` to a log of only the records `kept`, and says what that changes.
+    fn steps(&self, kept: &Range<u64>, state: &mut State) -> Vec<Step> {
+        let Ledger { state: old, stale, restated, .. } = &self.ledger;
+        let mut steps = vec![Step::Rebuild(kept.clone())];
+        steps.extend((kept.start > old.first).then(|| Step::Compact(kept.start - 1)));
+        steps.extend((kept.end < old.next).then_some(Step::Lose(kept.end..old.next)));
+        steps.extend(stale.is_some().then_some(Step::GoOnStale));
+        steps.extend((!restated).then_some(Step::AssumeIdentity));
+        steps.extend((kept.end < old.commit_end).then_some(Step::Uncommit(kept.end)));
+        if self.has_intent() && (*kept != (old.first..old.next) || stale.is_some()) {
+            state.apply(&Op::Intent { intent: Default::default() });
+            steps.push(Step::CancelInstall);
+        }
+        for (name, hold) in old.named.holds.iter().filter(|(_, hold)| !hold.broken) {
+            let (from, broken) = (hold.from.min(kept.end), hold.from < kept.start);
+            state.apply(&Op::Hold { name: name.clone(), from, broken });
+            steps.extend(broken.then(|| Step::BreakHold(name.clone())));
+            steps.extend((from < hold.from).then(|| Step::PullBackHold(name.clone())));
+        }
+        state.commit_end = old.commit_end.clamp(kept.start, kept.end);
+        steps
+    }
+}
+
+impl Plan {
+    /// What turns a new journal into an empty one at the right index.
+    pub(super) fn opening(&self) -> Op {
+        let base = self.base.map(|base| Stamp { term: base.term, position: base.position });
+        Op::Reset { first: self.report.kept.start, base }
+    }
+
+    /// What follows the records.
+    pub(super) fn closing(&self) -> Vec<Op> {
+        let named = &self.state.named;
+        let mut ops = vec![Op::Commit { end: self.state.commit_end }];
+        for (name, value) in named.values.clone() {
+            ops.push(Op::SetValue { name, value });
+        }
+        for (name, hold) in named.holds.clone() {
+            ops.push(Op::Hold { name, from: hold.from, broken: hold.broken });
+        }
+        ops.push(Op::Intent { intent: named.intent.clone() });
+        ops
+    }
+}

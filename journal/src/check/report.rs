@@ -1,0 +1,205 @@
+//! What a check found, and what a repair does about it.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use cairnlog_base::{Damage, Error, ErrorKind, Result};
+
+/// Whether a repair may give up data that it cannot save.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// If the plan [loses data](Report::loses_data), fail with [`ErrorKind::Protected`] and change
+    /// nothing.
+    Refuse,
+    /// Go ahead. The originals are kept.
+    Accept,
+}
+
+/// One damaged place, and what mending it costs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    damage: Damage,
+    loses_data: bool,
+}
+
+impl Finding {
+    #[doc(hidden)]
+    pub fn new(damage: Damage, loses_data: bool) -> Self {
+        Self { damage, loses_data }
+    }
+
+    /// The file, the offset, the indexes and the cause.
+    pub fn damage(&self) -> &Damage {
+        &self.damage
+    }
+
+    /// Whether mending it takes [`Loss::Accept`].
+    pub fn loses_data(&self) -> bool {
+        self.loses_data
+    }
+}
+
+/// One thing that a repair does. It displays as a sentence without a full stop.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Step {
+    /// Copies these records and the newest named values into a new journal, and moves the old one
+    /// into quarantine.
+    Rebuild(Range<u64>),
+    /// Drops the records through this index, which a sound snapshot covers.
+    Compact(u64),
+    /// Drops these records, which nothing else has.
+    Lose(Range<u64>),
+    /// Goes on without commits that cannot be read. They may have changed named values, holds or
+    /// the commit index, and at the log's end they may have held further records.
+    GoOnStale,
+    /// Takes the label and who commits from the options, since no copy of them is left.
+    AssumeIdentity,
+    /// Lowers the commit index, so that the records from this index on are not committed.
+    Uncommit(u64),
+    /// Moves this hold back to the log's new end.
+    PullBackHold(String),
+    /// Marks this hold as broken, since records that it keeps are compacted.
+    BreakHold(String),
+    /// Forgets an unfinished install and the batch that came with it.
+    CancelInstall,
+    /// Moves the snapshot with this id into quarantine.
+    QuarantineSnapshot(String),
+    /// Leaves the store without a snapshot of the records through this index, which are compacted.
+    /// It then cannot recover until it receives one.
+    NeedSnapshot(u64),
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rebuild(kept) => {
+                write!(f, "rebuild the journal with {}, and quarantine the old one", Records(kept))
+            }
+            Self::Compact(index) => {
+                write!(f, "compact through index {index}, which a sound snapshot covers")
+            }
+            Self::Lose(lost) => write!(f, "lose {}", Records(lost)),
+            Self::GoOnStale => f.write_str(
+                "go on without the commits that cannot be read: named values, holds and the \
+                 commit index may be stale, and the log may have been longer",
+            ),
+            Self::AssumeIdentity => {
+                f.write_str("take the label and who commits from the options, as no copy is left")
+            }
+            Self::Uncommit(index) => write!(f, "lower the commit index to below {index}"),
+            Self::PullBackHold(name) => write!(f, "move the hold {name:?} back to the log's end"),
+            Self::BreakHold(name) => write!(f, "mark the hold {name:?} as broken"),
+            Self::CancelInstall => f.write_str("forget the batch of an unfinished install"),
+            Self::QuarantineSnapshot(id) => write!(f, "quarantine snapshot {id}"),
+            Self::NeedSnapshot(index) => write!(
+                f,
+                "lose the state through index {index}, until a snapshot that covers it is received"
+            ),
+        }
+    }
+}
+
+struct Records<'a>(&'a Range<u64>);
+
+impl fmt::Display for Records<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Range { start, end } = *self.0;
+        match end.saturating_sub(start) {
+            0 => write!(f, "no records before index {start}"),
+            1 => write!(f, "record {start}"),
+            _ => write!(f, "records {start} to {}", end - 1),
+        }
+    }
+}
+
+/// What a check found, and the plan that mends it. After a repair, the plan has been carried out.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    pub(super) findings: Vec<Finding>,
+    pub(super) steps: Vec<Step>,
+    pub(super) kept: Range<u64>,
+    pub(super) bytes: u64,
+    pub(super) quarantined: Vec<PathBuf>,
+}
+
+impl Report {
+    /// Whether nothing is damaged.
+    pub fn is_sound(&self) -> bool {
+        self.findings.is_empty()
+    }
+
+    /// The damage, in the order of the log. A segment gets at most 100 entries, and the last then
+    /// stands for all further ones.
+    pub fn findings(&self) -> &[Finding] {
+        &self.findings
+    }
+
+    /// What a repair does.
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// Whether a repair takes [`Loss::Accept`].
+    pub fn loses_data(&self) -> bool {
+        self.findings.iter().any(Finding::loses_data)
+    }
+
+    /// The records that are in the log after a repair.
+    pub fn kept(&self) -> Range<u64> {
+        self.kept.clone()
+    }
+
+    /// The records that a repair drops and no snapshot covers.
+    pub fn lost(&self) -> Option<Range<u64>> {
+        self.steps.iter().find_map(|step| match step {
+            Step::Lose(lost) => Some(lost.clone()),
+            _ => None,
+        })
+    }
+
+    /// Whether named values, holds or the commit index may be older after a repair than they were.
+    /// A replica must then not trust its vote.
+    pub fn may_be_stale(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::GoOnStale | Step::CancelInstall))
+    }
+
+    /// The size of the files that were checked.
+    pub fn bytes_checked(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Where a repair has put the originals.
+    pub fn quarantined(&self) -> &[PathBuf] {
+        &self.quarantined
+    }
+}
+
+#[doc(hidden)]
+impl Report {
+    pub fn add(&mut self, findings: Vec<Finding>, steps: Vec<Step>, bytes: u64) {
+        self.findings.extend(findings);
+        self.steps.extend(steps);
+        self.bytes += bytes;
+    }
+
+    pub fn add_quarantined(&mut self, path: PathBuf) {
+        self.quarantined.push(path);
+    }
+
+    /// Fails if the plan loses data without leave.
+    pub fn permit(&self, loss: Loss) -> Result<()> {
+        if loss == Loss::Accept || !self.loses_data() {
+            return Ok(());
+        }
+        use Step::{AssumeIdentity, CancelInstall, GoOnStale, Lose, NeedSnapshot};
+        let costly = |step: &&Step| {
+            matches!(step, Lose(_) | NeedSnapshot(_) | GoOnStale | AssumeIdentity | CancelInstall)
+        };
+        let costs: Vec<_> = self.steps.iter().filter(costly).map(Step::to_string).collect();
+        let costs = if costs.is_empty() { "lose data".to_owned() } else { costs.join("; ") };
+        let message = format!("the loss was not accepted, and a repair would {costs}");
+        Err(Error::new(ErrorKind::Protected, message))
+    }
+}

@@ -1,0 +1,111 @@
+//! Which journal a directory holds, and which of its files are needed.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use cairnlog_base::{Damage, Result};
+use cairnlog_disk::Disk;
+
+use super::source::Source;
+use crate::file::missing;
+use crate::format::header::Header;
+use crate::format::name::Name;
+use crate::format::watermark::{self, Watermark};
+use crate::format::{BLOCK, JournalId, Seq};
+use crate::recovery::{Listing, no_journal};
+
+pub(super) const FOREIGN: &str = "it belongs to another journal";
+
+#[derive(Debug)]
+pub(super) struct Survey {
+    pub(super) journal: JournalId,
+    pub(super) watermark: Option<Watermark>,
+    pub(super) watermark_damage: Vec<Damage>,
+    /// The files that are there, each with its length and, if that is sound, its header.
+    pub(super) files: BTreeMap<Seq, (u64, Option<Header>)>,
+    /// No segment before this is needed.
+    pub(super) first: Seq,
+    pub(super) last: Seq,
+}
+
+impl Survey {
+    pub(super) fn take(disk: &Disk, dir: &Path) -> Result<Self> {
+        // The watermark comes first, so that beside a writer the files are at least as new.
+        let mut found = read_watermark(disk, dir)?;
+        let listing = Listing::read(disk, dir)?;
+        let was_created = !listing.segments.is_empty() || !listing.reserves.is_empty();
+        if found.is_none() && was_created && read_watermark(disk, dir)?.is_some() {
+            return Self::take(disk, dir);
+        }
+        found.take_if(|(mark, _)| !was_created && mark.is_some_and(|m| m.place.segment == Seq(0)));
+        let path = Name::Watermark.within(dir);
+        let (mut watermark, mut watermark_damage) = match found {
+            None if !was_created => return Err(no_journal(dir)),
+            found => found.unwrap_or_else(|| (None, vec![missing(&path)])),
+        };
+        let (mut files, mut firsts) = (BTreeMap::new(), Vec::new());
+        for &seq in &listing.segments {
+            let Some(mut source) = Source::open(disk, &Name::Segment(seq).within(dir))? else {
+                continue;
+            };
+            let header = match source.header()? {
+                Ok(header) => Some(header),
+                Err(flaw) => source.damage(0, flaw).map(|_| None)?,
+            };
+            if let Some(header) = header.filter(|header| header.seq == seq)
+                && let Ok(state) = source.state(&header)?
+            {
+                firsts.push((header.journal, state.first_segment.min(seq)));
+            }
+            files.insert(seq, (source.len, header));
+        }
+        let journal = elect(watermark, files.values().filter_map(|(_, header)| *header));
+        if watermark.take_if(|mark| mark.journal != journal).is_some() {
+            watermark_damage = vec![Damage::new(path, 0, FOREIGN)];
+        }
+        let first = firsts.iter().rfind(|(of, _)| *of == journal).map_or(Seq(1), |&(_, seq)| seq);
+        let known = files.keys().copied().chain(watermark.map(|mark| mark.place.segment));
+        let last = known.fold(first, Seq::max);
+        Ok(Self { journal, watermark, watermark_damage, files, first, last })
+    }
+
+    /// The header of segment `seq`, if that file is sound and is what its name says.
+    pub(super) fn header(&self, seq: Seq) -> Option<Header> {
+        self.files.get(&seq)?.1.filter(|header| (header.journal, header.seq) == (self.journal, seq))
+    }
+}
+
+/// The journal that most files belong to. In a tie the watermark decides, as it does for an open.
+fn elect(watermark: Option<Watermark>, headers: impl Iterator<Item = Header>) -> JournalId {
+    let mut votes = BTreeMap::<u128, usize>::new();
+    let named = watermark.map(|mark| mark.journal);
+    headers.map(|header| header.journal).chain(named).for_each(|id| {
+        *votes.entry(id.0).or_default() += 1;
+    });
+    let votes = votes.into_iter().map(|(id, count)| (JournalId(id), count));
+    votes.max_by_key(|&(id, count)| (count, Some(id) == named)).unwrap_or_default().0
+}
+
+/// The newer sound slot and the damage to either, unless the file is missing.
+pub(super) fn read_watermark(
+    disk: &Disk,
+    dir: &Path,
+) -> Result<Option<(Option<Watermark>, Vec<Damage>)>> {
+    let Some(mut source) = Source::open(disk, &Name::Watermark.within(dir))? else {
+        return Ok(None);
+    };
+    let mut bytes = source.read(0..watermark::LEN as u64)?.to_vec();
+    // A slot that is read while it is being written looks different a moment later.
+    while Watermark::parse_slots(&bytes).iter().any(Result::is_err) {
+        disk.sleep(Duration::from_millis(2));
+        source.forget();
+        let again = source.read(0..watermark::LEN as u64)?.to_vec();
+        if std::mem::replace(&mut bytes, again) == bytes {
+            break;
+        }
+    }
+    let slots = [0, BLOCK as u64].into_iter().zip(Watermark::parse_slots(&bytes));
+    let damage = slots.filter_map(|(offset, slot)| Some(source.damage(offset, slot.err()?)));
+    Ok(Some((Watermark::parse(&bytes).ok(), damage.collect::<Result<_>>()?)))
+}

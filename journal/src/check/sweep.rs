@@ -1,0 +1,235 @@
+//! Reads every segment that is needed, oldest first, and tells the ledger what it finds.
+
+use std::path::Path;
+
+use cairnlog_base::lock::LockFile;
+use cairnlog_base::{Damage, Progress, Result};
+use cairnlog_disk::Disk;
+
+use super::frames::Frames;
+use super::ledger::Ledger;
+use super::source::Source;
+use super::survey::{FOREIGN, Survey, read_watermark};
+use crate::Options;
+use crate::format::frame::{self, HEADER, SALT_AT};
+use crate::format::header::{self, Link};
+use crate::format::name::Name;
+use crate::format::watermark::Watermark;
+use crate::format::{BLOCK, Salt, Seq, block_end};
+use crate::log::{Identity, State};
+
+/// How far behind a lost header its segment's first frame is looked for.
+const LONGEST_HEADER: u32 = 256 << 10;
+
+pub(super) struct Sweep<'a> {
+    disk: &'a Disk,
+    dir: &'a Path,
+    progress: &'a Progress,
+    survey: Survey,
+    ledger: Ledger,
+    /// Whether the ledger has the state at the end of the segment before.
+    level: bool,
+}
+
+impl<'a> Sweep<'a> {
+    /// Returns the ledger and the bytes checked. Lets go of `pins` as it goes.
+    pub(super) fn run(
+        disk: &'a Disk,
+        dir: &'a Path,
+        options: &Options,
+        pins: Option<&LockFile>,
+        progress: &'a Progress,
+    ) -> Result<(Ledger, u64)> {
+        let mut survey = Survey::take(disk, dir)?;
+        let mut ledger = Ledger::new(State::new(Identity {
+            label: options.label.clone().unwrap_or_default(),
+            commit_by: options.commit_by.unwrap_or_default(),
+        }));
+        survey.watermark_damage.drain(..).for_each(|damage| _ = ledger.note(None, damage));
+        let bytes = survey.files.range(survey.first..).map(|(_, (len, _))| len).sum();
+        progress.expect(bytes);
+        let mut seq = survey.first;
+        let mut sweep = Self { disk, dir, progress, survey, ledger, level: seq == Seq(1) };
+        while seq <= sweep.survey.last {
+            pins.map_or(Ok(()), |pins| pins.unlock(0..seq.0))?;
+            // A listing can miss a file that is renamed meanwhile, so the name is tried anyway.
+            seq = match Source::open(disk, &Name::Segment(seq).within(dir))? {
+                Some(source) => sweep.segment(seq, source).map(|()| seq.next())?,
+                None => sweep.missing(seq),
+            };
+        }
+        sweep.ledger.finish();
+        Ok((sweep.ledger, bytes))
+    }
+
+    fn watermark_in(&self, seq: Seq) -> Option<Watermark> {
+        self.survey.watermark.filter(|mark| mark.place.segment == seq)
+    }
+
+    /// How the next segment says that segment `seq` ends.
+    fn link(&self, seq: Seq) -> Option<Link> {
+        self.survey.header(seq.next()).map(|header| header.previous)
+    }
+
+    /// Notes the run of missing files that starts at `seq`, and returns the segment after it.
+    fn missing(&mut self, seq: Seq) -> Seq {
+        let listed = self.survey.files.range(seq.next()..).next().map(|(&seq, _)| seq);
+        let until = listed.unwrap_or(self.survey.last.next());
+        let cause = match until.0 - seq.0 - 1 {
+            0 => "the file is missing".to_owned(),
+            more => format!("the file is missing, and so are the {more} after it"),
+        };
+        let damage = Damage::new(Name::Segment(seq).within(self.dir), 0, cause);
+        let number = self.ledger.note(Some(until.previous()), damage);
+        if until != seq.next() {
+            self.ledger.gap(number, u64::MAX);
+        }
+        self.lose(until.previous(), number);
+        until
+    }
+
+    /// Notes that nothing of segment `seq` can be read.
+    fn lose(&mut self, seq: Seq, number: usize) {
+        let level = std::mem::take(&mut self.level);
+        let at_the_end = seq == self.survey.last;
+        let Some(mark) = self.survey.watermark.filter(|_| at_the_end) else {
+            return self.ledger.gap(number, self.link(seq).map_or(u64::MAX, |l| l.end.into()));
+        };
+        if mark.place.segment == seq && (mark.place.offset > 0 || !level) {
+            self.ledger.gap(number, mark.place.offset.into());
+            self.ledger.reach_watermark(mark.next_index, mark.cuts);
+        }
+        if !mark.clean {
+            self.ledger.unknown_end(number);
+        }
+        self.ledger.place(number);
+    }
+
+    fn segment(&mut self, seq: Seq, mut source: Source) -> Result<()> {
+        let (first_damage, link) = (self.ledger.damage.len(), self.link(seq));
+        let Some((salt, start)) = self.begin(seq, &mut source)? else {
+            self.progress.advance(source.len);
+            return Ok(());
+        };
+        let watermark = self.watermark_in(seq);
+        let mut frames = Frames {
+            source: &mut source,
+            ledger: &mut self.ledger,
+            progress: self.progress,
+            seq,
+            salt,
+            first_damage,
+            watermark,
+        };
+        let end = frames.scan(start, link.map(|link| link.end))?;
+        let closed = watermark.is_some_and(|mark| mark.clean && mark.place.offset == end);
+        let sealed = seq < self.survey.last;
+        let footer = frames.source.footer(Link { salt, end })?;
+        self.level = link.is_some() || footer.is_ok();
+        let flaw = match footer {
+            Ok((summary, marks)) => frames.settle(summary, &marks, end).map(|()| None)?,
+            Err(flaw) => Some(source.damage(block_end(end), flaw)?),
+        };
+        let next = self.ledger.state.next;
+        // A writer that has opened the journal since may have written over the last footer.
+        let is_still_closed = || {
+            let now = read_watermark(self.disk, self.dir)?;
+            Result::<_>::Ok(now.is_some_and(|(now, _)| now == watermark))
+        };
+        if let Some(damage) = flaw
+            && end > start
+            && (sealed || closed && is_still_closed()?)
+        {
+            self.ledger.note(Some(seq), damage.affecting(next..next));
+        }
+        let open_ended = !sealed && !closed;
+        if let Some(damage) = source.unreadable.take() {
+            let number = self.ledger.note(Some(seq), damage.affecting(next..next));
+            if open_ended {
+                self.ledger.unknown_end(number);
+            }
+        }
+        if open_ended && self.survey.watermark.is_none() && !self.level {
+            // Only the watermark could have told a torn write from damage.
+            let bytes = source.read(end.into()..u64::from(end) + HEADER as u64)?;
+            let begun = frame::Header::was_begun(bytes, salt, end) || bytes.len() < HEADER;
+            if begun || source.find_frame(salt, end..u32::MAX)?.is_some() {
+                let cause = "the last commit is incomplete, and may have been durable";
+                let damage = Damage::new(&source.path, end.into(), cause).affecting(next..next);
+                let number = self.ledger.note(Some(seq), damage);
+                self.ledger.unknown_end(number);
+            }
+        }
+        self.progress.advance(source.len.saturating_sub((end - start).into()));
+        Ok(())
+    }
+
+    /// Checks the header. Returns the salt and the offset of the first frame, if they are known.
+    fn begin(&mut self, seq: Seq, source: &mut Source) -> Result<Option<(Salt, u32)>> {
+        let link = self.link(seq);
+        let (damage, frames) = match source.header()? {
+            Ok(header) => {
+                let stranger = if header.journal != self.survey.journal {
+                    Some(FOREIGN.to_owned())
+                } else if header.seq != seq {
+                    Some(format!("it holds segment {}", header.seq.0))
+                } else {
+                    let other = link.filter(|link| link.salt != header.salt);
+                    other.map(|_| "it is not the one that the next follows".to_owned())
+                };
+                let frames = Some((header.salt, header.start()));
+                match (stranger, source.state(&header)?) {
+                    (Some(cause), _) => (Damage::new(&source.path, 0, cause), None),
+                    (None, Err(flaw)) => (source.damage(header::FIXED as u64, flaw)?, frames),
+                    (None, Ok(state)) => {
+                        self.restate(seq, source, state);
+                        return Ok(frames);
+                    }
+                }
+            }
+            Err(flaw) => {
+                let salt = match link {
+                    Some(link) => Some(link.salt),
+                    None => self.guess_salt(seq, source)?,
+                };
+                (source.damage(0, flaw)?, salt.map(|salt| (salt, BLOCK as u32)))
+            }
+        };
+        let number = self.ledger.note(Some(seq), damage);
+        match frames {
+            None => self.lose(seq, number),
+            Some(_) if !self.level => self.ledger.gap(number, u64::MAX),
+            Some(_) => {}
+        }
+        self.ledger.place(number);
+        Ok(frames)
+    }
+
+    /// Takes the state from a sound header.
+    fn restate(&mut self, seq: Seq, source: &Source, state: State) {
+        let (known, next) = (&self.ledger.state, state.next);
+        let exact = seq > self.survey.first && self.ledger.stale.is_none();
+        if exact && (known.next, known.cuts) != (next, state.cuts) {
+            let damage = Damage::new(&source.path, 0, "it does not follow the segment before it");
+            let number = self.ledger.note(Some(seq), damage);
+            self.ledger.gap(number, u64::MAX);
+        }
+        self.ledger.restate(state);
+    }
+
+    /// The salt of the first frame, unless that may be left from an earlier life of the file.
+    fn guess_salt(&self, seq: Seq, source: &mut Source) -> Result<Option<Salt>> {
+        let written = self.watermark_in(seq).map_or(0, |mark| mark.place.offset);
+        let remains = source.read(0..header::FIXED as u64)?.to_vec();
+        for offset in (BLOCK as u32..=LONGEST_HEADER).step_by(BLOCK) {
+            let bytes = source.read(offset.into()..u64::from(offset) + HEADER as u64)?;
+            let Some(&salt) = bytes.get(SALT_AT..).and_then(<[u8]>::first_chunk) else { break };
+            let ours = offset < written || memchr::memmem::find(&remains, &salt).is_some();
+            let salt = Salt(u64::from_le_bytes(salt));
+            if ours && frame::Header::parse(bytes, salt, offset).is_some() {
+                return Ok(Some(salt));
+            }
+        }
+        Ok(None)
+    }
+}
