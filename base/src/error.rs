@@ -44,6 +44,8 @@ pub enum ErrorKind {
     Truncated,
     /// Start again from the store's snapshot: the log was reset to another history.
     Reset,
+    /// Fetch a snapshot: without one the state cannot be rebuilt.
+    NeedsSnapshot,
     /// Repair: stored data is damaged. [`Error::damage`] says where.
     Damaged,
     /// Retry the transfer: a stream was cut, altered or out of step.

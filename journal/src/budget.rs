@@ -27,6 +27,13 @@ struct Clock {
     holders: Mutex<VecDeque<Weak<Segment>>>,
 }
 
+impl Default for Budget {
+    /// A budget of its own, with the default limits.
+    fn default() -> Self {
+        Self::new(256 << 20, 64, 1024)
+    }
+}
+
 impl Budget {
     /// A budget of its own.
     ///
@@ -43,8 +50,9 @@ impl Budget {
         }))
     }
 
-    pub(crate) fn process_wide() -> Self {
-        static BUDGET: LazyLock<Budget> = LazyLock::new(|| Budget::new(256 << 20, 64, 1024));
+    #[doc(hidden)]
+    pub fn process_wide() -> Self {
+        static BUDGET: LazyLock<Budget> = LazyLock::new(Budget::default);
         BUDGET.clone()
     }
 

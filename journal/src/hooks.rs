@@ -1,15 +1,22 @@
 //! What the `cairnlog` crate needs to tie snapshots to a journal. Not for applications.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use cairnlog_base::{Error, Result};
 use cairnlog_disk::Disk;
+use event_listener::EventListener;
 
 use crate::batch::Request;
 pub use crate::check::{Checked, Plan, Repair, Scrub, check_live};
 use crate::read::Watch;
 pub use crate::write::Exclusive;
 use crate::{Batch, Journal};
+
+/// Whether `dir` holds a journal. Blocks.
+pub fn exists(disk: &Disk, dir: &Path) -> Result<bool> {
+    Ok(crate::recovery::survey(disk, dir)?.is_some())
+}
 
 /// Remembers which records were dropped from the end of the log since it was made.
 #[derive(Clone, Debug)]
@@ -74,6 +81,11 @@ impl Journal {
     /// The failure, if there has been one.
     pub fn failure(&self) -> Option<Error> {
         self.shared.core().failure.clone()
+    }
+
+    /// Resolves at the next of the changes that [`wait_until`](Self::wait_until) wakes for.
+    pub fn changes(&self) -> EventListener {
+        self.shared.visible.listen()
     }
 
     /// Waits until `ready` gives something. It is asked again whenever the log, its commit index

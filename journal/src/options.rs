@@ -48,6 +48,7 @@ pub struct Options {
     pub(crate) label: Option<String>,
     pub(crate) commit_by: Option<CommitBy>,
     pub(crate) budget: Budget,
+    pub(crate) must_reach: Option<u64>,
     io: Io,
     disk: Option<Disk>,
 }
@@ -67,6 +68,7 @@ impl Default for Options {
             label: None,
             commit_by: None,
             budget: Budget::process_wide(),
+            must_reach: None,
             io: Io::Auto,
             disk: None,
         }
@@ -148,6 +150,12 @@ impl Options {
     /// The disk to use in place of the real file system, such as a simulated one.
     pub fn disk(self, disk: Disk) -> Self {
         Self { disk: Some(disk), ..self }
+    }
+
+    /// Takes a log that ends before `index` for damaged, unless it holds an intent.
+    #[doc(hidden)]
+    pub fn must_reach(self, index: Option<u64>) -> Self {
+        Self { must_reach: index, ..self }
     }
 
     /// The disk that these options select.

@@ -19,8 +19,10 @@ use crate::{Error, ErrorKind, Result, SnapshotId, limits};
 #[derive(Clone, Debug)]
 pub struct Covers {
     index: u64,
+    /// Whether the index only stands in for a position, until a store looks that up.
+    by_position: bool,
     term: u64,
-    processed: u64,
+    processed: Option<u64>,
     exported: Option<u64>,
     last_written: Option<u64>,
     position: Option<u64>,
@@ -29,13 +31,23 @@ pub struct Covers {
     metadata: Bytes,
 }
 
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct Stated {
+    pub index: Option<u64>,
+    pub processed: Option<u64>,
+    pub exported: Option<u64>,
+    pub last_written: Option<u64>,
+}
+
 impl Covers {
     /// The state after the record at `index`, in term 1.
     pub fn through(index: u64) -> Self {
         Self {
             index,
+            by_position: false,
             term: 1,
-            processed: index,
+            processed: None,
             exported: None,
             last_written: None,
             position: None,
@@ -43,6 +55,12 @@ impl Covers {
             last_written_index: index,
             metadata: Bytes::new(),
         }
+    }
+
+    /// The state after the application's own `position`. A store finds the index in its log;
+    /// without a store, the position stands in for it.
+    pub fn processed_through(position: u64) -> Self {
+        Self { by_position: true, ..Self::through(position).with_processed(position) }
     }
 
     /// Sets [`term`](Self::term).
@@ -54,7 +72,7 @@ impl Covers {
     /// Sets [`processed`](Self::processed).
     #[must_use]
     pub fn with_processed(self, processed: u64) -> Self {
-        Self { processed, ..self }
+        Self { processed: Some(processed), ..self }
     }
 
     /// Sets [`exported`](Self::exported).
@@ -88,9 +106,17 @@ impl Covers {
         Self { position, processed_index, last_written_index, ..self }
     }
 
+    /// The numbers that were given, without their defaults.
+    #[doc(hidden)]
+    pub fn stated(&self) -> Stated {
+        let &Self { processed, exported, last_written, .. } = self;
+        let index = (!self.by_position).then_some(self.index);
+        Stated { index, processed, exported, last_written }
+    }
+
     /// The id that these numbers give.
     pub fn id(&self) -> SnapshotId {
-        SnapshotId::new(self.index, self.term, self.processed, self.exported())
+        SnapshotId::new(self.index, self.term, self.processed(), self.exported())
     }
 
     /// The last record that neither the state nor an exporter still needs. The log must go on
@@ -106,18 +132,18 @@ impl Covers {
 
     /// The position that the state includes; replay starts after it. By default the index.
     pub fn processed(&self) -> u64 {
-        self.processed
+        self.processed.unwrap_or(self.index)
     }
 
     /// The slowest exporter's position: at most, and by default, the processed one.
     pub fn exported(&self) -> u64 {
-        self.exported.unwrap_or(self.processed)
+        self.exported.unwrap_or(self.processed())
     }
 
     /// The highest position that the state may depend on: at least, and by default, the
     /// processed one.
     pub fn last_written(&self) -> u64 {
-        self.last_written.unwrap_or(self.processed)
+        self.last_written.unwrap_or(self.processed())
     }
 
     /// The application's own bytes, such as a Raft membership.
@@ -147,8 +173,8 @@ impl Covers {
     #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         let order = [
-            ("exported position", self.exported(), "processed position", self.processed),
-            ("processed position", self.processed, "last-written position", self.last_written()),
+            ("exported position", self.exported(), "processed position", self.processed()),
+            ("processed position", self.processed(), "last-written position", self.last_written()),
             ("index", self.index, "processed index", self.processed_index),
             (
                 "processed index",

@@ -60,7 +60,7 @@ mod workers;
 
 pub use cairnlog_base::{Damage, Error, ErrorKind, Progress, Result};
 pub use cairnlog_disk::{Disk, Io};
-pub use covers::Covers;
+pub use covers::{Covers, Stated};
 pub use id::{Hash, SnapshotId};
 pub use info::{FileInfo, SnapshotInfo, Stats};
 pub use listener::{Event, Listener};

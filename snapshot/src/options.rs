@@ -8,11 +8,12 @@ pub struct Options {
     pub(crate) keep: usize,
     pub(crate) label: Option<String>,
     pub(crate) read_only: bool,
+    pub(crate) managed: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { keep: 2, label: None, read_only: false }
+        Self { keep: 2, label: None, read_only: false, managed: false }
     }
 }
 
@@ -40,6 +41,13 @@ impl Options {
     #[must_use]
     pub fn read_only(self, read_only: bool) -> Self {
         Self { read_only, ..self }
+    }
+
+    /// For a store, where a received snapshot must be installed together with the log.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn managed(self) -> Self {
+        Self { managed: true, ..self }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

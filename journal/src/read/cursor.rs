@@ -12,6 +12,7 @@ use super::locate::{Home, Location};
 use super::watch::Watch;
 use super::window::Window;
 use super::{Record, Visibility};
+use crate::CommitBy;
 use crate::shared::{Core, Shared};
 
 #[derive(Debug)]
@@ -115,8 +116,11 @@ impl Cursor {
             let message = format!("the log was reset while record {next} was next to be read");
             return Err(Error::new(ErrorKind::Reset, message));
         }
+        // What a caller has committed is never cut, even if this cursor waits beyond the cut.
+        let immune = self.visibility == Visibility::Committed
+            && core.log.state.named.identity.commit_by == CommitBy::Caller;
+        let cut = if immune { u64::MAX } else { watch.cut.load(Relaxed) };
         // A follower that is not past the cut has seen nothing of the old history that is gone.
-        let cut = watch.cut.load(Relaxed);
         if next > cut || (next == cut && self.end.is_some()) {
             let message = format!("the records from {cut} on were truncated while being read");
             return Err(Error::new(ErrorKind::Truncated, message));

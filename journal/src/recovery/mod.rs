@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use cairnlog_base::Damage;
 
-pub(crate) use listing::{Listing, no_journal};
+pub(crate) use listing::{Listing, no_journal, survey};
 pub(crate) use load::rescan;
 pub(crate) use open::{check_identity, open, pin_all};
 

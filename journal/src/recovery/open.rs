@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cairnlog_base::lock::{LockFile, PINS};
-use cairnlog_base::{Error, ErrorKind, IoContext, Result};
+use cairnlog_base::{Damage, Error, ErrorKind, IoContext, Result};
 use cairnlog_disk::{Disk, Lock, Open};
 
 use super::listing::{no_journal, survey};
@@ -12,7 +12,7 @@ use super::load::{Loader, last_seq};
 use super::resume;
 use crate::file::{lock_for_writing, open_if_present, retry_briefly};
 use crate::format::name::Name;
-use crate::log::Identity;
+use crate::log::{Identity, Log};
 use crate::shared::Shared;
 use crate::write::Writer;
 use crate::{Existence, Options};
@@ -46,6 +46,7 @@ fn open_to_write(disk: Disk, dir: PathBuf, options: Options) -> Result<Arc<Share
             let loader = Loader { disk: &disk, dir: &dir, watermark, read_only: false };
             let loaded = loader.load(&listing)?;
             check_identity(&dir, &options, &loaded.log.state.named.identity)?;
+            check_reach(&dir, &options, &loaded.log)?;
             let file = file.ok_or_else(|| crate::file::missing(&path))?;
             resume::resume(&disk, &dir, &options, watermark, &listing, loaded, file)?
         }
@@ -80,6 +81,7 @@ fn open_to_read(disk: Disk, dir: PathBuf, options: Options) -> Result<Arc<Shared
     let (watermark, listing) = survey(&disk, &dir)?.ok_or_else(|| no_journal(&dir))?;
     let loaded = Loader { disk: &disk, dir: &dir, watermark, read_only: true }.load(&listing)?;
     check_identity(&dir, &options, &loaded.log.state.named.identity)?;
+    check_reach(&dir, &options, &loaded.log)?;
     let shared =
         Shared::new(disk, dir, options, loaded.report, loaded.log, Writer::default(), lock);
     shared.repin()?;
@@ -94,6 +96,18 @@ fn check_existence(dir: &Path, options: &Options, exists: bool) -> Result<()> {
             Err(Error::new(ErrorKind::AlreadyExists, message))
         }
         _ => Ok(()),
+    }
+}
+
+/// An older copy of the journal is sound in itself, and only the snapshots can tell.
+fn check_reach(dir: &Path, options: &Options, log: &Log) -> Result<()> {
+    let next = log.state.next;
+    match options.must_reach.filter(|&index| next <= index && log.state.named.intent.is_empty()) {
+        Some(index) => {
+            let cause = format!("the log ends before the snapshot at index {index}");
+            Err(Damage::new(dir, 0, cause).affecting(next..index.saturating_add(1)).into())
+        }
+        None => Ok(()),
     }
 }
 

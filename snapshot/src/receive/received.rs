@@ -107,8 +107,13 @@ impl Received {
     ///
     /// An error costs only this attempt, unless it is
     /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown). If the future is dropped, the snapshot is
-    /// either aborted or persisted whole.
+    /// either aborted or persisted whole. One that a store has received is refused: it goes to
+    /// the store's `install`.
     pub async fn persist(self) -> Result<Persisted> {
+        if self.announcement.shared.options.managed {
+            let message = "a snapshot that a store has received must be installed, not persisted";
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
         Ok(self.publish().await?.tidied().await)
     }
 
@@ -124,9 +129,19 @@ impl Received {
             Contents::Files(dir, stamps, _claim) => {
                 publish::publish(dir, self.manifest, stamps).await
             }
-            Contents::Held(held) => still_held(&held, self.manifest.id()),
+            Contents::Held(held) => still_held(held.shared(), self.manifest.id()),
         };
         published.inspect_err(|error| self.announcement.fail(error))
+    }
+
+    /// Gives the sound snapshot that makes this one needless, and never publishes this one.
+    #[doc(hidden)]
+    pub async fn yield_to_held(self) -> Result<Persisted> {
+        let held = still_held(&self.announcement.shared, self.id());
+        if let Contents::Files(dir, ..) = self.contents {
+            dir.discard().await;
+        }
+        held.inspect_err(|error| self.announcement.fail(error))
     }
 
     /// Removes what arrived. That goes on if the future is dropped.
@@ -154,10 +169,10 @@ pub(super) fn held_instead(shared: &Arc<Shared>, id: SnapshotId) -> Option<Persi
     held.then(|| Persisted { snapshot: Snapshot::reserve(shared, &mut state, winner), outcome })
 }
 
-fn still_held(held: &Snapshot, id: SnapshotId) -> Result<Persisted> {
-    held.shared().check_writable()?;
-    held_instead(held.shared(), id).ok_or_else(|| {
-        let message = format!("snapshot {} was lost meanwhile: send {id} again", held.id());
+fn still_held(shared: &Arc<Shared>, id: SnapshotId) -> Result<Persisted> {
+    shared.check_writable()?;
+    held_instead(shared, id).ok_or_else(|| {
+        let message = format!("the snapshot held in its place was lost meanwhile: send {id} again");
         Error::new(ErrorKind::Aborted, message)
     })
 }

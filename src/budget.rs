@@ -1,0 +1,74 @@
+//! What the stores of a process share.
+
+use std::num::NonZeroU64;
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
+
+use async_lock::{Semaphore, SemaphoreGuardArc};
+use cairnlog_base::rate::RateLimit;
+
+use crate::inner::lock;
+
+/// Limits that any number of stores share. Clones share them too.
+///
+/// Unless told otherwise, all stores of a process draw on one budget with the default limits.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Budget {
+    pub(crate) journal: cairnlog_journal::Budget,
+    scrub: Arc<Mutex<RateLimit>>,
+    snapshots: Arc<Semaphore>,
+}
+
+impl Default for Budget {
+    /// A budget of its own, with the default limits.
+    fn default() -> Self {
+        let scrub = RateLimit::new(const { NonZeroU64::new(16 << 20).unwrap() });
+        Self {
+            journal: cairnlog_journal::Budget::default(),
+            scrub: Arc::new(Mutex::new(scrub)),
+            snapshots: Arc::new(Semaphore::new(2)),
+        }
+    }
+}
+
+impl Budget {
+    pub(crate) fn process_wide() -> Self {
+        static BUDGET: LazyLock<Budget> = LazyLock::new(|| Budget {
+            journal: cairnlog_journal::Budget::process_wide(),
+            ..Budget::default()
+        });
+        BUDGET.clone()
+    }
+
+    /// The memory for queued batches and cached records (256 MiB by default), and the descriptors
+    /// (64) and maps (1,024) that stay open for reading.
+    pub fn journals(self, memory: usize, descriptors: usize, maps: usize) -> Self {
+        Self { journal: cairnlog_journal::Budget::new(memory, descriptors, maps), ..self }
+    }
+
+    /// The bytes a second that background scrubs read; 16 MiB by default, and at least 1.
+    pub fn scrub_rate(self, bytes_per_second: u64) -> Self {
+        let rate = NonZeroU64::new(bytes_per_second).unwrap_or(NonZeroU64::MIN);
+        Self { scrub: Arc::new(Mutex::new(RateLimit::new(rate))), ..self }
+    }
+
+    /// How many directors may be taking a snapshot at once; 2 by default, and at least 1.
+    pub fn concurrent_snapshots(self, count: usize) -> Self {
+        Self { snapshots: Arc::new(Semaphore::new(count.max(1))), ..self }
+    }
+
+    /// The memory that its stores use now for queued batches and cached records.
+    pub fn memory_used(&self) -> usize {
+        self.journal.memory_used()
+    }
+
+    /// How long a scrub that has just read `bytes` must pause.
+    pub(crate) fn charge_scrub(&self, now: Duration, bytes: u64) -> Duration {
+        lock(&self.scrub).charge(now, bytes)
+    }
+
+    pub(crate) async fn snapshot_permit(&self) -> SemaphoreGuardArc {
+        self.snapshots.acquire_arc().await
+    }
+}

@@ -1,0 +1,277 @@
+//! Takes snapshots when `plan` says so.
+
+mod callback;
+mod plan;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use cairnlog_disk::Delay;
+use event_listener::Event;
+use futures_lite::future;
+
+use self::callback::BoxError;
+pub use self::plan::Triggers;
+use self::plan::{Facts, Plan, Step};
+use crate::inner::{Inner, lock};
+use crate::scrub::jittered;
+use crate::{Covers, Error, ErrorKind, Health, Outcome, Result, SnapshotId, Snapshotter};
+
+/// A busy log is looked at no more often than this.
+const SETTLE: Duration = Duration::from_millis(20);
+
+/// Takes snapshots by period, by bytes appended, on demand and after damage: one at a time, and
+/// none when nothing has changed. Clones share it.
+///
+/// ```no_run
+/// # async fn example(snapshotter: cairnlog::Snapshotter) -> cairnlog::Result<()> {
+/// use cairnlog::{Covers, Director, Triggers};
+///
+/// let director = Director::new(snapshotter, Triggers::default());
+/// director
+///     .run(|dir| async move {
+///         std::fs::write(dir.join("state"), b"...")?;
+///         Ok::<_, std::io::Error>(Covers::processed_through(714).with_last_written(715))
+///     })
+///     .await
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Director(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    snapshotter: Snapshotter,
+    triggers: Triggers,
+    running: async_lock::Mutex<()>,
+    demands: Mutex<Demands>,
+    /// Rung when `demands` changes.
+    demands_changed: Event,
+}
+
+#[derive(Debug, Default)]
+struct Demands {
+    made: u64,
+    /// How many of those an attempt has answered, and the latest answer.
+    answered: u64,
+    answer: Option<Result<Option<SnapshotId>>>,
+}
+
+impl Director {
+    /// A director that does nothing until it is [run](Self::run).
+    pub fn new(snapshotter: Snapshotter, triggers: Triggers) -> Self {
+        let (running, demands, demands_changed) = Default::default();
+        Self(Arc::new(Shared { snapshotter, triggers, running, demands, demands_changed }))
+    }
+
+    /// Takes snapshots until the store is closed. Spawn it on the application's executor.
+    ///
+    /// `write_state` fills the directory that it is given and says what that covers. The director
+    /// then [persists](crate::Pending::persist) it. A call that fails, panics or outlasts the
+    /// timeout costs that attempt, and another follows after a pause.
+    ///
+    /// Fails with [`ErrorKind::Reset`] when a snapshot is installed, and with
+    /// [`ErrorKind::Failed`] when the store fails. Dropping the future aborts the attempt.
+    pub async fn run<F, E>(&self, mut write_state: impl FnMut(PathBuf) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<Covers, E>>,
+        E: Into<BoxError>,
+    {
+        let (inner, shared) = (self.inner(), &*self.0);
+        let already = || Error::new(ErrorKind::InvalidInput, "this director is running already");
+        let _running = shared.running.try_lock().ok_or_else(already)?;
+        inner.check_writable()?;
+        match future::or(self.ended(), self.direct(&mut write_state)).await {
+            error if error.kind() == ErrorKind::Closed => Ok(()),
+            error => Err(error),
+        }
+    }
+
+    /// The blocking twin of [`run`](Self::run). Each call of `write_state` gets a thread of its
+    /// own, so that one that hangs can be left behind; attempts then fail until it returns.
+    pub fn run_blocking<E: Into<BoxError>>(
+        &self,
+        write_state: impl FnMut(&Path) -> Result<Covers, E> + Send + 'static,
+    ) -> Result<()> {
+        let (disk, write_state) = (self.inner().disk(), Arc::new(Mutex::new(write_state)));
+        disk.block_on(self.run(|dir| callback::on_thread(disk, Arc::clone(&write_state), dir)))
+    }
+
+    /// Has the running director take a snapshot now, unless nothing has changed, and gives the
+    /// latest one, which is durable. If the future is dropped, the snapshot is still taken.
+    pub async fn snapshot_now(&self) -> Result<Option<SnapshotId>> {
+        let ticket = self.change_demands(|demands| {
+            demands.made += 1;
+            demands.made
+        });
+        let answer =
+            self.until(|demands| demands.answer.clone().filter(|_| demands.answered >= ticket));
+        future::or(answer, async { Err(self.ended().await) }).await
+    }
+
+    /// The blocking twin of [`snapshot_now`](Self::snapshot_now).
+    pub fn snapshot_now_blocking(&self) -> Result<Option<SnapshotId>> {
+        self.inner().disk().block_on(self.snapshot_now())
+    }
+
+    fn inner(&self) -> &Inner {
+        &self.0.snapshotter.store.inner
+    }
+
+    /// Resolves with the reason why no more snapshots can be taken.
+    async fn ended(&self) -> Error {
+        let inner = self.inner();
+        let failed = async {
+            match inner.journal.failed().await {
+                Some(cause) => cause.wrap(ErrorKind::Failed, "the store has failed"),
+                None => Error::new(ErrorKind::Closed, "the journal is closed"),
+            }
+        };
+        future::or(inner.outlived(self.0.snapshotter.generation), failed).await
+    }
+
+    async fn direct<F, E>(&self, write_state: &mut impl FnMut(PathBuf) -> F) -> Error
+    where
+        F: Future<Output = Result<Covers, E>>,
+        E: Into<BoxError>,
+    {
+        let (disk, triggers) = (self.inner().disk(), self.0.triggers);
+        let period = || triggers.period.map(|period| jittered(disk, period));
+        let mut plan = Plan::new(triggers, self.facts(), period());
+        let mut alarm = None;
+        loop {
+            let demands = lock(&self.0.demands).made;
+            let facts = self.facts();
+            let answer = match plan.next(facts) {
+                Step::Wait(until) => {
+                    self.wait(&plan, until, &mut alarm).await;
+                    continue;
+                }
+                Step::Decline => Ok(self.inner().standing().newest().map(|newest| newest.id)),
+                Step::Take => {
+                    let taken = self.take(write_state).await;
+                    match &taken {
+                        // One that was not new has not mended a need, so it must not be repeated at once.
+                        Ok((_, outcome)) if *outcome == Outcome::New || !facts.needs_snapshot => {
+                            plan.succeeded(facts, disk.now(), period());
+                        }
+                        _ => plan.failed(disk.now()),
+                    }
+                    taken.map(|(id, _)| Some(id))
+                }
+            };
+            // Demands made since `demands` was read may have missed this attempt.
+            self.change_demands(|all| (all.answered, all.answer) = (demands, Some(answer)));
+        }
+    }
+
+    async fn take<F, E>(
+        &self,
+        write_state: &mut impl FnMut(PathBuf) -> F,
+    ) -> Result<(SnapshotId, Outcome)>
+    where
+        F: Future<Output = Result<Covers, E>>,
+        E: Into<BoxError>,
+    {
+        let inner = self.inner();
+        let permit = inner.budget.snapshot_permit().await;
+        let written = async {
+            let pending = self.0.snapshotter.begin().await?;
+            let dir = pending.dir().to_owned();
+            match callback::guarded(inner.disk(), self.0.triggers.timeout, || write_state(dir))
+                .await
+            {
+                Ok(covers) => Ok((pending, covers)),
+                Err(error) => {
+                    pending.abort().await;
+                    inner.relieve(Err(error))
+                }
+            }
+        };
+        let persisted = match written.await {
+            Ok((pending, covers)) => pending.persist_holding(covers, permit).await,
+            Err(error) => {
+                inner.state().failed_snapshots += 1;
+                Err(error)
+            }
+        };
+        if let Err(error) = &persisted {
+            tracing::warn!(dir = %inner.dir.display(), %error, "a snapshot attempt failed");
+        }
+        persisted.map(|persisted| (persisted.snapshot.id(), persisted.outcome))
+    }
+
+    /// Waits until the time `until`, or until the plan has something else to say.
+    async fn wait(
+        &self,
+        plan: &Plan,
+        until: Option<Duration>,
+        alarm: &mut Option<(Duration, Delay)>,
+    ) {
+        let (inner, disk) = (self.inner(), self.inner().disk());
+        // A timer cannot be withdrawn, so one is set for each time and not for each wait.
+        if let Some(at) = until.filter(|&at| alarm.as_ref().is_none_or(|(set, _)| *set != at)) {
+            *alarm = Some((at, disk.delay(at.saturating_sub(disk.now()))));
+        }
+        let due = async {
+            match alarm.as_mut().filter(|_| until.is_some()) {
+                Some((_, delay)) => delay.await,
+                None => future::pending().await,
+            }
+            *alarm = None;
+        };
+        let demanded = self.until(|demands| (demands.made > demands.answered).then_some(()));
+        let news = async {
+            loop {
+                let (of_store, of_journal) = (inner.changed.listen(), inner.journal.changes());
+                if plan.next(self.facts()) != Step::Wait(until) {
+                    return;
+                }
+                future::or(of_store, of_journal).await;
+                disk.delay(SETTLE).await;
+            }
+        };
+        future::or(demanded, future::or(due, news)).await;
+    }
+
+    fn facts(&self) -> Facts {
+        let inner = self.inner();
+        let (standing, journal) = (inner.standing(), &inner.journal);
+        let changed = standing.newest().map_or(!standing.committed.is_empty(), |latest| {
+            // Records without a position cannot move a snapshot that goes by positions.
+            let has_more = journal.last_position().is_none_or(|last| last > latest.id.processed());
+            let held =
+                standing.lowest_hold.as_ref().map_or(u64::MAX, |hold| hold.from.saturating_sub(1));
+            (has_more && standing.committed.end > latest.processed_index.saturating_add(1))
+                || held.min(latest.processed_index) > latest.id.index()
+        });
+        let health = standing.health();
+        let demands = lock(&self.0.demands);
+        Facts {
+            now: inner.disk().now(),
+            bytes_appended: journal.bytes_appended(),
+            damaged: inner.snapshots.stats().damaged,
+            changed,
+            needs_snapshot: matches!(health, Health::NeedsSnapshot { .. }),
+            catching_up: matches!(health, Health::CatchingUp { .. }),
+            demanded: demands.made > demands.answered,
+        }
+    }
+
+    fn change_demands<T>(&self, change: impl FnOnce(&mut Demands) -> T) -> T {
+        let result = change(&mut lock(&self.0.demands));
+        self.0.demands_changed.notify(usize::MAX);
+        result
+    }
+
+    async fn until<T>(&self, mut look: impl FnMut(&Demands) -> Option<T>) -> T {
+        loop {
+            let changed = self.0.demands_changed.listen();
+            if let Some(found) = look(&lock(&self.0.demands)) {
+                return found;
+            }
+            changed.await;
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Installing a received snapshot, and bringing the log into step with it, as one step.
+//!
+//! The journal first makes an intent durable, which holds the whole batch. Then the snapshot is
+//! renamed into place, and then the intent is carried out. An open that finds an intent carries it
+//! out if the snapshot arrived, and otherwise cancels it.
+
+use std::sync::Arc;
+
+use cairnlog_base::tagged::{self, Invalid, REQUIRED};
+use cairnlog_journal::hooks::Exclusive;
+
+use crate::inner::Inner;
+use crate::{
+    Base, Batch, Covers, Error, ErrorKind, Hash, Journal, Outcome, Persisted, Received, Result,
+    Snapshot, SnapshotId, Store, Visibility,
+};
+
+const INSTALL: u16 = REQUIRED | 1;
+
+/// Whether the log's record at a snapshot's index is the one that the snapshot was taken over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LogMatch {
+    /// It is, if it has the snapshot's term.
+    #[default]
+    ByTerm,
+    /// It is, if the log has a record there.
+    Matches,
+    /// It is not, unless it is committed.
+    Differs,
+}
+
+/// What an install came to.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Installed {
+    /// The latest snapshot, which is durable.
+    pub snapshot: Snapshot,
+    /// Whether that is the one which was handed in. If not, only the batch was carried out.
+    pub outcome: Outcome,
+    /// Whether the log was dropped, to go on after the snapshot.
+    pub log_reset: bool,
+}
+
+impl Store {
+    /// Makes `received` the latest snapshot, brings the log into step with it and carries out
+    /// `batch`, all durably and as one step, crash or not. Other submits wait meanwhile.
+    ///
+    /// The log is kept if it has the snapshot's record, and is otherwise reset to go on after it.
+    /// The commit index rises to the snapshot's index, and named values stay. What
+    /// [`recover`](Self::recover) gave dies, so recover again. Once the future has been polled,
+    /// the install goes on even if it is dropped.
+    pub async fn install(&self, received: Received, batch: Batch) -> Result<Installed> {
+        self.install_judged(received, LogMatch::ByTerm, batch).await
+    }
+
+    /// The blocking twin of [`install`](Self::install).
+    pub fn install_blocking(&self, received: Received, batch: Batch) -> Result<Installed> {
+        self.block_on(self.install(received, batch))
+    }
+
+    /// Like [`install`](Self::install), for a Raft library whose log ids hold more than a term.
+    pub async fn install_judged(
+        &self,
+        received: Received,
+        judged: LogMatch,
+        batch: Batch,
+    ) -> Result<Installed> {
+        if !received.belongs_to(&self.inner.snapshots) {
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                "another store received this snapshot",
+            ));
+        }
+        let install =
+            move |inner: Arc<Inner>| async move { inner.install(received, judged, batch).await };
+        self.inner.relieve(self.inner.in_turn(install).await)
+    }
+
+    /// The blocking twin of [`install_judged`](Self::install_judged).
+    pub fn install_judged_blocking(
+        &self,
+        received: Received,
+        judged: LogMatch,
+        batch: Batch,
+    ) -> Result<Installed> {
+        self.block_on(self.install_judged(received, judged, batch))
+    }
+}
+
+/// What the journal keeps beside the batch.
+#[derive(Clone, Copy, Debug)]
+struct Intent {
+    id: SnapshotId,
+    hash: Hash,
+    log_reset: bool,
+}
+
+impl Intent {
+    fn encode(self) -> Vec<u8> {
+        let mut out = Vec::new();
+        let body = [&self.hash.as_bytes()[..], self.id.to_string().as_bytes()].concat();
+        tagged::put(&mut out, INSTALL, &[self.log_reset.into()], &body);
+        out
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self, Invalid> {
+        let mut intent = None;
+        for field in tagged::fields(bytes) {
+            let mut field = field?;
+            if field.tag != INSTALL {
+                field.skip()?;
+                continue;
+            }
+            let log_reset = field.number()? != 0;
+            let (hash, id) = field.body.split_first_chunk::<32>().ok_or(Invalid::Malformed)?;
+            let id = str::from_utf8(id).ok().and_then(|id| id.parse().ok());
+            intent = id.map(|id| Self { id, hash: Hash::from(*hash), log_reset });
+        }
+        intent.ok_or(Invalid::Malformed)
+    }
+}
+
+/// Whether the log can stay beneath a snapshot that covers `covers`.
+fn keeps_log(journal: &Journal, covers: &Covers, judged: LogMatch) -> bool {
+    let (log, index) = (journal.showing(Visibility::Accepted), covers.index());
+    let goes_on_from_it = log.base().is_none() && index.checked_add(1) == Some(log.indexes().start);
+    let term = log.term(index);
+    log.commit_index() >= Some(index)
+        || goes_on_from_it
+        || match judged {
+            LogMatch::ByTerm => term == Some(covers.term()),
+            LogMatch::Matches => term.is_some(),
+            LogMatch::Differs => false,
+        }
+}
+
+impl Inner {
+    /// Needs the turn.
+    async fn install(
+        &self,
+        received: Received,
+        judged: LogMatch,
+        batch: Batch,
+    ) -> Result<Installed> {
+        let (id, covers) = (received.id(), received.covers().clone());
+        if self.snapshots.outcome_for(id) != Outcome::New {
+            // Not published, since damage found just now would let it in with the log out of step.
+            let Persisted { snapshot, outcome, .. } = received.yield_to_held().await?;
+            self.journal.write(batch).await?;
+            return Ok(Installed { snapshot, outcome, log_reset: false });
+        }
+        // Otherwise an open could take the damaged one for the new one.
+        if self.standing().damaged().any(|damaged| damaged.id == id) {
+            self.snapshots.quarantine(id).await?;
+        }
+        let exclusive = self.journal.exclusive().await?;
+        let log_reset = !keeps_log(&self.journal, &covers, judged);
+        let base = Base::new(id.index(), id.term()).with_position(covers.position());
+        let in_step = if log_reset {
+            Batch::new().reset(base)
+        } else {
+            Batch::new().commit_through(base.index)
+        };
+        let intent = Intent { id, hash: received.hash(), log_reset };
+        exclusive.announce(&intent.encode(), in_step.then(batch)).await?;
+        self.update(|state| state.generation.0 += 1);
+        let published = received.publish().await;
+        self.share_failure();
+        self.conclude(&exclusive, intent, published.is_ok()).await?;
+        drop(exclusive);
+        let Persisted { snapshot, outcome, .. } = published?;
+        tracing::info!(dir = %self.dir.display(), snapshot = %id, log_reset, "installed a snapshot");
+        self.tidy(snapshot.id(), None).await;
+        Ok(Installed { snapshot, outcome, log_reset })
+    }
+
+    /// Carries out or cancels the intent. If that fails only a reopen can, so the store stops.
+    async fn conclude(
+        &self,
+        exclusive: &Exclusive<'_>,
+        intent: Intent,
+        arrived: bool,
+    ) -> Result<()> {
+        let concluded = if arrived { exclusive.fulfil().await } else { exclusive.cancel().await };
+        if let Err(error) = concluded {
+            self.journal.fail(error.clone());
+            let what = format!(
+                "whether snapshot {} is installed is unknown until the store is reopened",
+                intent.id
+            );
+            return Err(error.wrap(ErrorKind::OutcomeUnknown, what));
+        }
+        if arrived && intent.log_reset {
+            self.snapshots.retire(|older| older < intent.id);
+        }
+        Ok(())
+    }
+
+    /// Ends an install that a crash interrupted. The snapshots' directory must have been synced.
+    pub(crate) async fn settle_intent(&self) -> Result<()> {
+        let Some(note) = self.journal.intent()? else { return Ok(()) };
+        let intent = Intent::decode(&note).map_err(|invalid| {
+            let message = format!("cannot read the journal's unfinished install: {invalid}");
+            Error::new(ErrorKind::Unsupported, message)
+        })?;
+        // A manifest that has rotted since does not undo the rename.
+        let arrived = self.snapshots.list().iter().any(|info| {
+            info.id() == intent.id && info.hash().is_none_or(|hash| hash == intent.hash)
+        });
+        tracing::warn!(snapshot = %intent.id, arrived, "ending an install that was interrupted");
+        self.conclude(&self.journal.exclusive().await?, intent, arrived).await?;
+        if arrived && intent.log_reset {
+            self.snapshots.apply_retention().await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,80 @@
+//! A durable journal, snapshots of the state built from it, and the rules that tie the two
+//! together, for replicated and event-sourced services on Linux.
+//!
+//! ```
+//! use cairnlog::{Covers, Options, Recovered, Store};
+//!
+//! # let dir = tempfile::tempdir()?;
+//! let store = Store::open_blocking(dir.path(), Options::default())?;
+//!
+//! // The state is the latest snapshot plus the records after it.
+//! let Recovered { snapshot, replay, snapshotter, .. } = store.recover_blocking()?;
+//! let mut total = match snapshot {
+//!     Some(snapshot) => std::fs::read_to_string(snapshot.dir().join("total"))?.parse()?,
+//!     None => 0,
+//! };
+//! for record in replay {
+//!     total += record?.data().len();
+//! }
+//!
+//! let index = store.journal().append_blocking(b"paid 40")?; // durable when it returns
+//! total += b"paid 40".len();
+//!
+//! let pending = snapshotter.begin_blocking()?;
+//! std::fs::write(pending.dir().join("total"), total.to_string())?;
+//! pending.persist_blocking(Covers::through(index))?; // retention and compaction follow
+//!
+//! store.close_blocking()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Every async call runs on any executor, and has a twin ending in `_blocking`.
+
+mod budget;
+mod cover;
+mod director;
+mod events;
+mod inner;
+mod install;
+#[cfg(feature = "metrics")]
+mod metrics;
+mod open;
+mod options;
+mod recover;
+mod scrub;
+mod snapshotter;
+mod standing;
+mod stats;
+mod store;
+mod transfer;
+mod upkeep;
+
+pub use budget::Budget;
+pub use cairnlog_base::{Damage, Error, ErrorKind, FORMAT_VERSION, Progress, Result};
+#[cfg(feature = "sim")]
+pub use cairnlog_disk::sim;
+pub use cairnlog_disk::{Disk, DriverKind, Io};
+pub use cairnlog_journal::{
+    Accepted, Base, Batch, Bytes, CommitBy, Entry, Existence, Follow, Histogram, Hold, Journal,
+    OpenReport, Reader, Record, Stats as JournalStats, TornTail, Visibility,
+};
+pub use cairnlog_snapshot::{
+    Chunk, ChunkReader, Covers, Event as SnapshotEvent, FileInfo, Follower, FollowerStatus, Hash,
+    Outcome, Persisted, Received, Receiver, Replicator, ReplicatorOptions, Sent, Snapshot,
+    SnapshotId, SnapshotInfo, Stats as SnapshotStats,
+};
+pub use director::{Director, Triggers};
+pub use events::{Event, Listener};
+pub use install::{Installed, LogMatch};
+pub use options::Options;
+pub use recover::{Recovered, Replay, ReplayFollow};
+pub use snapshotter::{Pending, Snapshotter};
+pub use standing::{Blocker, Health};
+pub use stats::{DiskUsage, HoldLag, LatestSnapshot, ScrubStats, Stats};
+pub use store::Store;
+
+/// The limits that no option changes.
+pub mod limits {
+    pub use cairnlog_journal::limits as journal;
+    pub use cairnlog_snapshot::limits as snapshot;
+}

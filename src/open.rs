@@ -1,0 +1,112 @@
+//! Opening a store: look at everything, and only then change anything.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use cairnlog_disk::Lane;
+use cairnlog_journal::hooks;
+use cairnlog_snapshot::Snapshots;
+
+use crate::inner::{Inner, Timing};
+use crate::{Disk, DriverKind, Error, ErrorKind, Existence, Journal, Options, Result};
+
+/// The journal's directory within a store's.
+pub(crate) const JOURNAL: &str = "journal";
+/// How often a read-only open starts over because the writer got ahead between its two looks.
+const LOOKS: usize = 4;
+
+pub(crate) async fn open(disk: Disk, dir: PathBuf, options: Options) -> Result<Arc<Inner>> {
+    let (on, at) = (disk.clone(), dir.clone());
+    let exists = disk.run(Lane::Bulk, move || exists(&on, &at)).await?;
+    if !exists && (options.read_only || options.existence == Existence::MustExist) {
+        return Err(no_store(&dir));
+    } else if exists && options.existence == Existence::MustBeNew {
+        let message = format!("there is a store in {} already", dir.display());
+        return Err(Error::new(ErrorKind::AlreadyExists, message));
+    }
+    let mut looks = 0;
+    loop {
+        let inner = assemble(&disk, &dir, &options).await?;
+        looks += 1;
+        let outrun = options.read_only && looks < LOOKS && inner.standing().need().is_some();
+        let started = if outrun { Ok(()) } else { start(&inner).await };
+        if started.is_ok() && !outrun {
+            return Ok(inner);
+        }
+        inner.snapshots.close().await;
+        _ = inner.journal.close().await;
+        started?;
+    }
+}
+
+pub(crate) fn no_store(dir: &Path) -> Error {
+    Error::new(ErrorKind::NotFound, format!("there is no store in {}", dir.display()))
+}
+
+/// Whether `dir` holds a store. One that has lost its journal is damaged, not absent. Blocks.
+pub(crate) fn exists(disk: &Disk, dir: &Path) -> Result<bool> {
+    // These are made after the journal, so they are looked at before it.
+    let had_journal = disk.list(&dir.join("snapshots")).is_ok_and(|entries| {
+        let is_snapshot = |name: &str| name.parse::<crate::SnapshotId>().is_ok();
+        disk.metadata(&dir.join("snapshots.lock")).is_ok()
+            || entries.iter().filter_map(|entry| entry.name.to_str()).any(is_snapshot)
+    });
+    let journal = dir.join(JOURNAL);
+    match hooks::exists(disk, &journal)? {
+        false if had_journal => {
+            Err(crate::Damage::new(journal, 0, "the journal is missing").into())
+        }
+        exists => Ok(exists),
+    }
+}
+
+/// Locks and reads both halves. The snapshots come first: they change nothing until activated, and
+/// beside a live writer the log is then at least as new as they are.
+async fn assemble(disk: &Disk, dir: &Path, options: &Options) -> Result<Arc<Inner>> {
+    let mut snapshots = Snapshots::look(disk, dir, options.snapshots.clone()).await?;
+    let budget = options.budget_on(disk);
+    let newest = snapshots.list().into_iter().rfind(|info| info.damage().is_none());
+    let of_journal = options.journal.clone().disk(disk.clone()).budget(budget.journal.clone());
+    let of_journal = of_journal.must_reach(newest.map(|info| info.id().index()));
+    let journal = match Journal::open(dir.join(JOURNAL), of_journal).await {
+        Ok(journal) => journal,
+        Err(error) => {
+            snapshots.close().await;
+            return Err(error);
+        }
+    };
+    if !options.labelled && !journal.label().is_empty() {
+        snapshots.close().await;
+        match Snapshots::look(disk, dir, options.snapshots.clone().label(journal.label())).await {
+            Ok(labelled) => snapshots = labelled,
+            Err(error) => return journal.close().await.and(Err(error)),
+        }
+    }
+    let (dir, auto_compact) = (dir.to_owned(), options.auto_compact);
+    let (turn, changed, state) = Default::default();
+    Ok(Arc::new(Inner { dir, journal, snapshots, budget, auto_compact, turn, changed, state }))
+}
+
+async fn start(inner: &Arc<Inner>) -> Result<()> {
+    if !inner.journal.is_read_only() {
+        inner.snapshots.activate().await?;
+        inner.settle_intent().await?;
+        inner.heal().await?;
+    }
+    let this = Arc::clone(inner);
+    let latest = inner.disk().run(Lane::Read, move || date_latest(&this)).await;
+    inner.state().latest = latest;
+    tracing::info!(dir = %inner.dir.display(), health = %inner.health(), "opened the store");
+    Ok(())
+}
+
+/// Dates a snapshot of an earlier run by its manifest. This is for figures only.
+fn date_latest(inner: &Inner) -> Option<Timing> {
+    let disk = inner.disk();
+    let id = inner.standing().newest().filter(|_| disk.kind() != DriverKind::Simulated)?.id;
+    let manifest = inner.dir.join("snapshots").join(id.to_string()).join("manifest");
+    let written = Duration::from_nanos(disk.metadata(&manifest).ok()?.modified.try_into().ok()?);
+    let age = (SystemTime::UNIX_EPOCH + written).elapsed().unwrap_or_default();
+    Some(Timing { id, at: disk.now(), age, took: None })
+}

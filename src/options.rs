@@ -1,0 +1,140 @@
+//! How a store is opened.
+
+use std::time::Duration;
+
+use crate::{Budget, CommitBy, Disk, DriverKind, Existence, Io};
+
+/// How a store is opened. All but the label and who commits may differ from run to run.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) journal: cairnlog_journal::Options,
+    pub(crate) snapshots: cairnlog_snapshot::Options,
+    pub(crate) read_only: bool,
+    pub(crate) existence: Existence,
+    pub(crate) labelled: bool,
+    pub(crate) auto_compact: bool,
+    pub(crate) scrub_interval: Option<Duration>,
+    budget: Option<Budget>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            journal: cairnlog_journal::Options::default(),
+            snapshots: cairnlog_snapshot::Options::default().managed(),
+            read_only: false,
+            existence: Existence::Any,
+            labelled: false,
+            auto_compact: true,
+            scrub_interval: Some(Duration::from_secs(6 * 60 * 60)),
+            budget: None,
+        }
+    }
+}
+
+impl Options {
+    /// The most that a segment file takes, from 64 KiB to 1 GiB; 64 MiB by default. A young
+    /// journal starts with smaller ones, and only a batch that does not fit gets a larger one.
+    pub fn segment_size(self, bytes: u64) -> Self {
+        Self { journal: self.journal.segment_size(bytes), ..self }
+    }
+
+    /// The most record data in one batch, up to 512 MiB; 256 MiB by default.
+    pub fn max_batch_bytes(self, bytes: usize) -> Self {
+        Self { journal: self.journal.max_batch_bytes(bytes), ..self }
+    }
+
+    /// How much may be accepted and not yet durable before submits wait; 16 MiB by default.
+    pub fn queue_bytes(self, bytes: usize) -> Self {
+        Self { journal: self.journal.queue_bytes(bytes), ..self }
+    }
+
+    /// How much of the log's end is kept in memory for readers; 4 MiB by default.
+    pub fn cache_bytes(self, bytes: usize) -> Self {
+        Self { journal: self.journal.cache_bytes(bytes), ..self }
+    }
+
+    /// Starts each commit on a fresh 4 KiB block, for devices that can spoil a sector while
+    /// rewriting it. Off by default.
+    pub fn pad_commits(self, pad: bool) -> Self {
+        Self { journal: self.journal.pad_commits(pad), ..self }
+    }
+
+    /// Whether the journal writes past the page cache where it can. On by default.
+    pub fn direct_io(self, direct: bool) -> Self {
+        Self { journal: self.journal.direct_io(direct), ..self }
+    }
+
+    /// Whether sealed segments are read through memory maps. On by default. Without maps every
+    /// read is a copy, but a failing device can only cause an error, never `SIGBUS`.
+    pub fn mmap(self, mmap: bool) -> Self {
+        Self { journal: self.journal.mmap(mmap), ..self }
+    }
+
+    /// Who commits. It is recorded at creation, and a later open that names another fails.
+    pub fn commit_by(self, who: CommitBy) -> Self {
+        Self { journal: self.journal.commit_by(who), ..self }
+    }
+
+    /// Which driver writes to the real file system.
+    pub fn io(self, io: Io) -> Self {
+        Self { journal: self.journal.io(io), ..self }
+    }
+
+    /// The disk to use in place of the real file system, such as a simulated one.
+    pub fn disk(self, disk: Disk) -> Self {
+        Self { journal: self.journal.disk(disk), ..self }
+    }
+
+    /// Opens without changing anything, also beside a writer in another process. The store must
+    /// exist. Until it is closed, the writer keeps the snapshots and segments that it shows.
+    pub fn read_only(self, read_only: bool) -> Self {
+        let journal = self.journal.read_only(read_only);
+        Self { journal, snapshots: self.snapshots.read_only(read_only), read_only, ..self }
+    }
+
+    /// Whether the store must exist already, or must not.
+    pub fn existence(self, existence: Existence) -> Self {
+        Self { journal: self.journal.existence(existence), existence, ..self }
+    }
+
+    /// The application's name for this store, such as its cluster and partition. It is recorded
+    /// at creation. An open that names another, and a snapshot that arrives with another, fail
+    /// with [`ErrorKind::WrongLabel`](crate::ErrorKind::WrongLabel).
+    pub fn label(self, label: impl Into<String>) -> Self {
+        let label = label.into();
+        let journal = self.journal.label(label.clone());
+        Self { journal, snapshots: self.snapshots.label(label), labelled: true, ..self }
+    }
+
+    /// How many sound snapshots stay after a new one, besides reserved ones; 2 by default.
+    pub fn keep_snapshots(self, count: usize) -> Self {
+        Self { snapshots: self.snapshots.keep(count), ..self }
+    }
+
+    /// Whether the log is compacted after each snapshot, up to the oldest that is kept. On by
+    /// default. A Raft library turns it off, and forces compaction when it sees fit.
+    pub fn auto_compact(self, auto_compact: bool) -> Self {
+        Self { auto_compact, ..self }
+    }
+
+    /// The pause between two background scrubs, or none for no scrubs; 6 hours by default. The
+    /// first comes within ten minutes of opening, so that frequent restarts do not put it off.
+    pub fn scrub_interval(self, interval: impl Into<Option<Duration>>) -> Self {
+        Self { scrub_interval: interval.into(), ..self }
+    }
+
+    /// The budget to draw on, in place of the one that the whole process shares.
+    pub fn budget(self, budget: Budget) -> Self {
+        Self { budget: Some(budget), ..self }
+    }
+
+    pub(crate) fn budget_on(&self, disk: &Disk) -> Budget {
+        self.budget.clone().unwrap_or_else(|| match disk.kind() {
+            // A simulation has its own clock, and must not depend on its neighbours.
+            DriverKind::Simulated => Budget::default(),
+            _ => Budget::process_wide(),
+        })
+    }
+}

@@ -1,0 +1,209 @@
+//! Taking a snapshot of a store.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cairnlog_disk::Lane;
+use cairnlog_journal::hooks::History;
+use cairnlog_snapshot::Sealed;
+use futures_lite::future;
+
+use crate::cover::{self, Surroundings};
+use crate::inner::{Generation, Inner};
+use crate::standing::lowest_hold;
+use crate::{
+    Batch, Covers, Error, ErrorKind, Health, Journal, Persisted, Progress, Result, Store,
+    Visibility,
+};
+
+/// The right to snapshot the state that [`Store::recover`] gave.
+///
+/// It dies at the next install, after which its calls fail with [`ErrorKind::Reset`]. So state
+/// that was built before an install can never be persisted after it.
+#[derive(Clone, Debug)]
+pub struct Snapshotter {
+    pub(crate) store: Store,
+    pub(crate) generation: Generation,
+}
+
+impl Snapshotter {
+    /// Starts a snapshot. Nothing is durable yet, and dropping the future aborts it.
+    ///
+    /// Fails with [`ErrorKind::Conflict`] while the store is [catching up](Health::CatchingUp).
+    pub async fn begin(&self) -> Result<Pending> {
+        let inner = &self.store.inner;
+        inner.check_writable()?;
+        inner.state().check(self.generation)?;
+        if let health @ Health::CatchingUp { .. } = inner.standing().health() {
+            let message = format!("no snapshot can be taken while the store is {health}");
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+        let attempt = Attempt {
+            snapshotter: self.clone(),
+            history: inner.journal.history(),
+            held_from: lowest_hold(&inner.journal).map(|hold| hold.from),
+            began: inner.disk().now(),
+        };
+        let files = inner.relieve(inner.snapshots.begin().await)?;
+        Ok(Pending { files, attempt, progress: Progress::default() })
+    }
+
+    /// The blocking twin of [`begin`](Self::begin).
+    pub fn begin_blocking(&self) -> Result<Pending> {
+        self.store.block_on(self.begin())
+    }
+}
+
+/// A snapshot that is being taken: write the state into [`dir`](Self::dir), then
+/// [`persist`](Self::persist) it. Dropping it aborts it, in the background.
+#[derive(Debug)]
+pub struct Pending {
+    files: cairnlog_snapshot::Pending,
+    attempt: Attempt,
+    progress: Progress,
+}
+
+#[derive(Debug)]
+struct Attempt {
+    snapshotter: Snapshotter,
+    history: History,
+    /// The lowest hold as the snapshot began, since an exporter's state in it may be that old.
+    held_from: Option<u64>,
+    began: Duration,
+}
+
+impl Pending {
+    /// An empty directory for the state: files and directories only, which need no sync.
+    ///
+    /// Hard links cost nothing to persist again, but a linked file must never change.
+    pub fn dir(&self) -> &Path {
+        self.files.dir()
+    }
+
+    /// Tells `progress` of the bytes that it copies and hashes from now on.
+    #[must_use]
+    pub fn with_progress(self, progress: Progress) -> Self {
+        Self { progress, ..self }
+    }
+
+    /// Copies a file, or all that a directory holds, into [`dir`](Self::dir). A symbolic link or
+    /// a device in the tree is refused by name.
+    ///
+    /// Nothing is durable yet. An error, or dropping the future, leaves a part of the copy.
+    pub async fn copy_from(&self, source: impl AsRef<Path>) -> Result<()> {
+        self.attempt.inner().relieve(self.files.copy_from(source, self.progress.clone()).await)
+    }
+
+    /// The blocking twin of [`copy_from`](Self::copy_from).
+    pub fn copy_from_blocking(&self, source: impl AsRef<Path>) -> Result<()> {
+        self.attempt.snapshotter.store.block_on(self.copy_from(source))
+    }
+
+    /// Waits until the last-written record is durable and committed, makes the commit index and
+    /// then the snapshot durable, and applies retention and compaction.
+    ///
+    /// The store fills in the term, and lowers the index to the slowest hold. Fails with
+    /// [`ErrorKind::Aborted`] if a record beneath the snapshot was truncated since it began. An
+    /// error costs only this attempt, unless it is [`ErrorKind::OutcomeUnknown`]. If the future is
+    /// dropped, the snapshot is either aborted or persisted whole.
+    pub async fn persist(self, covers: Covers) -> Result<Persisted> {
+        self.persist_holding(covers, ()).await
+    }
+
+    /// The blocking twin of [`persist`](Self::persist).
+    pub fn persist_blocking(self, covers: Covers) -> Result<Persisted> {
+        self.attempt.snapshotter.store.clone().block_on(self.persist(covers))
+    }
+
+    /// Keeps `permit` for as long as the disk is busy with the files.
+    pub(crate) async fn persist_holding<P>(self, covers: Covers, permit: P) -> Result<Persisted> {
+        let Self { files, attempt, progress } = self;
+        let persisted = match attempt.complete(covers).await {
+            Ok(covers) => {
+                let sealed = files.seal(progress).await;
+                drop(permit);
+                match sealed {
+                    Ok(sealed) => attempt.publish(sealed, covers).await,
+                    Err(error) => Err(error),
+                }
+            }
+            Err(error) => {
+                files.abort().await;
+                Err(error)
+            }
+        };
+        attempt.inner().state().failed_snapshots += u64::from(persisted.is_err());
+        attempt.inner().relieve(persisted)
+    }
+
+    /// Removes what was written. That goes on if the future is dropped.
+    pub async fn abort(self) {
+        self.files.abort().await;
+    }
+
+    /// The blocking twin of [`abort`](Self::abort).
+    pub fn abort_blocking(self) {
+        self.files.abort_blocking();
+    }
+}
+
+impl Attempt {
+    fn inner(&self) -> &Arc<Inner> {
+        &self.snapshotter.store.inner
+    }
+
+    async fn complete(&self, given: Covers) -> Result<Covers> {
+        let (inner, generation) = (self.inner(), self.snapshotter.generation);
+        inner.state().check(generation)?;
+        let standing = inner.standing();
+        let held_now = standing.lowest_hold.as_ref().map(|hold| hold.from);
+        let around = Surroundings {
+            held_from: self.held_from.into_iter().chain(held_now).min(),
+            latest: standing.newest().map(|latest| latest.id.index()),
+        };
+        let journal = inner.journal.clone();
+        let complete = move || cover::complete(&journal, &given, around);
+        inner.disk().run(Lane::Read, complete).await.map_err(|error| {
+            // The numbers may have been right until the log changed.
+            match inner.state().check(generation) {
+                Err(dead) => dead,
+                Ok(()) if self.history.stands_through(u64::MAX - 1) => error,
+                Ok(()) => error.wrap(ErrorKind::Aborted, "the log was truncated meanwhile"),
+            }
+        })
+    }
+
+    async fn publish(&self, sealed: Sealed, covers: Covers) -> Result<Persisted> {
+        let (inner, generation) = (self.inner(), self.snapshotter.generation);
+        let (history, through, began) =
+            (self.history.clone(), covers.last_written_index(), self.began);
+        let decided = |journal: &Journal| {
+            let committed = journal.showing(Visibility::Committed).indexes().end > through;
+            (committed || !history.stands_through(through)).then_some(())
+        };
+        let dead = async { Err(inner.outlived(generation).await) };
+        if let Err(error) = future::or(dead, inner.journal.wait_until(decided)).await {
+            sealed.abort().await;
+            return Err(error);
+        }
+        let publish = move |inner: Arc<Inner>| async move {
+            let alive = inner.state().check(generation);
+            // From here on nothing beneath the snapshot can be truncated, even after a crash.
+            let pin = Batch::new().expect_history(&history, through).commit_through(through);
+            if let Err(error) = async {
+                alive?;
+                inner.journal.write(pin).await
+            }
+            .await
+            {
+                sealed.abort().await;
+                return Err(error);
+            }
+            let persisted = sealed.publish(covers).await?;
+            inner.tidy(persisted.snapshot.id(), Some(inner.disk().now() - began)).await;
+            Ok(persisted)
+        };
+        inner.in_turn(publish).await
+    }
+}

@@ -1,0 +1,179 @@
+//! A store's figures.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cairnlog_base::IoContext;
+use cairnlog_disk::{FileKind, Lane};
+
+use crate::inner::Inner;
+use crate::{Blocker, Disk, Hold, JournalStats, Result, SnapshotId, SnapshotStats, Store};
+
+/// A store's figures. Totals count since it was opened.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Commits, the queue and segments.
+    pub journal: JournalStats,
+    /// Snapshots persisted, removed and damaged, and transfers.
+    pub snapshots: SnapshotStats,
+    /// Attempts to take a snapshot that failed.
+    pub failed_snapshots: u64,
+    /// The snapshot that a recovery would start from.
+    pub latest_snapshot: Option<LatestSnapshot>,
+    /// How far each hold is behind.
+    pub holds: Vec<HoldLag>,
+    /// What keeps compaction from going further.
+    pub compaction_blocker: Blocker,
+    /// The last record that compaction may drop now, if there is one.
+    pub compactable_through: Option<u64>,
+    /// The scrub's progress.
+    pub scrub: ScrubStats,
+    /// The places in the journal where the scrub has found damage.
+    pub journal_damage: usize,
+}
+
+/// The snapshot that a recovery would start from.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LatestSnapshot {
+    /// Its id.
+    pub id: SnapshotId,
+    /// The bytes of its files.
+    pub size: u64,
+    /// The time since it was persisted, if that is known.
+    pub age: Option<Duration>,
+    /// The time from its beginning to its being durable, if it was taken since the open.
+    pub duration: Option<Duration>,
+}
+
+/// How far a hold is behind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HoldLag {
+    /// The hold.
+    pub hold: Hold,
+    /// The durable records from the hold on.
+    pub records: u64,
+}
+
+/// The scrub's progress.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ScrubStats {
+    /// Passes completed.
+    pub passes: u64,
+    /// Bytes checked in all passes.
+    pub bytes_checked: u64,
+    /// Bytes checked in the pass under way.
+    pub pass_done: u64,
+    /// About how many bytes that pass has to check; 0 between passes.
+    pub pass_total: u64,
+}
+
+/// The lengths of a store's files, by directory. A file with several names counts once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DiskUsage {
+    /// Segments, spares and the reserve.
+    pub journal: u64,
+    /// Persisted snapshots.
+    pub snapshots: u64,
+    /// Snapshots being taken or received.
+    pub pending: u64,
+    /// What was set aside as damaged.
+    pub quarantine: u64,
+}
+
+impl Store {
+    /// Its figures. No I/O.
+    pub fn stats(&self) -> Stats {
+        self.inner.stats()
+    }
+
+    /// Adds up its files. Dropping the future changes nothing.
+    pub async fn disk_usage(&self) -> Result<DiskUsage> {
+        let inner = Arc::clone(&self.inner);
+        self.inner.disk().run(Lane::Bulk, move || measure(inner.disk(), &inner.dir)).await
+    }
+
+    /// The blocking twin of [`disk_usage`](Self::disk_usage).
+    pub fn disk_usage_blocking(&self) -> Result<DiskUsage> {
+        measure(self.inner.disk(), self.dir())
+    }
+}
+
+impl Inner {
+    pub(crate) fn stats(&self) -> Stats {
+        let (standing, end) = (self.standing(), self.journal.indexes().end);
+        let (keep_from, compaction_blocker) = standing.compaction();
+        let lag = |hold: Hold| HoldLag { records: end.saturating_sub(hold.from), hold };
+        let holds = self.journal.holds().into_iter().map(lag).collect();
+        let newest = standing.newest().map(|newest| newest.id);
+        let info = self.snapshots.list().into_iter().find(|info| Some(info.id()) == newest);
+        let (journal, snapshots, now) =
+            (self.journal.stats(), self.snapshots.stats(), self.disk().now());
+        let state = self.state();
+        let timing = state.latest.filter(|timing| Some(timing.id) == newest);
+        Stats {
+            journal,
+            snapshots,
+            failed_snapshots: state.failed_snapshots,
+            latest_snapshot: info.map(|info| LatestSnapshot {
+                id: info.id(),
+                size: info.size(),
+                age: timing.map(|timing| timing.age + now.saturating_sub(timing.at)),
+                duration: timing.and_then(|timing| timing.took),
+            }),
+            holds,
+            compaction_blocker,
+            compactable_through: (keep_from > standing.committed.start).then(|| keep_from - 1),
+            scrub: state.scrub,
+            journal_damage: state.journal_damage.len(),
+        }
+    }
+}
+
+fn measure(disk: &Disk, dir: &Path) -> Result<DiskUsage> {
+    let mut seen = BTreeSet::new();
+    let mut tree = |name| measure_tree(disk, dir.join(name), &mut seen);
+    Ok(DiskUsage {
+        journal: tree(crate::open::JOURNAL)?,
+        snapshots: tree("snapshots")?,
+        pending: tree("pending")?,
+        quarantine: tree("quarantine")?,
+    })
+}
+
+/// `seen` has the device and inode of each file so far that has several names.
+fn measure_tree(disk: &Disk, root: PathBuf, seen: &mut BTreeSet<(u64, u64)>) -> Result<u64> {
+    let (mut bytes, mut dirs) = (0, vec![root]);
+    while let Some(dir) = dirs.pop() {
+        for entry in if_there(disk.list(&dir)).at("list", &dir)?.unwrap_or_default() {
+            let path = dir.join(entry.name);
+            match entry.kind {
+                FileKind::Directory => dirs.push(path),
+                FileKind::File => {
+                    let found = if_there(disk.metadata(&path)).at("inspect", &path)?;
+                    let counted =
+                        found.filter(|f| f.links == 1 || seen.insert((f.device, f.inode)));
+                    bytes += counted.map_or(0, |found| found.len);
+                }
+                FileKind::Symlink | FileKind::Special => {}
+            }
+        }
+    }
+    Ok(bytes)
+}
+
+/// Files come and go beside a writer, and a stranger's directory (`lost+found`) may be closed.
+fn if_there<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    use io::ErrorKind::{NotFound, PermissionDenied};
+    match result {
+        Err(error) if matches!(error.kind(), NotFound | PermissionDenied) => Ok(None),
+        result => result.map(Some),
+    }
+}

@@ -1,0 +1,186 @@
+//! The handle on a store.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cairnlog_disk::Task;
+use futures_lite::future;
+
+use crate::inner::Inner;
+use crate::{Error, Health, Journal, Options, Result, Snapshot, SnapshotId, SnapshotInfo, open};
+
+/// A journal and its snapshots in one directory. Clones share it, across threads and executors.
+///
+/// Dropping the last handle closes it and waits for that, though clones of its journal keep the
+/// journal open. Call [`close`](Self::close) to close everything without blocking.
+#[derive(Clone)]
+pub struct Store {
+    pub(crate) inner: Arc<Inner>,
+    owner: Arc<Owner>,
+}
+
+/// Stops the store when the last handle is gone. Background work holds only the inner state.
+struct Owner {
+    inner: Arc<Inner>,
+    /// Ends when the snapshots are closed.
+    background: async_lock::Mutex<Option<Task<()>>>,
+}
+
+impl Owner {
+    async fn stop(&self) {
+        self.inner.update(|state| state.stopping = true);
+        let mut background = self.background.lock().await;
+        if let Some(task) = background.as_mut() {
+            task.await;
+        }
+        *background = None;
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        let disk = self.inner.disk();
+        self.inner.update(|state| state.stopping = true);
+        if !disk.in_job() && !std::thread::panicking() {
+            disk.block_on(self.stop());
+        }
+    }
+}
+
+/// All that a store does by itself, and at last the closing of its snapshots.
+async fn background(inner: Arc<Inner>, scrub_interval: Option<Duration>) {
+    let work = async {
+        if !inner.journal.is_read_only() {
+            future::zip(inner.watch(), inner.scrub_regularly(scrub_interval)).await;
+        }
+        future::pending().await
+    };
+    #[cfg(feature = "metrics")]
+    let work = future::or(work, crate::metrics::publish_regularly(&inner));
+    future::or(inner.until(|state| state.stopping.then_some(())), work).await;
+    // A persist or an install that has begun may end.
+    let _turn = inner.turn.lock().await;
+    inner.share_failure();
+    inner.snapshots.close().await;
+}
+
+impl Store {
+    /// Opens the store in `dir`, creating it unless the options say otherwise, and recovers it
+    /// after an unclean stop. All that it then shows is durable.
+    ///
+    /// Damage to the journal fails the open, with no file changed. A damaged snapshot does not:
+    /// see [`health`](Self::health). If the future is dropped, the store is closed once it has
+    /// opened.
+    pub async fn open(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
+        let (dir, disk) = (dir.as_ref().to_owned(), options.journal.open_disk()?);
+        let scrub_interval = options.scrub_interval;
+        let opening = disk.clone().spawn_task(async move {
+            let inner = open::open(disk.clone(), dir, options).await?;
+            let background = Some(disk.spawn_task(background(Arc::clone(&inner), scrub_interval)));
+            let owner = Owner { inner: Arc::clone(&inner), background: background.into() };
+            Ok(Self { inner, owner: Arc::new(owner) })
+        });
+        opening.await
+    }
+
+    /// The blocking twin of [`open`](Self::open).
+    pub fn open_blocking(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
+        let disk = options.journal.open_disk()?;
+        disk.block_on(Self::open(dir, options.disk(disk.clone())))
+    }
+
+    /// Its journal, which can be cloned.
+    pub fn journal(&self) -> &Journal {
+        &self.inner.journal
+    }
+
+    /// Its directory.
+    pub fn dir(&self) -> &Path {
+        &self.inner.dir
+    }
+
+    /// Whether it can serve, and if not, what it needs. No I/O.
+    pub fn health(&self) -> Health {
+        self.inner.health()
+    }
+
+    /// Its snapshots, damaged ones included, oldest first. No I/O.
+    pub fn snapshots(&self) -> Vec<SnapshotInfo> {
+        self.inner.snapshots.list()
+    }
+
+    /// Reserves a snapshot, unless it is absent or known to be damaged. No I/O.
+    pub fn snapshot(&self, id: SnapshotId) -> Result<Snapshot> {
+        self.inner.snapshots.get(id)
+    }
+
+    /// Reserves the newest snapshot. It is an error if that is known to be damaged, so none means
+    /// that there is none. No I/O.
+    pub fn latest_snapshot(&self) -> Result<Option<Snapshot>> {
+        self.inner.snapshots.latest()
+    }
+
+    /// Deletes a snapshot, durably. One that is reserved, or without which the state could not be
+    /// rebuilt, is [`Protected`](crate::ErrorKind::Protected).
+    ///
+    /// Once the future has been polled, it goes on even if it is dropped.
+    pub async fn delete_snapshot(&self, id: SnapshotId) -> Result<()> {
+        self.inner.in_turn(move |inner| async move { inner.delete(id, false).await }).await
+    }
+
+    /// The blocking twin of [`delete_snapshot`](Self::delete_snapshot).
+    pub fn delete_snapshot_blocking(&self, id: SnapshotId) -> Result<()> {
+        self.block_on(self.delete_snapshot(id))
+    }
+
+    /// Like [`delete_snapshot`](Self::delete_snapshot), even if the store then needs a snapshot.
+    pub async fn force_delete_snapshot(&self, id: SnapshotId) -> Result<()> {
+        self.inner.in_turn(move |inner| async move { inner.delete(id, true).await }).await
+    }
+
+    /// The blocking twin of [`force_delete_snapshot`](Self::force_delete_snapshot).
+    pub fn force_delete_snapshot_blocking(&self, id: SnapshotId) -> Result<()> {
+        self.block_on(self.force_delete_snapshot(id))
+    }
+
+    /// Resolves with the cause when a write or sync has failed, after which nothing is accepted
+    /// or acknowledged until the store is reopened. Gives nothing if it is closed first.
+    pub async fn failed(&self) -> Option<Error> {
+        self.inner.journal.failed().await
+    }
+
+    /// The blocking twin of [`failed`](Self::failed).
+    pub fn failed_blocking(&self) -> Option<Error> {
+        self.block_on(self.failed())
+    }
+
+    /// Makes all that was accepted durable, aborts pending snapshots, stops background work and
+    /// frees the locks, even while clones, snapshots and records live.
+    ///
+    /// Once the future has been polled, closing goes on even if it is dropped.
+    pub async fn close(&self) -> Result<()> {
+        let this = self.clone();
+        let closing = self.inner.disk().spawn_task(async move {
+            this.owner.stop().await;
+            this.inner.journal.close().await
+        });
+        closing.await
+    }
+
+    /// The blocking twin of [`close`](Self::close).
+    pub fn close_blocking(&self) -> Result<()> {
+        self.block_on(self.close())
+    }
+
+    pub(crate) fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        self.inner.disk().block_on(future)
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Store").field(&self.inner.dir).finish()
+    }
+}

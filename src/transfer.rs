@@ -1,0 +1,66 @@
+//! Snapshots that travel to and from a store. [`Snapshot`](crate::Snapshot) has the calls that send one.
+
+use std::io::{Read, Write};
+
+use futures_io::{AsyncRead, AsyncWrite};
+
+use crate::{Batch, Installed, Progress, Receiver, Replicator, ReplicatorOptions, Result, Store};
+
+impl Store {
+    /// Takes chunks that the application carries itself, for [`install`](Self::install).
+    pub fn receiver(&self, progress: Progress) -> Receiver {
+        self.inner.snapshots.receiver(progress)
+    }
+
+    /// Receives one snapshot from a [`send`](crate::Snapshot::send) or a
+    /// [`write_to`](crate::Snapshot::write_to), and [installs](Self::install) it.
+    ///
+    /// It is durable on return. After an error, or a dropped future, drop the stream: what has
+    /// arrived is kept, and a later transfer resumes.
+    pub async fn receive(
+        &self,
+        reader: impl AsyncRead + Unpin,
+        writer: impl AsyncWrite + Unpin,
+        progress: Progress,
+    ) -> Result<Installed> {
+        let install = |received| self.install(received, Batch::new());
+        self.inner.relieve(self.inner.snapshots.receive(reader, writer, progress, install).await)
+    }
+
+    /// The blocking twin of [`receive`](Self::receive).
+    pub fn receive_blocking(
+        &self,
+        reader: impl Read,
+        writer: impl Write,
+        progress: Progress,
+    ) -> Result<Installed> {
+        let install = |received| self.install(received, Batch::new());
+        self.inner.relieve(self.inner.snapshots.receive_blocking(reader, writer, progress, install))
+    }
+
+    /// Brings followers each new snapshot of this store.
+    pub fn replicator(&self, options: ReplicatorOptions) -> Replicator {
+        Replicator::new(&self.inner.snapshots, options)
+    }
+
+    /// Installs each snapshot that a [`Replicator`] sends, and asks for one whenever this store
+    /// needs it, until the stream ends or the store is closed.
+    ///
+    /// After an error, or a dropped future, drop the stream: the replicator makes a new one and
+    /// resumes.
+    pub async fn replicate_from(
+        &self,
+        reader: impl AsyncRead + Unpin,
+        writer: impl AsyncWrite + Unpin,
+    ) -> Result<()> {
+        let install = |received| self.install(received, Batch::new());
+        self.inner.relieve(self.inner.snapshots.replicate_from(reader, writer, install).await)
+    }
+
+    /// The blocking twin of [`replicate_from`](Self::replicate_from). Give the reader a timeout:
+    /// only then does a waiting call notice damage or the close.
+    pub fn replicate_from_blocking(&self, reader: impl Read, writer: impl Write) -> Result<()> {
+        let install = |received| self.install(received, Batch::new());
+        self.inner.relieve(self.inner.snapshots.replicate_from_blocking(reader, writer, install))
+    }
+}
