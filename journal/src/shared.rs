@@ -11,7 +11,7 @@ use event_listener::Event;
 use crate::format::op::Op;
 use crate::log::Log;
 use crate::read::{Pins, Tail, Watches};
-use crate::write::Writer;
+use crate::write::{Turnstile, Writer};
 use crate::{OpenReport, Options};
 
 #[derive(Debug)]
@@ -27,7 +27,7 @@ pub(crate) struct Shared {
     /// Rung when a waiting submit or a close may get further.
     pub(crate) progressed: Event,
     /// Keeps waiting submits in order, so that small batches cannot starve a large one.
-    pub(crate) turnstile: async_lock::Mutex<()>,
+    pub(crate) turnstile: Turnstile,
 }
 
 #[derive(Debug)]

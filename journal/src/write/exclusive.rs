@@ -12,6 +12,7 @@ use cairnlog_base::{Error, ErrorKind, Result};
 
 use super::resolve::{Lookups, Unresolved, resolve};
 use super::submit::InLine;
+use super::turnstile::Turn;
 use crate::batch::{Frozen, Request};
 use crate::format::op::Op;
 use crate::format::record;
@@ -25,7 +26,7 @@ const RECORDS: u16 = REQUIRED | 0x302;
 #[derive(Debug)]
 pub struct Exclusive<'a> {
     shared: &'a Arc<Shared>,
-    _turn: async_lock::MutexGuard<'a, ()>,
+    _turn: Turn<'a>,
     _in_line: InLine<'a>,
 }
 

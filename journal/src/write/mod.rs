@@ -18,12 +18,14 @@ mod roll;
 pub(crate) mod space;
 mod spare;
 mod submit;
+mod turnstile;
 mod waiters;
 
 pub(crate) use commit::Lead;
 pub use exclusive::Exclusive;
 pub(crate) use roll::Roll;
 pub(crate) use spare::Spare;
+pub(crate) use turnstile::Turnstile;
 pub use waiters::Accepted;
 
 use crate::format::Place;
