@@ -8,13 +8,21 @@ use crate::model::Outline;
 
 /// A read-only journal, which may outlive any number of writers.
 pub(super) struct Observer {
-    /// Dropped first, as it keeps the journal open.
     follower: Option<Follower>,
     journal: Journal,
     /// It showed at least this version when it opened.
     since: Option<usize>,
     /// Whether it has had readers, which let the segments behind them go.
     unpinned: bool,
+}
+
+impl Drop for Observer {
+    /// A refresh that is still under way would keep the pins.
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.journal.close_blocking().unwrap();
+        }
+    }
 }
 
 impl World {

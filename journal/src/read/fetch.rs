@@ -80,8 +80,12 @@ impl Shared {
 
     /// A file may be missing only because compaction got there first.
     pub(super) fn explain(&self, error: Error, segment: &Segment, index: u64) -> Error {
-        if self.options.read_only && error.kind() == ErrorKind::Damaged {
-            _ = self.catch_up();
+        if self.options.read_only
+            && error.kind() == ErrorKind::Damaged
+            && let Err(unknown) = self.catch_up()
+            && unknown.kind() != ErrorKind::Damaged
+        {
+            return unknown;
         }
         let core = self.core();
         match error.damage() {

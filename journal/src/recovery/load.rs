@@ -90,7 +90,8 @@ impl Loader<'_> {
     }
 
     fn last(&self, seq: Seq) -> Result<Loaded> {
-        let file = self.open(seq, Open::READ.direct(self.read_only))?;
+        // After a failed sync the page cache may show frames that it can drop at any moment.
+        let file = self.open(seq, Open::READ.direct(self.read_only || !self.watermark.clean))?;
         let (segment, start) = (Segment::new(self.dir, file.header), file.header.start());
         let mut log = Log::new(segment.clone(), file.state()?);
         let mut report = OpenReport::default();

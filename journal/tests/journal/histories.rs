@@ -138,6 +138,20 @@ fn pages_marked_clean_by_a_failed_sync_leave_no_hole() {
 }
 
 #[test]
+fn pages_marked_clean_may_be_evicted_at_any_point_of_recovery() {
+    for n in 0..40 {
+        let sim = machine();
+        let journal = open_with(&sim, small().direct_io(false));
+        sim.inject(Rule::new(Fault::EIO).on(OpKind::Sync).path(".seg").effect(Effect::None));
+        assert_eq!(kind(try_fill(&journal, 1, FIFTH)), ErrorKind::OutcomeUnknown);
+        drop(journal);
+        sim.fault_at(n, Fault::Evict);
+        let journal = open(&sim);
+        assert_filled(&journal, journal.indexes(), FIFTH);
+    }
+}
+
+#[test]
 fn late_zero_fill_of_a_spare_cannot_hit_commits() {
     const LATE: Duration = Duration::from_secs(1);
     let sim = machine();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cairnlog_disk::sim::{Effect, Fault, OpKind, Rule, Sim};
-use cairnlog_journal::ErrorKind::{Compacted, ReadOnly, Truncated};
+use cairnlog_journal::ErrorKind::{Compacted, Io, ReadOnly, Truncated};
 use cairnlog_journal::{Batch, Journal};
 
 use crate::support::*;
@@ -74,6 +74,8 @@ fn segment_that_was_let_go_is_compacted_and_not_damaged() {
     reader.next().unwrap().unwrap();
     compact(&writer, 10);
     rest(&sim);
+    sim.inject(Rule::new(Fault::EIO).path("watermark"));
+    assert_eq!(kind(journal.get(1)), Io, "without news of the writer, the cause is unknown");
     assert_eq!(kind(journal.get(1)), Compacted);
 }
 
