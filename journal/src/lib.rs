@@ -24,6 +24,9 @@ mod budget;
 mod check;
 mod file;
 mod format;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod histogram;
 #[doc(hidden)]
 pub mod hooks;
