@@ -65,7 +65,7 @@ pub(crate) fn put(out: &mut Vec<u8>, position: Option<u64>, data: &[u8]) {
 }
 
 /// Binds the checksums of `records`, which [`put`] made, numbering them from `first`.
-pub(super) fn bind(records: &mut [u8], salt: Salt, first: u64) {
+pub(crate) fn bind(records: &mut [u8], salt: Salt, first: u64) {
     let (mut at, mut index) = (0, first);
     while let Some(slot) = slot_at(records, at) {
         let (crc, _) = U32::mut_from_prefix(&mut records[at..]).expect("the slot has a head");
