@@ -11,7 +11,7 @@ use cairnlog_disk::{Lane, Open};
 use super::Claim;
 use super::hash_tree::{HashTree, Leaf};
 use super::ranges::Ranges;
-use crate::manifest::{Block, Manifest};
+use crate::manifest::{BLOCK, Block, Manifest};
 use crate::publish::write_manifest;
 use crate::shared::Shared;
 use crate::stored::{DATA, Stamp};
@@ -78,7 +78,10 @@ impl Assembly {
                 let crc = if part == chunk.range() { chunk.crc() } else { crc32c::crc32c(bytes) };
                 self.check(shared, &path, &block, bytes, crc)?;
             }
-            let file = shared.disk.open(&path, Open::CREATE).at("create", &path)?;
+            // Past the cache a block costs neither a copy nor pages that the service was using.
+            let is_one_block = part == chunk.range() && part == block.range;
+            let direct = chunk.aligned && is_one_block && bytes.len() as u64 == BLOCK;
+            let file = shared.disk.open(&path, Open::CREATE.direct(direct)).at("create", &path)?;
             let offset = block.offset + (part.start - block.range.start);
             file.write_all_at(bytes, offset).at("write", &path)?;
             self.progress.advance(bytes.len() as u64);

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use zerocopy::IntoBytes;
 
 use super::bad_stream;
+use super::buffer::Buffer;
 use super::frame::{CHUNK, HEADER, Header, Offer};
 use crate::{Hash, Result};
 
@@ -15,18 +16,22 @@ use crate::{Hash, Result};
 pub struct Chunk {
     header: Header,
     frame: Bytes,
+    /// Whether the payload is sure to start on a page. Luck does not count, so that a simulation
+    /// replays.
+    pub(crate) aligned: bool,
 }
 
 impl Chunk {
     /// `frame` is room for a header, and then the payload whose checksum is `crc`.
-    pub(crate) fn seal(mut frame: Vec<u8>, offer: Offer, offset: u64, crc: u32) -> Self {
-        let header = Header::new(CHUNK, offer, offset, frame.len() - HEADER, crc);
-        frame[..HEADER].copy_from_slice(header.as_bytes());
-        Self { header, frame: frame.into() }
+    pub(super) fn seal(mut frame: Buffer, offer: Offer, offset: u64, crc: u32) -> Self {
+        let header = Header::new(CHUNK, offer, offset, frame.as_ref().len() - HEADER, crc);
+        frame.as_mut()[..HEADER].copy_from_slice(header.as_bytes());
+        Self { header, aligned: frame.is_aligned(), frame: frame.freeze() }
     }
 
     pub(crate) fn copy_of(payload: &[u8], offer: Offer, offset: u64) -> Self {
-        Self::seal([&[0; HEADER], payload].concat(), offer, offset, crc32c::crc32c(payload))
+        let frame = Buffer::Plain([&[0; HEADER], payload].concat());
+        Self::seal(frame, offer, offset, crc32c::crc32c(payload))
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) gave, without a copy. Anything cut or altered is a
@@ -47,7 +52,7 @@ impl Chunk {
                 range.start
             )));
         }
-        Ok(Self { header, frame })
+        Ok(Self { header, frame, aligned: false })
     }
 
     /// Its wire encoding, without a copy.

@@ -7,6 +7,7 @@ use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::bad_stream;
+use super::buffer::Buffer;
 use super::frame::{ASK, BUSY, CHUNK, DONE, END, FAILED, HEADER, Header, MISSING, NEED, Offer};
 use crate::{Chunk, Error, ErrorKind, Result};
 
@@ -68,10 +69,13 @@ impl Message {
         [header.as_bytes(), &payload].concat().into()
     }
 
-    pub(crate) fn decode(frame: Bytes) -> Result<Self> {
+    pub(super) fn decode(frame: Buffer) -> Result<Self> {
+        let (aligned, frame) = (frame.is_aligned(), frame.freeze());
         let header = Header::parse(&frame)?;
         if header.kind == CHUNK {
-            return Chunk::from_bytes(frame).map(Self::Chunk);
+            let mut chunk = Chunk::from_bytes(frame)?;
+            chunk.aligned = aligned;
+            return Ok(Self::Chunk(chunk));
         }
         let payload = &frame[HEADER..];
         header.check_payload(payload)?;

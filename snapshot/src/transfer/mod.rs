@@ -4,6 +4,7 @@
 //! chunk is any stretch of it, and what a receiver lacks is a list of stretches.
 
 mod blocking;
+mod buffer;
 mod chunk;
 pub(crate) mod frame;
 mod message;

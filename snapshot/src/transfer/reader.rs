@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use cairnlog_disk::{Lane, Open, Task};
 
+use super::buffer::Pool;
 use super::frame::{HEADER, Offer};
 use crate::check::Checked;
 use crate::manifest::{BLOCK, Manifest};
@@ -31,13 +32,18 @@ fn span_end(manifest: &Manifest, range: &Range<u64>, most: u64) -> u64 {
     whole.last().map_or(limit, |(_, part)| part.end)
 }
 
-fn read_span(shared: &Shared, stored: &Arc<Stored>, span: Range<u64>) -> Result<Chunk> {
+fn read_span(
+    shared: &Shared,
+    stored: &Arc<Stored>,
+    pool: &Pool,
+    span: Range<u64>,
+) -> Result<Chunk> {
     let (manifest, offer) = (&stored.manifest, Offer::of(&stored.manifest));
     if span.start < offer.manifest_len {
         return Ok(Chunk::copy_of(&manifest.bytes[within(&span, 0)], offer, span.start));
     }
-    let mut frame = vec![0; HEADER + (span.end - span.start) as usize];
-    let (payload, mut buf, mut known_crc) = (&mut frame[HEADER..], Vec::new(), None);
+    let mut frame = pool.frame((span.end - span.start) as usize);
+    let (payload, mut buf, mut known_crc) = (&mut frame.as_mut()[HEADER..], Vec::new(), None);
     for (block, part) in manifest.parts(span.clone()) {
         let file = Checked::open(shared, stored, block.file, Open::READ)?;
         let out = &mut payload[within(&part, span.start)];
@@ -59,6 +65,7 @@ fn read_span(shared: &Shared, stored: &Arc<Stored>, span: Range<u64>) -> Result<
 pub struct ChunkReader {
     snapshot: Snapshot,
     chunk_size: u64,
+    pool: Pool,
     /// What is yet to be read.
     ranges: VecDeque<Range<u64>>,
     reading: VecDeque<(Range<u64>, Task<Result<Chunk>>)>,
@@ -70,9 +77,10 @@ impl Snapshot {
     /// Starts reading the snapshot as chunks of at most `chunk_size` bytes and an 80-byte header.
     /// 1 MiB is fastest; a size outside 1 to [`limits::CHUNK_BYTES`] is taken as that bound.
     pub fn chunks(&self, chunk_size: usize) -> ChunkReader {
-        let (ranges, reading, ready) = Default::default();
+        let (pool, ranges, reading, ready) = Default::default();
         let chunk_size = (chunk_size as u64).clamp(1, limits::CHUNK_BYTES);
-        let mut reader = ChunkReader { snapshot: self.clone(), chunk_size, ranges, reading, ready };
+        let mut reader =
+            ChunkReader { snapshot: self.clone(), chunk_size, pool, ranges, reading, ready };
         reader.seek(0);
         reader
     }
@@ -104,8 +112,8 @@ impl ChunkReader {
             && (self.reading.len() as u64) < AHEAD.div_ceil(most)
         {
             let span = range.start..span_end(&stored.manifest, range, most);
-            let (stored, read) = (stored.clone(), span.clone());
-            let read = move |shared: &Arc<Shared>| read_span(shared, &stored, read);
+            let (stored, pool, read) = (stored.clone(), self.pool.clone(), span.clone());
+            let read = move |shared: &Arc<Shared>| read_span(shared, &stored, &pool, read);
             let task = self.snapshot.shared().start(Lane::Bulk, read)?;
             range.start = span.end;
             self.ranges.pop_front_if(|range| range.is_empty());

@@ -10,6 +10,7 @@ use bytes::{Buf, Bytes};
 use cairnlog_disk::{Delay, Disk};
 use futures_io::{AsyncRead, AsyncWrite};
 
+use super::buffer::{Buffer, Pool};
 use super::frame::{HEADER, Header};
 use super::{Message, bad_stream};
 use crate::{Error, ErrorKind, Result};
@@ -61,19 +62,22 @@ pub(crate) struct Wire<R, W> {
     writer: W,
     watchdog: Watchdog,
     /// The frame that is arriving: as long as a header until that has been read.
-    incoming: Vec<u8>,
+    incoming: Buffer,
+    pool: Pool,
     arrived: usize,
     outgoing: Bytes,
 }
 
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Wire<R, W> {
     pub(crate) fn new(disk: &Disk, reader: R, writer: W) -> Self {
+        let pool = Pool::default();
         let watchdog = Watchdog { disk: disk.clone(), limit: None, timer: None };
         Self {
             reader,
             writer,
             watchdog,
-            incoming: vec![0; HEADER],
+            incoming: pool.frame(0),
+            pool,
             arrived: 0,
             outgoing: Bytes::new(),
         }
@@ -86,22 +90,23 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Wire<R, W> {
     /// The next message, or none if the stream ends between two. It reads no byte past it.
     pub(crate) async fn read(&mut self) -> Result<Option<Message>> {
         loop {
-            if self.arrived == HEADER && self.incoming.len() == HEADER {
-                let len = Header::parse(&self.incoming)?.len.get() as usize;
-                self.incoming.resize(HEADER + len, 0);
+            if self.arrived == HEADER && self.incoming.as_ref().len() == HEADER {
+                let len = Header::parse(self.incoming.as_ref())?.len.get() as usize;
+                let header = std::mem::replace(&mut self.incoming, self.pool.frame(len));
+                self.incoming.as_mut()[..HEADER].copy_from_slice(header.as_ref());
             }
-            if self.arrived == self.incoming.len() {
+            if self.arrived == self.incoming.as_ref().len() {
                 self.arrived = 0;
-                let frame = std::mem::replace(&mut self.incoming, vec![0; HEADER]);
-                return Message::decode(frame.into()).map(Some);
+                let frame = std::mem::replace(&mut self.incoming, self.pool.frame(0));
+                return Message::decode(frame).map(Some);
             }
-            let (reader, rest) = (&mut self.reader, &mut self.incoming[self.arrived..]);
+            let (reader, rest) = (&mut self.reader, &mut self.incoming.as_mut()[self.arrived..]);
             match self.watchdog.guard(|cx| Pin::new(&mut *reader).poll_read(cx, rest)).await? {
                 0 if self.arrived == 0 => return Ok(None),
                 0 => return Err(bad_stream("the stream was cut in the middle of a frame")),
                 len => self.arrived += len,
             }
-            Header::check_start(&self.incoming[..self.arrived])?;
+            Header::check_start(&self.incoming.as_ref()[..self.arrived])?;
         }
     }
 
