@@ -16,7 +16,7 @@ use criterion::{Criterion, SamplingMode, Throughput};
 const MIB: usize = 1 << 20;
 /// A name, how many files, and the bytes of each.
 const SHAPES: [(&str, usize, usize); 3] =
-    [("one_file", 1, 512 * MIB), ("checkpoint", 64, 8 * MIB), ("small_files", 10_000, 4096)];
+    [("one_file", 1, 256 * MIB), ("checkpoint", 32, 8 * MIB), ("small_files", 2000, 4096)];
 
 /// Makes a durable copy of a snapshot in an empty directory.
 type Way = fn(&Snapshot, &Path);
