@@ -72,7 +72,7 @@ impl Follower {
 
     /// Ends [`run`](Self::run), for good. The follower keeps what it has got of a transfer.
     pub fn cancel(&self) {
-        _ = self.0.cancelled.set_blocking(());
+        _ = futures_lite::future::block_on(self.0.cancelled.set(()));
     }
 
     /// Sends the follower each newest snapshot, until it is cancelled or the snapshots are closed.
