@@ -128,6 +128,9 @@ pub(crate) enum Request {
         name: String,
         from: u64,
     },
+    Checkpoint {
+        name: String,
+    },
     Release {
         name: String,
     },
@@ -263,7 +266,14 @@ impl Batch {
         self.with(Request::Hold { name: name.into(), from: index })
     }
 
-    /// Removes a hold, if it is there.
+    /// Makes the record that this batch has just appended a checkpoint: a hold that keeps all that
+    /// a backup at that record needs, which in a store includes a snapshot. It replaces any hold of
+    /// that name, and ends on release, with a store's backup, or when the record is truncated.
+    pub fn checkpoint(self, name: impl Into<String>) -> Self {
+        self.with(Request::Checkpoint { name: name.into() })
+    }
+
+    /// Removes a hold or a checkpoint, if it is there.
     pub fn release_hold(self, name: impl Into<String>) -> Self {
         self.with(Request::Release { name: name.into() })
     }

@@ -9,9 +9,10 @@ use event_listener::EventListener;
 
 use crate::batch::Request;
 pub use crate::check::{Checked, Plan, Repair, Scrub, check_live};
+use crate::log::HoldState;
 use crate::read::Watch;
 pub use crate::write::Exclusive;
-use crate::{Batch, Journal};
+use crate::{Batch, Bytes, Journal};
 
 /// Whether `dir` holds a journal. Blocks.
 pub fn exists(disk: &Disk, dir: &Path) -> Result<bool> {
@@ -34,6 +35,12 @@ impl Batch {
     /// Fails the batch with `Aborted` unless `history` stands through `index`.
     pub fn expect_history(self, history: &History, index: u64) -> Self {
         self.with(Request::Stands { watch: Arc::clone(&history.0), through: index })
+    }
+
+    /// Makes a hold that is broken from the start.
+    pub fn broken_hold(self, name: &str, from: u64) -> Self {
+        let hold = HoldState { from, broken: true, checkpoint: None };
+        self.with(Request::Resolved(hold.op(name), Bytes::new()))
     }
 }
 
@@ -59,6 +66,12 @@ impl Journal {
             _ if self.last_position().is_none() => Ok(None),
             _ => self.shared.position_through(index),
         }
+    }
+
+    /// The named values as the batch of the durable record `index` left them. Blocks, and reads
+    /// that record's segment up to there.
+    pub fn values_at(&self, index: u64) -> Result<Vec<(String, Bytes)>> {
+        self.shared.values_at(index)
     }
 
     /// Keeps compaction that is not forced from dropping the records from `index` on.

@@ -19,6 +19,8 @@ pub struct Hold {
     pub from: u64,
     /// Whether a reset or a forced compaction has passed it. It then keeps nothing back.
     pub broken: bool,
+    /// The index of its record, if it is a [checkpoint](crate::Batch::checkpoint).
+    pub checkpoint: Option<u64>,
 }
 
 /// A journal's figures. Totals count since it was opened.
@@ -158,6 +160,6 @@ impl Journal {
     }
 }
 
-fn describe((name, &HoldState { from, broken }): (&String, &HoldState)) -> Hold {
-    Hold { name: name.clone(), from, broken }
+fn describe((name, &HoldState { from, broken, checkpoint }): (&String, &HoldState)) -> Hold {
+    Hold { name: name.clone(), from, broken, checkpoint }
 }

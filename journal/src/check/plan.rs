@@ -10,7 +10,7 @@ use crate::Base;
 use crate::format::Stamp;
 use crate::format::name::Name;
 use crate::format::op::Op;
-use crate::log::State;
+use crate::log::{HoldState, State};
 
 /// All that a check has learned of a journal.
 #[derive(Debug)]
@@ -169,32 +169,31 @@ impl Checked {
         }
         for (name, hold) in old.named.holds.iter().filter(|(_, hold)| !hold.broken) {
             let (from, broken) = (hold.from.min(kept.end), hold.from < kept.start);
-            state.apply(&Op::Hold { name: name.clone(), from, broken });
+            state.apply(&HoldState { from, broken, ..*hold }.op(name));
             steps.extend(broken.then(|| Step::BreakHold(name.clone())));
             steps.extend((from < hold.from).then(|| Step::PullBackHold(name.clone())));
         }
+        state.end_checkpoints(kept.end);
         state.commit_end = old.commit_end.clamp(kept.start, kept.end);
         steps
     }
 }
 
 impl Plan {
-    /// What turns a new journal into an empty one at the right index.
-    pub(super) fn opening(&self) -> Op {
+    /// What turns a new journal into an empty one at the right index. The values come before the
+    /// records, so that a backup at any of those has them.
+    pub(super) fn opening(&self) -> Vec<Op> {
         let base = self.base.map(|base| Stamp { term: base.term, position: base.position });
-        Op::Reset { first: self.report.kept.start, base }
+        let values = self.state.named.values.clone().into_iter();
+        let values = values.map(|(name, value)| Op::SetValue { name, value });
+        values.chain([Op::Reset { first: self.report.kept.start, base }]).collect()
     }
 
     /// What follows the records.
     pub(super) fn closing(&self) -> Vec<Op> {
         let named = &self.state.named;
         let mut ops = vec![Op::Commit { end: self.state.commit_end }];
-        for (name, value) in named.values.clone() {
-            ops.push(Op::SetValue { name, value });
-        }
-        for (name, hold) in named.holds.clone() {
-            ops.push(Op::Hold { name, from: hold.from, broken: hold.broken });
-        }
+        ops.extend(named.holds.iter().map(|(name, hold)| hold.op(name)));
         ops.push(Op::Intent { intent: named.intent.clone() });
         ops
     }

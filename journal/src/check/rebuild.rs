@@ -41,7 +41,7 @@ pub(super) async fn rebuild(
     };
     let journal = Journal::open(to, options).await?;
     let written = async {
-        journal.write(batch_of([plan.opening()])).await?;
+        journal.write(batch_of(plan.opening())).await?;
         while !copier.runs.is_empty() {
             let batch;
             (batch, copier) = disk.run(Lane::Bulk, move || (copier.next_batch(), copier)).await;

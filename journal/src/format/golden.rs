@@ -50,7 +50,7 @@ fn frames() -> [Vec<Op>; 2] {
         Op::Compact { first: 21, base: stamp(3, 100) },
         Op::SetValue { name: "vote".into(), value: "n1".into() },
         Op::RemoveValue { name: "old".into() },
-        Op::Hold { name: "out".into(), from: 21, broken: false },
+        Op::Hold { name: "out".into(), from: 21, broken: false, checkpoint: None },
         Op::Release { name: "old".into() },
         Op::Intent { intent: Bytes::from_static(b"\x01\x83\x04\0\0\0note") },
         Op::Retain { segment: Seq(1) },
@@ -127,4 +127,14 @@ fn golden_bytes_open_by_the_footer_and_by_the_frames() {
         assert_eq!(journal.hold("out").unwrap().from, 21);
         assert_eq!(journal.intent().unwrap().unwrap(), "note");
     }
+}
+
+#[test]
+fn a_checkpoint_has_these_bytes() {
+    let op = Op::Hold { name: "cp".into(), from: 3, broken: false, checkpoint: Some(7) };
+    let golden = b"\x0c\x80\x1a\0\0\0\x03\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x07\0\0\0\0\0\0\0cp";
+    let mut bytes = Vec::new();
+    op.encode(&mut bytes);
+    assert_eq!(bytes, golden);
+    assert_eq!(Op::decode_all(golden).unwrap(), [op]);
 }

@@ -18,6 +18,7 @@ const REMOVE_VALUE: u16 = REQUIRED | 8;
 const HOLD: u16 = REQUIRED | 9;
 const RELEASE: u16 = REQUIRED | 10;
 const INTENT: u16 = REQUIRED | 11;
+const CHECKPOINT: u16 = REQUIRED | 12;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Op {
@@ -62,6 +63,8 @@ pub(crate) enum Op {
         name: String,
         from: u64,
         broken: bool,
+        /// The record with which it ends, if it is a checkpoint.
+        checkpoint: Option<u64>,
     },
     Release {
         name: String,
@@ -82,6 +85,10 @@ impl Op {
             Self::Append { first, next, .. } => Some(first..next),
             _ => None,
         }
+    }
+
+    pub(crate) fn changes_values(&self) -> bool {
+        matches!(self, Self::SetValue { .. } | Self::RemoveValue { .. })
     }
 
     /// Takes in `later` if one operation can say both.
@@ -118,8 +125,11 @@ impl Op {
                 take(SET_VALUE, &[name.len() as u64], [name.as_bytes(), value])
             }
             Self::RemoveValue { name } => take(REMOVE_VALUE, &[], [name.as_bytes(), &[]]),
-            Self::Hold { name, from, broken } => {
+            Self::Hold { name, from, broken, checkpoint: None } => {
                 take(HOLD, &[*from, u64::from(*broken)], [name.as_bytes(), &[]])
+            }
+            Self::Hold { name, from, broken, checkpoint: Some(index) } => {
+                take(CHECKPOINT, &[*from, u64::from(*broken), *index], [name.as_bytes(), &[]])
             }
             Self::Release { name } => take(RELEASE, &[], [name.as_bytes(), &[]]),
             Self::Intent { intent } => take(INTENT, &[], [intent, &[]]),
@@ -157,7 +167,12 @@ impl Op {
                 Self::SetValue { name: text(f.bytes(len)?)?, value: Bytes::copy_from_slice(f.body) }
             }
             REMOVE_VALUE => Self::RemoveValue { name: text(f.body)? },
-            HOLD => Self::Hold { from: f.number()?, broken: f.number()? != 0, name: text(f.body)? },
+            HOLD | CHECKPOINT => Self::Hold {
+                from: f.number()?,
+                broken: f.number()? != 0,
+                checkpoint: (f.tag == CHECKPOINT).then(|| f.number()).transpose()?,
+                name: text(f.body)?,
+            },
             RELEASE => Self::Release { name: text(f.body)? },
             INTENT => Self::Intent { intent: Bytes::copy_from_slice(f.body) },
             _ => return field.skip().map(|()| None),

@@ -27,6 +27,20 @@ pub(crate) struct Identity {
 pub(crate) struct HoldState {
     pub(crate) from: u64,
     pub(crate) broken: bool,
+    /// The record with which it ends, if it is a checkpoint.
+    pub(crate) checkpoint: Option<u64>,
+}
+
+impl HoldState {
+    /// The operation that gives a hold this state.
+    pub(crate) fn op(self, name: &str) -> Op {
+        let Self { from, broken, checkpoint } = self;
+        Op::Hold { name: name.to_owned(), from, broken, checkpoint }
+    }
+
+    fn encoded_len(self, name: &str) -> usize {
+        ENTRY + name.len() + self.checkpoint.map_or(0, |_| 8)
+    }
 }
 
 /// Cheap to clone, so that a batch can be tried on a copy.
@@ -114,6 +128,7 @@ impl State {
             Op::Append { next, last, .. } => (self.next, self.last) = (next, last),
             Op::Cut { next, last } => {
                 (self.next, self.last) = (next, last);
+                self.end_checkpoints(next);
                 // The records that take these indexes are new to the holder.
                 self.update_holds(|hold| hold.from = hold.from.min(next));
             }
@@ -128,6 +143,7 @@ impl State {
             Op::Reset { first, base } => {
                 (self.first, self.commit_end, self.next) = (first, first, first);
                 (self.base, self.last) = (base, base.unwrap_or(Stamp::INITIAL));
+                self.end_checkpoints(first);
                 self.update_holds(|hold| match base {
                     Some(_) => hold.broken = hold.from != first,
                     None => hold.from = first,
@@ -136,6 +152,14 @@ impl State {
             Op::Retain { segment } => self.first_segment = segment,
             Op::Commit { end } => self.commit_end = self.commit_end.max(end),
             _ => Arc::make_mut(&mut self.named).apply(op),
+        }
+    }
+
+    /// Ends the checkpoints at the records from `next` on.
+    pub(crate) fn end_checkpoints(&mut self, next: u64) {
+        let ended = self.named.holds.iter().filter(|(_, hold)| hold.checkpoint >= Some(next));
+        for name in ended.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            Arc::make_mut(&mut self.named).remove_hold(&name);
         }
     }
 
@@ -171,8 +195,8 @@ impl State {
         for (name, value) in &self.named.values {
             Op::SetValue { name: name.clone(), value: value.clone() }.encode(out);
         }
-        for (name, &HoldState { from, broken }) in &self.named.holds {
-            Op::Hold { name: name.clone(), from, broken }.encode(out);
+        for (name, hold) in &self.named.holds {
+            hold.op(name).encode(out);
         }
         if !self.named.intent.is_empty() {
             Op::Intent { intent: self.named.intent.clone() }.encode(out);
@@ -223,16 +247,20 @@ impl Named {
                 self.values.insert(name.clone(), value.clone());
             }
             Op::RemoveValue { name } => self.remove_value(name),
-            &Op::Hold { ref name, from, broken } => {
-                let added = self.holds.insert(name.clone(), HoldState { from, broken }).is_none();
-                self.holds_len += if added { ENTRY + name.len() } else { 0 };
+            &Op::Hold { ref name, from, broken, checkpoint } => {
+                let hold = HoldState { from, broken, checkpoint };
+                self.remove_hold(name);
+                self.holds_len += hold.encoded_len(name);
+                self.holds.insert(name.clone(), hold);
             }
-            Op::Release { name } => {
-                self.holds_len -= self.holds.remove(name).map_or(0, |_| ENTRY + name.len());
-            }
+            Op::Release { name } => self.remove_hold(name),
             Op::Intent { intent } => self.intent = intent.clone(),
             _ => unreachable!("the state handles operations on the log's bounds"),
         }
+    }
+
+    fn remove_hold(&mut self, name: &str) {
+        self.holds_len -= self.holds.remove(name).map_or(0, |old| old.encoded_len(name));
     }
 
     fn remove_value(&mut self, name: &str) {

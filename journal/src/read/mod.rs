@@ -9,6 +9,7 @@ mod pins;
 mod reader;
 mod seek;
 mod tail;
+mod values;
 mod watch;
 mod window;
 

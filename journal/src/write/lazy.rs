@@ -53,10 +53,8 @@ impl Lazy {
 
     /// The operations that bring the frames level with `state`.
     pub(super) fn ops(&self, state: &State) -> impl Iterator<Item = Op> {
-        let holds = self.holds.iter().filter_map(|name| {
-            let HoldState { from, broken } = *state.named.holds.get(name)?;
-            Some(Op::Hold { name: name.clone(), from, broken })
-        });
+        let holds =
+            self.holds.iter().filter_map(|name| Some(state.named.holds.get(name)?.op(name)));
         self.commit.then_some(Op::Commit { end: state.commit_end }).into_iter().chain(holds)
     }
 }
@@ -90,7 +88,11 @@ impl Shared {
             None => {
                 return Err(Error::new(ErrorKind::NotFound, format!("there is no hold {name:?}")));
             }
-            Some(HoldState { broken: true, from }) => {
+            Some(HoldState { checkpoint: Some(_), .. }) => {
+                let message = format!("the hold {name:?} is a checkpoint, which does not move");
+                return Err(Error::new(ErrorKind::InvalidInput, message));
+            }
+            Some(HoldState { broken: true, from, .. }) => {
                 let message = format!("the hold {name:?} is broken: record {from} was dropped");
                 return Err(Error::new(ErrorKind::Compacted, message));
             }

@@ -56,6 +56,9 @@ pub(super) fn resolve(
         };
         resolver.done.ops.push((op, records));
     }
+    // A frame does not say where its batches end. With their changes to values first, the values
+    // as of a record's batch are those that a replay has when it reaches the record.
+    resolver.done.ops.sort_by_key(|(op, _)| !op.changes_values());
     let named = &resolver.done.state.named;
     if named.values_len > MAX_VALUES_BYTES.max(log.state.named.values_len) {
         let message = format!("named values can take at most {MAX_VALUES_BYTES} bytes in all");
@@ -117,10 +120,24 @@ impl Resolver<'_> {
                 return Err(Error::new(ErrorKind::Conflict, message).into());
             }
             Request::Hold { ref name, from } => Some(hold(state, name, from)?),
+            Request::Checkpoint { ref name } => Some(self.checkpoint(name)?),
             Request::Release { ref name } => {
                 state.named.holds.contains_key(name).then(|| Op::Release { name: name.clone() })
             }
         })
+    }
+
+    fn checkpoint(&self, name: &str) -> Result<Op> {
+        let state = &self.done.state;
+        let last = (state.first..state.next).next_back();
+        let mut appended = self.done.ops.iter().filter_map(|(op, _)| op.appended());
+        if !last.is_some_and(|last| appended.any(|indexes| indexes.contains(&last))) {
+            let message = format!("the checkpoint {name:?} must follow its record, in one batch");
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        // The journal does not know where the snapshot is, so it keeps all that it has.
+        let (name, from) = (checked_name(name)?, state.first);
+        Ok(Op::Hold { name, from, broken: false, checkpoint: last })
     }
 
     fn truncate(&self, from: u64) -> Result<Option<Op>, Unresolved> {
@@ -231,7 +248,7 @@ pub(super) fn hold(state: &State, name: &str, from: u64) -> Result<Op> {
     } else if from > state.next {
         (ErrorKind::Conflict, "next", state.next)
     } else {
-        return Ok(Op::Hold { name: checked_name(name)?, from, broken: false });
+        return Ok(Op::Hold { name: checked_name(name)?, from, broken: false, checkpoint: None });
     };
     Err(Error::new(kind, format!("cannot hold from index {from}: the {bound} index is {index}")))
 }

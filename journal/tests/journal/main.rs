@@ -2,6 +2,7 @@
 //! the real one.
 
 mod batches;
+mod checkpoints;
 mod committing;
 mod failures;
 mod histories;
