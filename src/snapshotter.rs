@@ -32,19 +32,7 @@ impl Snapshotter {
     ///
     /// Fails with [`ErrorKind::Conflict`] while the store is [catching up](Health::CatchingUp).
     pub async fn begin(&self) -> Result<Pending> {
-        let inner = &self.store.inner;
-        inner.check_writable()?;
-        inner.state().check(self.generation)?;
-        if let health @ Health::CatchingUp { .. } = inner.standing().health() {
-            let message = format!("no snapshot can be taken while the store is {health}");
-            return Err(Error::new(ErrorKind::Conflict, message));
-        }
-        let attempt = Attempt {
-            snapshotter: self.clone(),
-            history: inner.journal.history(),
-            held_from: lowest_hold(&inner.journal).map(|hold| hold.from),
-            began: inner.disk().now(),
-        };
+        let (inner, attempt) = (&self.store.inner, self.attempt()?);
         let files = inner.relieve(inner.snapshots.begin().await)?;
         Ok(Pending { files, attempt, progress: Progress::default() })
     }
@@ -52,6 +40,39 @@ impl Snapshotter {
     /// The blocking twin of [`begin`](Self::begin).
     pub fn begin_blocking(&self) -> Result<Pending> {
         self.store.block_on(self.begin())
+    }
+
+    /// Fails as [`persist`](Pending::persist) would if `covers` does not fit the log, and with
+    /// [`ErrorKind::Conflict`] if it would wait for a commit. It changes nothing, so it can come
+    /// before the state is written.
+    pub async fn check(&self, covers: &Covers) -> Result<()> {
+        let through = self.attempt()?.complete(covers.clone()).await?.last_written_index();
+        if through < self.store.journal().showing(Visibility::Committed).indexes().end {
+            return Ok(());
+        }
+        let message = format!("a snapshot cannot cover record {through} before it is committed");
+        Err(Error::new(ErrorKind::Conflict, message))
+    }
+
+    /// The blocking twin of [`check`](Self::check).
+    pub fn check_blocking(&self, covers: &Covers) -> Result<()> {
+        self.store.block_on(self.check(covers))
+    }
+
+    fn attempt(&self) -> Result<Attempt> {
+        let inner = &self.store.inner;
+        inner.check_writable()?;
+        inner.state().check(self.generation)?;
+        if let health @ Health::CatchingUp { .. } = inner.standing().health() {
+            let message = format!("no snapshot can be taken while the store is {health}");
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+        Ok(Attempt {
+            snapshotter: self.clone(),
+            history: inner.journal.history(),
+            held_from: lowest_hold(&inner.journal).map(|hold| hold.from),
+            began: inner.disk().now(),
+        })
     }
 }
 
