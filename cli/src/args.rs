@@ -1,0 +1,115 @@
+//! The arguments that several commands take, and opening a store as they say.
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use cairnlog::{Existence, Io, Options, Store};
+use clap::{Args, ValueEnum};
+use indicatif::HumanBytes;
+
+use crate::failure::Result;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Options of every command")]
+pub(crate) struct Common {
+    /// The I/O driver; uring fails rather than fall back
+    #[arg(long, global = true, value_enum, default_value_t = Driver::Auto)]
+    io: Driver,
+    /// Refuse a store with another label; a new store gets this one
+    #[arg(long, global = true)]
+    label: Option<String>,
+    /// Say what is being done, also when stderr is no terminal
+    #[arg(short, long, global = true)]
+    pub(crate) verbose: bool,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Driver {
+    Auto,
+    Uring,
+    Blocking,
+}
+
+/// How records are written as text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Lines,
+    Jsonl,
+}
+
+/// Who decides that a record is committed.
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum CommitBy {
+    Journal,
+    Caller,
+}
+
+impl CommitBy {
+    pub(crate) fn apply(who: Option<Self>, options: Options) -> Options {
+        match who {
+            Some(Self::Journal) => options.commit_by(cairnlog::CommitBy::Journal),
+            Some(Self::Caller) => options.commit_by(cairnlog::CommitBy::Caller),
+            None => options,
+        }
+    }
+}
+
+impl Common {
+    pub(crate) fn io(&self) -> Io {
+        match self.io {
+            Driver::Auto => Io::Auto,
+            Driver::Uring => Io::Uring,
+            Driver::Blocking => Io::Blocking,
+        }
+    }
+
+    /// Options that create a store if there is none.
+    pub(crate) fn options(&self) -> Options {
+        // A command does what it was asked, and no background reading.
+        let options = Options::default().io(self.io()).scrub_interval(None);
+        match &self.label {
+            Some(label) => options.label(label),
+            None => options,
+        }
+    }
+
+    /// Opens a store without changing it, also beside a writer.
+    pub(crate) fn open_live(&self, dir: &Path) -> Result<Store> {
+        Ok(Store::open_blocking(dir, self.options().read_only(true))?)
+    }
+
+    /// Changes a store that exists.
+    pub(crate) fn change<T>(
+        &self,
+        dir: &Path,
+        work: impl FnOnce(&Store) -> Result<T>,
+    ) -> Result<T> {
+        with_store(dir, self.options().existence(Existence::MustExist), work)
+    }
+}
+
+/// Opens a store for `work`, and closes it whatever comes of that.
+pub(crate) fn with_store<T>(
+    dir: &Path,
+    options: Options,
+    work: impl FnOnce(&Store) -> Result<T>,
+) -> Result<T> {
+    let store = Store::open_blocking(dir, options)?;
+    let outcome = work(&store);
+    let closed = store.close_blocking();
+    outcome.and_then(|value| Ok(closed.map(|()| value)?))
+}
+
+/// A parser of sizes within `range`.
+pub(crate) fn size_within(
+    range: RangeInclusive<u64>,
+) -> impl Fn(&str) -> Result<u64, String> + Clone {
+    move |text| match parse_size::parse_size(text) {
+        Ok(size) if range.contains(&size) => Ok(size),
+        Ok(_) => {
+            let (least, most) = (HumanBytes(*range.start()), HumanBytes(*range.end()));
+            Err(format!("it must be from {least} to {most}"))
+        }
+        Err(_) => Err("a size reads like 4096, 64KiB, 1MiB or 1GB".to_owned()),
+    }
+}

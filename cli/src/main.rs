@@ -1,0 +1,94 @@
+//! The `cairnlog` program. It holds no storage logic: each command is a few library calls.
+
+mod append;
+mod args;
+mod cut;
+mod failure;
+mod hold;
+mod info;
+mod jsonl;
+mod manual;
+mod messages;
+mod output;
+mod progress;
+mod read;
+mod snapshot;
+mod text;
+
+use std::process::ExitCode;
+use std::sync::LazyLock;
+
+use clap::{Parser, Subcommand};
+
+use crate::args::Common;
+use crate::failure::{Failure, Result, Status};
+
+static VERSION: LazyLock<String> = LazyLock::new(|| {
+    format!("{} (format version {})", env!("CARGO_PKG_VERSION"), cairnlog::FORMAT_VERSION)
+});
+
+const EXAMPLES: &str = "\
+Examples:
+  cairnlog append data events.txt
+  cairnlog read data --from 100 --follow
+  cairnlog info data
+  cairnlog help snapshot send
+
+Commands marked (live) change nothing, and work while another process writes to the store.
+
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 damage found, 4 another process has the store,
+5 disk full.";
+
+/// Appends to, reads, inspects and repairs a cairnlog store: a journal and its snapshots
+#[derive(Debug, Parser)]
+#[command(name = "cairnlog", version = VERSION.as_str(), after_help = EXAMPLES)]
+struct Program {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Append(append::Append),
+    Read(read::Read),
+    Truncate(cut::Truncate),
+    Compact(cut::Compact),
+    Info(info::Info),
+    #[command(subcommand)]
+    Hold(hold::Command),
+    #[command(subcommand)]
+    Snapshot(snapshot::Command),
+    Completions(manual::Completions),
+    Man(manual::Man),
+}
+
+fn run(Program { command, common }: Program) -> Result {
+    messages::listen(common.verbose);
+    match command {
+        Command::Append(command) => command.run(&common),
+        Command::Read(command) => command.run(&common),
+        Command::Truncate(command) => command.run(&common),
+        Command::Compact(command) => command.run(&common),
+        Command::Info(command) => command.run(&common),
+        Command::Hold(command) => command.run(&common),
+        Command::Snapshot(command) => command.run(&common),
+        Command::Completions(command) => command.run(),
+        Command::Man(command) => command.run(),
+    }
+}
+
+/// Help and the version are data. Anything else is wrong usage, and may quote an argument.
+fn explain(usage: &clap::Error) -> Result {
+    if !usage.use_stderr() {
+        return output::print_bytes(usage.to_string().as_bytes());
+    }
+    usage.to_string().lines().for_each(messages::line);
+    Err(Failure::quiet(Status::Usage))
+}
+
+fn main() -> ExitCode {
+    let outcome = Program::try_parse().map_or_else(|usage| explain(&usage), run);
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,96 @@
+//! `cairnlog snapshot send`.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use cairnlog::{Sent, Snapshot, SnapshotId};
+use clap::Args;
+use indicatif::HumanBytes;
+
+use super::watched::Watched;
+use crate::args::Common;
+use crate::failure::{Failure, Result, Status};
+use crate::progress::Bar;
+use crate::{messages, output};
+
+/// How long a command may take to end after its transfer has failed.
+const GRACE: Duration = Duration::from_secs(5);
+
+const EXAMPLES: &str = "\
+Examples:
+  cairnlog snapshot send data | cairnlog snapshot receive copy
+  cairnlog snapshot send data --exec 'ssh host cairnlog snapshot receive data'";
+
+/// Write a snapshot to stdout, or send a receiver what it lacks (live)
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Send {
+    /// The store's directory
+    dir: PathBuf,
+    /// The snapshot [default: the latest]
+    #[arg(long)]
+    id: Option<SnapshotId>,
+    /// Talk both ways to the `snapshot receive` that `sh -c CMD` runs, and so resume
+    #[arg(long, value_name = "CMD")]
+    exec: Option<OsString>,
+}
+
+impl Send {
+    pub(crate) fn run(self, common: &Common) -> Result {
+        if self.exec.is_none() && io::stdout().is_terminal() {
+            let why = "a snapshot is not written to a terminal: redirect stdout, or use --exec";
+            return Err(Failure::new(Status::Usage, why));
+        }
+        let (_store, snapshot) = super::reserve(common, &self.dir, self.id)?;
+        let sent = match &self.exec {
+            Some(command) => through(command, &snapshot)?,
+            None => to_stdout(&snapshot)?,
+        };
+        let (id, bytes, skipped) =
+            (snapshot.id(), HumanBytes(sent.bytes), HumanBytes(sent.skipped));
+        messages::note(format_args!("sent {bytes} of snapshot {id}, and skipped {skipped}"));
+        Ok(())
+    }
+}
+
+fn to_stdout(snapshot: &Snapshot) -> Result<Sent> {
+    let mut stdout = Watched::new(output::unbuffered(io::stdout())?);
+    let sent = snapshot.write_to_blocking(&mut stdout, Bar::bytes("sending").progress());
+    sent.map_err(|error| stdout.error.map_or_else(|| error.into(), output::unwritten))
+}
+
+fn through(command: &OsStr, snapshot: &Snapshot) -> Result<Sent> {
+    let mut shell = Command::new("sh");
+    shell.arg("-c").arg(command).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = shell.spawn().map_err(|error| Failure::cannot("run sh", error))?;
+    let (from, to) = child.stdout.take().zip(child.stdin.take()).expect("both are piped");
+    let sent = snapshot.send_blocking(from, to, Bar::bytes("sending").progress());
+    let ended = if sent.is_ok() { child.wait().map(Some) } else { end(&mut child) };
+    let ended = ended.map_err(|error| Failure::cannot("wait for the command", error))?;
+    let bad_end = ended.filter(|status| !status.success());
+    match (sent, bad_end.map(|status| format!("the command failed ({status})"))) {
+        (Ok(sent), None) => Ok(sent),
+        (Ok(_), Some(end)) => Err(Failure::failed(format_args!("the snapshot arrived, but {end}"))),
+        (Err(error), None) => Err(error.into()),
+        (Err(error), Some(end)) => {
+            Err(Failure::from(error).reworded(|why| format!("{why}; {end}")))
+        }
+    }
+}
+
+/// Lets the receiver save what has arrived and say why it stopped. Gives nothing if it was killed.
+fn end(child: &mut Child) -> io::Result<Option<ExitStatus>> {
+    let since = Instant::now();
+    while since.elapsed() < GRACE {
+        if let Some(status) = child.try_wait()? {
+            return Ok(Some(status));
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    child.kill()?;
+    child.wait().map(|_| None)
+}
