@@ -12,7 +12,7 @@ use cairnlog_journal::hooks::Exclusive;
 use crate::inner::Inner;
 use crate::{
     Base, Batch, Covers, Error, ErrorKind, Hash, Journal, Outcome, Persisted, Received, Result,
-    Snapshot, SnapshotId, Store, Visibility,
+    Snapshot, SnapshotId, SnapshotInfo, Store, Visibility,
 };
 
 const INSTALL: u16 = REQUIRED | 1;
@@ -90,7 +90,7 @@ impl Store {
 
 /// What the journal keeps beside the batch.
 #[derive(Clone, Copy, Debug)]
-struct Intent {
+pub(crate) struct Intent {
     id: SnapshotId,
     hash: Hash,
     log_reset: bool,
@@ -102,6 +102,18 @@ impl Intent {
         let body = [&self.hash.as_bytes()[..], self.id.to_string().as_bytes()].concat();
         tagged::put(&mut out, INSTALL, &[self.log_reset.into()], &body);
         out
+    }
+
+    pub(crate) fn read(note: &[u8]) -> Result<Self> {
+        Self::decode(note).map_err(|invalid| {
+            let message = format!("cannot read the journal's unfinished install: {invalid}");
+            Error::new(ErrorKind::Unsupported, message)
+        })
+    }
+
+    /// A manifest that has rotted since does not undo the rename.
+    pub(crate) fn is_for(self, info: &SnapshotInfo) -> bool {
+        info.id() == self.id && info.hash().is_none_or(|hash| hash == self.hash)
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, Invalid> {
@@ -200,14 +212,8 @@ impl Inner {
     /// Ends an install that a crash interrupted. The snapshots' directory must have been synced.
     pub(crate) async fn settle_intent(&self) -> Result<()> {
         let Some(note) = self.journal.intent()? else { return Ok(()) };
-        let intent = Intent::decode(&note).map_err(|invalid| {
-            let message = format!("cannot read the journal's unfinished install: {invalid}");
-            Error::new(ErrorKind::Unsupported, message)
-        })?;
-        // A manifest that has rotted since does not undo the rename.
-        let arrived = self.snapshots.list().iter().any(|info| {
-            info.id() == intent.id && info.hash().is_none_or(|hash| hash == intent.hash)
-        });
+        let intent = Intent::read(&note)?;
+        let arrived = self.snapshots.list().iter().any(|info| intent.is_for(info));
         tracing::warn!(snapshot = %intent.id, arrived, "ending an install that was interrupted");
         self.conclude(&self.journal.exclusive().await?, intent, arrived).await?;
         if arrived && intent.log_reset {

@@ -31,6 +31,7 @@
 //! Every async call runs on any executor, and has a twin ending in `_blocking`.
 
 mod budget;
+mod check;
 mod cover;
 mod director;
 mod events;
@@ -55,14 +56,16 @@ pub use cairnlog_base::{Damage, Error, ErrorKind, FORMAT_VERSION, Progress, Resu
 pub use cairnlog_disk::sim;
 pub use cairnlog_disk::{Disk, DriverKind, Io};
 pub use cairnlog_journal::{
-    Accepted, Base, Batch, Bytes, CommitBy, Entry, Existence, Follow, Histogram, Hold, Journal,
-    OpenReport, Reader, Record, Stats as JournalStats, TornTail, Visibility,
+    Accepted, Base, Batch, Bytes, CommitBy, Entry, Existence, Finding, Follow, Histogram, Hold,
+    Journal, Loss, OpenReport, Reader, Record, Report, Stats as JournalStats, Step, TornTail,
+    Visibility,
 };
 pub use cairnlog_snapshot::{
     Chunk, ChunkReader, Covers, Event as SnapshotEvent, FileInfo, Follower, FollowerStatus, Hash,
     Outcome, Persisted, Received, Receiver, Replicator, ReplicatorOptions, Sent, Snapshot,
     SnapshotId, SnapshotInfo, Stats as SnapshotStats,
 };
+pub use check::{repair, repair_blocking, verify, verify_blocking};
 pub use director::{Director, Triggers};
 pub use events::{Event, Listener};
 pub use install::{Installed, LogMatch};

@@ -17,6 +17,9 @@ use crate::{Damage, Error, Hash, Progress, Result};
 /// EIO, and what ext4 and XFS return for a failed checksum of their own: EBADMSG and EUCLEAN.
 const MEDIA_ERRORS: [i32; 3] = [5, 74, 117];
 
+/// The cache would hide what is on the device.
+pub(crate) const PAST_THE_CACHE: Open = Open::READ.direct(true);
+
 /// A check ends after this many damaged files, since each is looked up in all other snapshots.
 const MOST_REPORTED: usize = 1000;
 
@@ -183,6 +186,7 @@ pub(crate) fn check_directories(disk: &Disk, stored: &Stored) -> Result<()> {
 /// Item 0 is the frame, and the files follow.
 struct Verify {
     stored: Arc<Stored>,
+    how: Open,
     found: Results<Damage>,
     progress: Progress,
 }
@@ -203,8 +207,8 @@ impl Work for Verify {
     ) -> Result<Step<Scan>> {
         let stepped = match (item.checked_sub(1), cursor) {
             _ if self.found.len() >= MOST_REPORTED => Ok(Step::Done),
-            (None, _) => check_frame(shared, &self.stored, Open::READ).map(|()| Step::Done),
-            (Some(number), None) => Checked::open(shared, &self.stored, number, Open::READ)
+            (None, _) => check_frame(shared, &self.stored, self.how).map(|()| Step::Done),
+            (Some(number), None) => Checked::open(shared, &self.stored, number, self.how)
                 .map(|file| Step::Again(Scan::new(file))),
             (_, Some(mut scan)) => scan.next(shared, buf).map(|block| match block {
                 Some(block) => {
@@ -225,9 +229,11 @@ impl Work for Verify {
 pub(crate) async fn verify(
     shared: &Arc<Shared>,
     stored: Arc<Stored>,
+    how: Open,
     progress: Progress,
 ) -> Result<Vec<Damage>> {
     progress.expect(stored.manifest.size);
-    let verify = work_through(shared, Verify { stored, found: Results::new(), progress }).await?;
+    let verify =
+        work_through(shared, Verify { stored, how, found: Results::new(), progress }).await?;
     Ok(verify.found.take().collect())
 }

@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use cairnlog_disk::{Lane, Open};
+use cairnlog_disk::Lane;
 
-use crate::check::{Checked, Scan, check_frame};
+use crate::check::{Checked, PAST_THE_CACHE, Scan, check_frame};
 use crate::shared::Shared;
 use crate::stored::Stored;
 use crate::{Result, Snapshot};
 
-/// The cache would hide what is on the device.
-const PAST_THE_CACHE: Open = Open::READ.direct(true);
 /// What opening a file counts as, so that empty files are not free.
 const OPEN_COST: u64 = 4096;
 

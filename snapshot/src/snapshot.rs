@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use cairnlog_disk::Open;
 
 use crate::shared::{Shared, State};
 use crate::stored::Stored;
@@ -113,7 +114,8 @@ impl Snapshot {
     ///
     /// Changes no file. Dropping the future stops the check.
     pub async fn verify(&self, progress: Progress) -> Result<()> {
-        let found = check::verify(self.shared(), self.stored().clone(), progress).await?;
+        let found =
+            check::verify(self.shared(), self.stored().clone(), Open::READ, progress).await?;
         found.into_iter().next().map_or(Ok(()), |damage| Err(damage.into()))
     }
 

@@ -105,8 +105,8 @@ impl Snapshots {
         self.0.disk.block_on(self.begin())
     }
 
-    /// Reads a snapshot, sound or not, and lists the first damage in each of its files, up to
-    /// about a thousand.
+    /// Reads a snapshot, sound or not, past the page cache, and lists the first damage in each of
+    /// its files, up to about a thousand.
     ///
     /// Changes no file. Dropping the future stops the check.
     pub async fn find_damage(&self, id: SnapshotId, progress: Progress) -> Result<Vec<Damage>> {
@@ -118,7 +118,10 @@ impl Snapshots {
             (readable.then(|| Snapshot::reserve(&self.0, &mut state, id)), known)
         };
         let found = match &held {
-            Some(held) => check::verify(&self.0, held.stored().clone(), progress).await?,
+            Some(held) => {
+                check::verify(&self.0, held.stored().clone(), check::PAST_THE_CACHE, progress)
+                    .await?
+            }
             None => Vec::new(),
         };
         Ok(if found.is_empty() { known.into_iter().collect() } else { found })

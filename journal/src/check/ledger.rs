@@ -14,9 +14,10 @@ use std::ops::Range;
 
 use cairnlog_base::Damage;
 
+use crate::Options;
 use crate::format::op::Op;
 use crate::format::{Salt, Seq};
-use crate::log::State;
+use crate::log::{Identity, State};
 
 /// The fewest bytes that a record takes.
 const SMALLEST_RECORD: u64 = 8;
@@ -79,7 +80,12 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn new(state: State) -> Self {
+    /// The options say who the journal is until a header does.
+    pub(super) fn new(options: &Options) -> Self {
+        let state = State::new(Identity {
+            label: options.label.clone().unwrap_or_default(),
+            commit_by: options.commit_by.unwrap_or_default(),
+        });
         let (damage, runs, doubts, stale, suspicion, blind) = Default::default();
         Self { state, damage, runs, doubts, stale, restated: false, suspicion, blind, joins: false }
     }

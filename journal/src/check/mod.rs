@@ -3,6 +3,7 @@
 //! A `survey` says which files are needed. A `sweep` reads their `frames` from a `source` and
 //! feeds the `ledger`, from which a `plan` follows. A `repair` swaps in what `rebuild` has copied.
 
+mod cover;
 mod frames;
 mod ledger;
 mod plan;

@@ -15,8 +15,8 @@ use crate::log::{HoldState, State};
 /// All that a check has learned of a journal.
 #[derive(Debug)]
 pub struct Checked {
-    ledger: Ledger,
-    bytes: u64,
+    pub(super) ledger: Ledger,
+    pub(super) bytes: u64,
     /// The records that are missing or may have been truncated.
     holes: Vec<(Range<u64>, Blame)>,
 }
@@ -62,7 +62,7 @@ impl Checked {
     }
 
     /// The record that the log goes on from, before a repair.
-    pub fn base(&self) -> Option<Base> {
+    fn base(&self) -> Option<Base> {
         let state = &self.ledger.state;
         let index = state.first.saturating_sub(1);
         state.base.map(|base| Base::new(index, base.term).with_position(base.position))
@@ -74,12 +74,12 @@ impl Checked {
     }
 
     /// Whether an install was under way.
-    pub fn has_intent(&self) -> bool {
+    fn has_intent(&self) -> bool {
         !self.ledger.state.named.intent.is_empty()
     }
 
     /// Who commits.
-    pub fn commit_by(&self) -> crate::CommitBy {
+    pub(super) fn commit_by(&self) -> crate::CommitBy {
         self.ledger.state.named.identity.commit_by
     }
 
@@ -89,7 +89,7 @@ impl Checked {
         start..ahead.map(|(hole, _)| hole.start).fold(self.ledger.state.next, u64::min).max(start)
     }
 
-    fn term(&self, index: u64) -> Option<u64> {
+    pub(super) fn term(&self, index: u64) -> Option<u64> {
         let run = self.ledger.runs.iter().find(|run| run.indexes.contains(&index))?;
         run.fate.as_ref().ok().map(|origin| origin.term)
     }
@@ -105,10 +105,13 @@ impl Checked {
         let mut snapshots = snapshots.to_vec();
         snapshots.retain(|base| (state.first..u64::MAX).contains(&base.index));
         snapshots.sort_by_key(|base| base.index);
+        // Only the newest can be that of an unfinished install.
+        let installing = snapshots.last().copied().filter(|_| self.has_intent());
         for base in snapshots {
             let start = base.index + 1;
             // An install was to reset this log, and the frame that says so is lost or yet to come.
-            let diverges = self.term(base.index).map_or(self.has_intent(), |t| t != base.term);
+            let diverges =
+                self.term(base.index).map_or(installing == Some(base), |t| t != base.term);
             let kept = if diverges { start..start } else { self.intact_from(start) };
             if diverges || kept.end > best.1.end {
                 best = (Some(base), kept);
@@ -129,6 +132,10 @@ impl Checked {
         let mut costly = vec![false; damage.len()];
         if !sound {
             steps = self.steps(&kept, &mut state);
+            // The frame that committed a snapshot's records may be among those that are lost.
+            let settled = snapshots.iter().filter(|_| state.named.intent.is_empty());
+            let covered = settled.map(|base| base.index.saturating_add(1).min(kept.end));
+            state.commit_end = covered.fold(state.commit_end, u64::max);
             let holes = self.holes.iter().filter(|(indexes, _)| indexes.end > kept.start);
             for blame in holes.map(|(_, blame)| blame).chain(stale) {
                 costly[blame.clone()].fill(true);
@@ -150,7 +157,7 @@ impl Checked {
             Some((run.indexes.start..run.indexes.end.min(kept.end), origin))
         });
         let (runs, findings) = (runs.collect(), findings.collect());
-        let report = Report { findings, steps, kept, bytes: self.bytes, quarantined: Vec::new() };
+        let report = Report { findings, steps, kept, bytes: self.bytes, ..Report::default() };
         Plan { report, base, runs, state }
     }
 

@@ -50,23 +50,35 @@ pub(super) fn sibling(dir: &Path, suffix: &str) -> Result<PathBuf> {
 impl Repair {
     /// Takes the writer's lock, and waits briefly for readers to leave. Blocks.
     pub fn begin(disk: &Disk, dir: &Path, quarantine: &Path, options: &Options) -> Result<Self> {
+        // A first look, so that a wrong path gains no lock file.
+        Survey::take(disk, dir)?;
+        Self::begin_anew(disk, dir, quarantine, options)
+    }
+
+    /// The same, where the journal may be missing altogether. Blocks.
+    pub fn begin_anew(
+        disk: &Disk,
+        dir: &Path,
+        quarantine: &Path,
+        options: &Options,
+    ) -> Result<Self> {
         options.check()?;
         if options.read_only {
             return Err(Error::new(ErrorKind::ReadOnly, "a repair cannot be read-only"));
         }
         let sibling = sibling(dir, ".repair")?;
         let parent = dir.parent().filter(|parent| !parent.as_os_str().is_empty());
-        // A first look, so that a wrong path gains no lock file.
-        let last = Survey::take(disk, dir)?.last;
+        disk.create_dir_durably(dir).at("create", dir)?;
         let lock = LockFile::writer(disk, &Name::Lock.within(dir), dir)?;
         if !retry_briefly(disk, || lock.try_lock(0..PINS, Lock::Exclusive))? {
             let message = format!("another process is reading {}", dir.display());
             return Err(Error::new(ErrorKind::Locked, message));
         }
         // A killed writer's last writes may still be on their way.
-        let last = Listing::read(disk, dir)?.segments.pop().unwrap_or(last);
-        let path = Name::Segment(last).within(dir);
-        if let Some(file) = open_if_present(disk, &path, Open::WRITE)? {
+        if let Some(last) = Listing::read(disk, dir)?.segments.pop()
+            && let path = Name::Segment(last).within(dir)
+            && let Some(file) = open_if_present(disk, &path, Open::WRITE)?
+        {
             lock_for_writing(disk, &*file, &path)?;
         }
         Ok(Self(Arc::new(Site {
@@ -200,6 +212,11 @@ impl Site {
         let Listing { spares, reserves, .. } = Listing::read(disk, sibling)?;
         for name in spares.into_iter().chain(reserves).chain([Name::Lock]) {
             self.remove(&name.within(sibling))?;
+        }
+        self.sync(sibling)?;
+        if disk.list(sibling).at("list", sibling)?.is_empty() {
+            disk.remove_dir(sibling).at("remove", sibling)?;
+            return self.sync(&self.parent).map(|()| None);
         }
         disk.create_dir_durably(quarantine).at("create", quarantine)?;
         let taken = disk.list(quarantine).at("list", quarantine)?;

@@ -66,9 +66,11 @@ pub enum Step {
     CancelInstall,
     /// Moves the snapshot with this id into quarantine.
     QuarantineSnapshot(String),
-    /// Leaves the store without a snapshot of the records through this index, which are compacted.
-    /// It then cannot recover until it receives one.
-    NeedSnapshot(u64),
+    /// Gives up the only copy of the state through this index. Receiving a snapshot instead of
+    /// repairing loses nothing.
+    LoseState(u64),
+    /// Drops these records. A snapshot's state includes them, but an exporter had yet to read them.
+    LoseUnexported(Range<u64>),
 }
 
 impl fmt::Display for Step {
@@ -93,7 +95,10 @@ impl fmt::Display for Step {
             Self::BreakHold(name) => write!(f, "mark the hold {name:?} as broken"),
             Self::CancelInstall => f.write_str("forget the batch of an unfinished install"),
             Self::QuarantineSnapshot(id) => write!(f, "quarantine snapshot {id}"),
-            Self::NeedSnapshot(index) => write!(
+            Self::LoseUnexported(lost) => {
+                write!(f, "lose {} for exporters, though not for the state", Records(lost))
+            }
+            Self::LoseState(index) => write!(
                 f,
                 "lose the state through index {index}, until a snapshot that covers it is received"
             ),
@@ -121,6 +126,7 @@ pub struct Report {
     pub(super) steps: Vec<Step>,
     pub(super) kept: Range<u64>,
     pub(super) bytes: u64,
+    pub(super) needs_snapshot: Option<u64>,
     pub(super) quarantined: Vec<PathBuf>,
 }
 
@@ -130,8 +136,8 @@ impl Report {
         self.findings.is_empty()
     }
 
-    /// The damage, in the order of the log. A segment gets at most 100 entries, and the last then
-    /// stands for all further ones.
+    /// The damage, in the order of the log and then of the snapshots. A segment gets at most 100
+    /// entries, and the last then stands for all further ones.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
     }
@@ -165,6 +171,12 @@ impl Report {
         self.steps.iter().any(|step| matches!(step, Step::GoOnStale | Step::CancelInstall))
     }
 
+    /// The index that a snapshot must cover before a store can recover, even after a repair. That
+    /// alone is not damage, since a forced compaction has the same effect.
+    pub fn needs_snapshot(&self) -> Option<u64> {
+        self.needs_snapshot
+    }
+
     /// The size of the files that were checked.
     pub fn bytes_checked(&self) -> u64 {
         self.bytes
@@ -184,6 +196,10 @@ impl Report {
         self.bytes += bytes;
     }
 
+    pub fn set_needs_snapshot(&mut self, through: Option<u64>) {
+        self.needs_snapshot = through;
+    }
+
     pub fn add_quarantined(&mut self, path: PathBuf) {
         self.quarantined.push(path);
     }
@@ -193,9 +209,10 @@ impl Report {
         if loss == Loss::Accept || !self.loses_data() {
             return Ok(());
         }
-        use Step::{AssumeIdentity, CancelInstall, GoOnStale, Lose, NeedSnapshot};
+        use Step::{AssumeIdentity, CancelInstall, GoOnStale, Lose, LoseState, LoseUnexported};
         let costly = |step: &&Step| {
-            matches!(step, Lose(_) | NeedSnapshot(_) | GoOnStale | AssumeIdentity | CancelInstall)
+            matches!(step, Lose(_) | LoseState(_) | LoseUnexported(_))
+                || matches!(step, GoOnStale | AssumeIdentity | CancelInstall)
         };
         let costs: Vec<_> = self.steps.iter().filter(costly).map(Step::to_string).collect();
         let costs = if costs.is_empty() { "lose data".to_owned() } else { costs.join("; ") };

@@ -16,7 +16,7 @@ use crate::format::header::{self, Link};
 use crate::format::name::Name;
 use crate::format::watermark::Watermark;
 use crate::format::{BLOCK, Salt, Seq, block_end};
-use crate::log::{Identity, State};
+use crate::log::State;
 
 /// How far behind a lost header its segment's first frame is looked for.
 const LONGEST_HEADER: u32 = 256 << 10;
@@ -41,10 +41,7 @@ impl<'a> Sweep<'a> {
         progress: &'a Progress,
     ) -> Result<(Ledger, u64)> {
         let mut survey = Survey::take(disk, dir)?;
-        let mut ledger = Ledger::new(State::new(Identity {
-            label: options.label.clone().unwrap_or_default(),
-            commit_by: options.commit_by.unwrap_or_default(),
-        }));
+        let mut ledger = Ledger::new(options);
         survey.watermark_damage.drain(..).for_each(|damage| _ = ledger.note(None, damage));
         let bytes = survey.files.range(survey.first..).map(|(_, (len, _))| len).sum();
         progress.expect(bytes);

@@ -12,7 +12,7 @@ use super::load::{Loader, last_seq};
 use super::resume;
 use crate::file::{lock_for_writing, open_if_present, retry_briefly};
 use crate::format::name::Name;
-use crate::log::{Identity, Log};
+use crate::log::{Identity, Log, State};
 use crate::shared::Shared;
 use crate::write::Writer;
 use crate::{Existence, Options};
@@ -99,16 +99,17 @@ fn check_existence(dir: &Path, options: &Options, exists: bool) -> Result<()> {
     }
 }
 
-/// An older copy of the journal is sound in itself, and only the snapshots can tell.
 fn check_reach(dir: &Path, options: &Options, log: &Log) -> Result<()> {
-    let next = log.state.next;
-    match options.must_reach.filter(|&index| next <= index && log.state.named.intent.is_empty()) {
-        Some(index) => {
-            let cause = format!("the log ends before the snapshot at index {index}");
-            Err(Damage::new(dir, 0, cause).affecting(next..index.saturating_add(1)).into())
-        }
-        None => Ok(()),
-    }
+    let short = options.must_reach.and_then(|index| short_of_snapshot(dir, &log.state, index));
+    short.map_or(Ok(()), |damage| Err(damage.into()))
+}
+
+/// An older copy of the journal is sound in itself, and only the snapshots can tell.
+pub(crate) fn short_of_snapshot(dir: &Path, state: &State, index: u64) -> Option<Damage> {
+    (state.next <= index && state.named.intent.is_empty()).then(|| {
+        let cause = format!("the log ends before the snapshot at index {index}");
+        Damage::new(dir, 0, cause).affecting(state.next..index.saturating_add(1))
+    })
 }
 
 pub(crate) fn check_identity(dir: &Path, options: &Options, found: &Identity) -> Result<()> {

@@ -48,7 +48,7 @@ impl Journal {
     #[doc(hidden)]
     pub fn intent(&self) -> Result<Option<Bytes>> {
         let intent = self.shared.core().log.state.named.intent.clone();
-        (!intent.is_empty()).then(|| decode(&intent).map(|(note, _)| note)).transpose()
+        (!intent.is_empty()).then(|| decode_intent(&intent).map(|(note, _)| note)).transpose()
     }
 }
 
@@ -81,7 +81,7 @@ impl Exclusive<'_> {
     /// Carries out the announced batch, durably.
     pub async fn fulfil(&self) -> Result<()> {
         let intent = self.shared.core().log.state.named.intent.clone();
-        self.write(decode(&intent)?.1, Bytes::new()).await
+        self.write(decode_intent(&intent)?.1, Bytes::new()).await
     }
 
     /// Drops the announced batch, durably.
@@ -112,7 +112,8 @@ impl Drop for Exclusive<'_> {
     }
 }
 
-fn decode(intent: &Bytes) -> Result<(Bytes, Vec<Request>)> {
+/// The store's note, and the batch.
+pub(crate) fn decode_intent(intent: &Bytes) -> Result<(Bytes, Vec<Request>)> {
     let parse = || {
         let (mut note, mut records, mut requests) = (Bytes::new(), Bytes::new(), Vec::new());
         for field in tagged::fields(intent) {

@@ -23,6 +23,7 @@ mod waiters;
 
 pub(crate) use commit::Lead;
 pub use exclusive::Exclusive;
+pub(crate) use exclusive::decode_intent;
 pub(crate) use roll::Roll;
 pub(crate) use spare::Spare;
 pub(crate) use turnstile::Turnstile;

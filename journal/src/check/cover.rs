@@ -1,0 +1,111 @@
+//! What a store adds to a check of its journal, knowing its snapshots. No I/O.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use cairnlog_base::{Damage, Result};
+
+use super::ledger::Ledger;
+use super::{Checked, Finding, Plan, Step};
+use crate::batch::Request;
+use crate::format::op::Op;
+use crate::log::Identity;
+use crate::recovery::short_of_snapshot;
+use crate::write::decode_intent;
+use crate::{Base, CommitBy, Options};
+
+impl Checked {
+    /// Stands for a journal of which nothing is left.
+    pub fn missing(damage: Damage, dir: &Path, options: &Options) -> Self {
+        let mut ledger = Ledger::new(options);
+        let number = ledger.note(None, damage);
+        ledger.unknown_end(number);
+        Self::new(ledger, 0, dir)
+    }
+
+    /// The journal's label. If no copy of it is left, it becomes `guess`.
+    pub fn label_or(&mut self, guess: Option<&str>) -> &str {
+        if let Some(guess) = guess.filter(|_| !self.ledger.restated) {
+            let identity = Identity { label: guess.to_owned(), commit_by: self.commit_by() };
+            Arc::make_mut(&mut self.ledger.state.named).identity = Arc::new(identity);
+        }
+        &self.ledger.state.named.identity.label
+    }
+
+    /// The store's note on an install that was under way.
+    pub fn intent(&self) -> Result<Option<Bytes>> {
+        let intent = &self.ledger.state.named.intent;
+        (!intent.is_empty()).then(|| Ok(decode_intent(intent)?.0)).transpose()
+    }
+
+    /// Carries out an install whose snapshot has arrived, as an open would. One that appends
+    /// records, or that lost frames may have overtaken, stays an intent.
+    pub fn fulfil_intent(mut self, dir: &Path) -> Result<Self> {
+        let (_, requests) = decode_intent(&self.ledger.state.named.intent)?;
+        let ops = requests.into_iter().map(|request| match request {
+            Request::Resolved(op, records) if records.is_empty() => Some(op),
+            _ => None,
+        });
+        let follows = |ops: &Vec<Op>| self.ledger.stale.is_none() && self.ledger.admits(ops);
+        let Some(ops) = ops.collect::<Option<_>>().filter(follows) else { return Ok(self) };
+        ops.iter().for_each(|op| self.ledger.apply(op));
+        self.cancel_intent();
+        Ok(Self::new(self.ledger, self.bytes, dir))
+    }
+
+    /// Forgets an install whose snapshot never arrived, as an open would.
+    pub fn cancel_intent(&mut self) {
+        self.ledger.state.apply(&Op::Intent { intent: Bytes::new() });
+    }
+
+    /// Counts it as damage if the log ends before `index` and nothing else explains that.
+    pub fn must_reach(&mut self, dir: &Path, index: u64) {
+        let short = short_of_snapshot(dir, &self.ledger.state, index);
+        if let Some(damage) = short.filter(|_| self.ledger.stale.is_none()) {
+            let number = self.ledger.note(None, damage);
+            self.ledger.unknown_end(number);
+        }
+    }
+
+    /// Like [`plan`](Self::plan), where the state in the newest snapshot goes beyond that
+    /// snapshot's index, through the record and the position `processed`.
+    ///
+    /// A log that is cut before that record would give out its index again, and replay would skip
+    /// the new record. A replica is sent the same records again; any other log goes on behind it.
+    pub fn plan_behind(&self, snapshots: &[Base], (index, position): (u64, u64)) -> Plan {
+        let plan = self.plan(snapshots);
+        let cut = plan.report.loses_data() && plan.report.kept.end <= index;
+        let applies = cut && index < u64::MAX && self.commit_by() == CommitBy::Journal;
+        let Some(newest) = snapshots.last().filter(|newest| applies && newest.index < index) else {
+            return plan;
+        };
+        let mut known = self.ledger.runs.iter().rev().filter(|run| run.indexes.start <= index);
+        let term = known.find_map(|run| Some(run.fate.as_ref().ok()?.term));
+        let term = self.term(index).unwrap_or(term.unwrap_or(0).max(newest.term));
+        let positioned = newest.position.or(self.ledger.state.last.position).is_some();
+        let position = (positioned || position != index).then_some(position);
+        let mut behind = self.plan(&[Base::new(index, term).with_position(position)]);
+        let unexported = self.ledger.state.first.max(newest.index + 1)..index + 1;
+        for step in &mut behind.report.steps {
+            if matches!(step, Step::Compact(_)) {
+                *step = Step::LoseUnexported(unexported.clone());
+            }
+        }
+        let either = plan.report.findings.iter().zip(&behind.report.findings);
+        let either =
+            either.map(|(a, b)| Finding::new(a.damage().clone(), a.loses_data() || b.loses_data()));
+        behind.report.findings = either.collect();
+        behind
+    }
+}
+
+impl Plan {
+    /// The index after the last record that counts as committed once this is carried out.
+    pub fn committed_end(&self) -> u64 {
+        match self.state.named.identity.commit_by {
+            CommitBy::Journal => self.report.kept.end,
+            CommitBy::Caller => self.state.commit_end,
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Judges a checked journal and its snapshots together. No I/O.
+
+use std::path::Path;
+
+use cairnlog_journal::hooks::{self, Checked};
+
+use crate::install::Intent;
+use crate::standing::{Standing, Standpoint};
+use crate::{
+    Base, Covers, Damage, Error, ErrorKind, Finding, Report, Result, SnapshotId, SnapshotInfo, Step,
+};
+
+/// A snapshot that has been read.
+pub(super) struct Examined {
+    pub(super) info: SnapshotInfo,
+    pub(super) label: Option<String>,
+    pub(super) damage: Vec<Damage>,
+    /// Whether it was there before the journal was read.
+    pub(super) due: bool,
+}
+
+impl Examined {
+    /// What it covers, if it is sound.
+    fn covers(&self) -> Option<&Covers> {
+        self.info.covers().filter(|_| self.damage.is_empty())
+    }
+
+    fn standpoint(&self) -> Standpoint {
+        Standpoint { damage: self.damage.first().cloned(), ..Standpoint::of(&self.info) }
+    }
+}
+
+pub(super) struct Plan {
+    pub(super) report: Report,
+    pub(super) journal: hooks::Plan,
+    /// The snapshots to quarantine.
+    pub(super) damaged: Vec<SnapshotId>,
+}
+
+impl Plan {
+    /// `snapshots` are oldest first, and `dir` is the journal's.
+    pub(super) fn new(
+        dir: &Path,
+        mut checked: Checked,
+        snapshots: Vec<Examined>,
+        labelled: bool,
+    ) -> Result<Self> {
+        if !labelled {
+            check_labels(&mut checked, &snapshots)?;
+        }
+        let (checked, uninstalled) = settle_intent(dir, checked, &snapshots)?;
+        let journal = plan_journal(dir, checked, &snapshots);
+
+        let mut report = journal.report.clone();
+        let committed = report.kept().start..journal.committed_end();
+        let whole = journal.base.is_none_or(|base| base.index >= committed.start);
+        // An install that was never acknowledged may be undone, unless its end is among the lost.
+        let counts = |s: &&Examined| Some(s.info.id()) != uninstalled || report.may_be_stale();
+        let standpoints = snapshots.iter().filter(counts).map(Examined::standpoint).collect();
+        let mut standing = Standing { committed, whole, lowest_hold: None, snapshots: standpoints };
+        let (need, newest) = (standing.need(), standing.newest().map(|newest| newest.id));
+
+        let (mut damaged, mut loses_state) = (Vec::new(), false);
+        for Examined { info, damage, .. } in snapshots {
+            let id = info.id();
+            let counts = standing.damaged().any(|damaged| damaged.id == id);
+            let costly = counts && need.is_some() && newest < Some(id);
+            let step = (!damage.is_empty()).then(|| Step::QuarantineSnapshot(id.to_string()));
+            damaged.extend(step.is_some().then_some(id));
+            loses_state |= costly;
+            let findings = damage.into_iter().map(|damage| Finding::new(damage, costly));
+            report.add(findings.collect(), step.into_iter().collect(), info.size());
+        }
+        report.add(
+            Vec::new(),
+            Vec::from_iter(need.filter(|_| loses_state).map(Step::LoseState)),
+            0,
+        );
+        standing.snapshots.retain(|snapshot| snapshot.damage.is_none());
+        report.set_needs_snapshot(standing.need());
+        Ok(Self { report, journal, damaged })
+    }
+}
+
+/// Refuses another store's snapshots, as an open does. They must never stand in for records.
+fn check_labels(checked: &mut Checked, snapshots: &[Examined]) -> Result<()> {
+    let mut labels = snapshots.iter().filter_map(|s| Some((s.info.id(), s.label.as_deref()?)));
+    let ours = checked.label_or(labels.clone().next_back().map(|(_, label)| label));
+    labels.find(|&(_, theirs)| !ours.is_empty() && theirs != ours).map_or(Ok(()), |(id, theirs)| {
+        let message = format!("snapshot {id} is labelled {theirs:?}, not {ours:?}");
+        Err(Error::new(ErrorKind::WrongLabel, message))
+    })
+}
+
+/// Ends an unfinished install as an open would once the damaged snapshots are in quarantine. Names
+/// its snapshot if that is one of them.
+fn settle_intent(
+    dir: &Path,
+    mut checked: Checked,
+    snapshots: &[Examined],
+) -> Result<(Checked, Option<SnapshotId>)> {
+    let Some(note) = checked.intent()? else { return Ok((checked, None)) };
+    let intent = Intent::read(&note)?;
+    let arrived = snapshots.iter().find(|snapshot| intent.is_for(&snapshot.info));
+    if arrived.is_some_and(|snapshot| snapshot.damage.is_empty()) {
+        return Ok((checked.fulfil_intent(dir)?, None));
+    }
+    checked.cancel_intent();
+    Ok((checked, arrived.map(|snapshot| snapshot.info.id())))
+}
+
+fn plan_journal(dir: &Path, mut checked: Checked, snapshots: &[Examined]) -> hooks::Plan {
+    if let Some(newest) = snapshots.iter().rev().filter(|s| s.due).find_map(Examined::covers) {
+        checked.must_reach(dir, newest.index());
+    }
+    let sound = Vec::from_iter(snapshots.iter().filter_map(Examined::covers));
+    let base = |covers: &&Covers| {
+        Base::new(covers.index(), covers.term()).with_position(covers.position())
+    };
+    let bases = Vec::from_iter(sound.iter().map(base));
+    match sound.last() {
+        Some(newest) => checked.plan_behind(&bases, (newest.processed_index(), newest.processed())),
+        None => checked.plan(&bases),
+    }
+}

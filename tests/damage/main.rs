@@ -1,0 +1,9 @@
+//! Damage to a whole store, and what open, `recover`, `verify` and `repair` make of it. What
+//! concerns the journal alone is in `journal/tests/damage`.
+
+mod crashes;
+mod installs;
+mod live;
+mod remedies;
+mod support;
+mod sweep;
