@@ -18,6 +18,7 @@ use crate::{Access, AlignedBuf, Completion, File, Lane, Lock, Mapping, Metadata,
 pub(super) struct OsFile {
     pub(super) file: fs::File,
     cache: Cache,
+    locks: lock::Held,
     ring: Option<&'static Ring>,
 }
 
@@ -59,7 +60,7 @@ impl OsFile {
                 if asked.is_some() { Cache::Evicted } else { Cache::Used }
             }
         };
-        Ok(Self { file, cache, ring })
+        Ok(Self { file, cache, locks: lock::Held::default(), ring })
     }
 
     /// Starts a write, or without one a sync.
@@ -112,6 +113,13 @@ impl OsFile {
             at += step;
         }
         self.file.set_len(len)
+    }
+}
+
+impl Drop for OsFile {
+    fn drop(&mut self) {
+        // A started write holds this value, so none is in flight.
+        self.locks.release(&self.file);
     }
 }
 
@@ -196,11 +204,11 @@ impl File for OsFile {
     }
 
     fn try_lock(&self, range: Range<u64>, kind: Lock) -> io::Result<bool> {
-        lock::try_lock(&self.file, range, kind)
+        self.locks.try_lock(&self.file, range, kind)
     }
 
     fn unlock(&self, range: Range<u64>) -> io::Result<()> {
-        lock::unlock(&self.file, range)
+        self.locks.unlock(&self.file, range)
     }
 
     fn find_lock(&self, range: Range<u64>) -> io::Result<Option<u64>> {

@@ -6,27 +6,54 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::{Mutex, PoisonError};
 
 use libc::{F_OFD_GETLK, F_OFD_SETLK, F_RDLCK, F_UNLCK, F_WRLCK, c_int, c_short, flock, off_t};
 
 use crate::Lock;
 
-pub(super) fn try_lock(file: &File, range: Range<u64>, lock: Lock) -> io::Result<bool> {
-    let kind = match lock {
-        Lock::Shared => F_RDLCK,
-        Lock::Exclusive => F_WRLCK,
-    };
-    match fcntl(file, F_OFD_SETLK, kind, range) {
-        Ok(_) => Ok(true),
-        Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
-            Ok(false)
-        }
-        Err(error) => Err(error),
-    }
-}
+/// The exclusive locks of one open file.
+///
+/// Closing the file does not end them while a forked child shares its descriptor, so they are
+/// given up by name. Shared locks are left to the kernel, since a map must keep its own.
+#[derive(Debug, Default)]
+pub(super) struct Held(Mutex<Vec<Range<u64>>>);
 
-pub(super) fn unlock(file: &File, range: Range<u64>) -> io::Result<()> {
-    fcntl(file, F_OFD_SETLK, F_UNLCK, range).map(drop)
+impl Held {
+    pub(super) fn try_lock(&self, file: &File, range: Range<u64>, lock: Lock) -> io::Result<bool> {
+        let kind = match lock {
+            Lock::Shared => F_RDLCK,
+            Lock::Exclusive => F_WRLCK,
+        };
+        match self.set(file, kind, range) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
+                Ok(false)
+            }
+            set => set.map(|()| true),
+        }
+    }
+
+    pub(super) fn unlock(&self, file: &File, range: Range<u64>) -> io::Result<()> {
+        self.set(file, F_UNLCK, range)
+    }
+
+    pub(super) fn release(&mut self, file: &File) {
+        for range in self.0.get_mut().unwrap_or_else(PoisonError::into_inner).drain(..) {
+            // If this fails, the lock still ends with the last descriptor.
+            _ = fcntl(file, F_OFD_SETLK, F_UNLCK, range);
+        }
+    }
+
+    fn set(&self, file: &File, kind: c_int, range: Range<u64>) -> io::Result<()> {
+        let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        fcntl(file, F_OFD_SETLK, kind, range.clone())?;
+        let around = |old: Range<u64>| {
+            [old.start..old.end.min(range.start), old.start.max(range.end)..old.end]
+        };
+        *held = held.drain(..).flat_map(around).filter(|rest| !rest.is_empty()).collect();
+        held.extend((kind == F_WRLCK).then_some(range));
+        Ok(())
+    }
 }
 
 pub(super) fn find(file: &File, range: Range<u64>) -> io::Result<Option<u64>> {
@@ -50,5 +77,24 @@ fn fcntl(file: &File, command: c_int, kind: c_int, range: Range<u64>) -> io::Res
     match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut request) } {
         -1 => Err(io::Error::last_os_error()),
         _ => Ok(request),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::file::OsFile;
+    use crate::{File, Lock, Open};
+
+    #[test]
+    fn a_descriptor_in_a_forked_child_keeps_no_exclusive_lock() {
+        let dir = tempfile::tempdir().unwrap();
+        let open = || OsFile::open(&dir.path().join("file"), Open::CREATE, None).unwrap();
+        let (file, next) = (open(), open());
+        assert!(file.try_lock(0..3, Lock::Exclusive).unwrap());
+        assert!(file.try_lock(1..2, Lock::Shared).unwrap());
+        let _inherited = file.file.try_clone().unwrap();
+        drop(file);
+        let free = [0, 1, 2].map(|at| next.try_lock(at..at + 1, Lock::Exclusive).unwrap());
+        assert_eq!(free, [true, false, true]);
     }
 }
