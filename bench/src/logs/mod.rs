@@ -1,0 +1,125 @@
+//! Each log behind one interface, set up as well as we know how and equally durable.
+
+mod cairnlog;
+#[cfg(feature = "commonware")]
+mod commonware;
+#[cfg(feature = "peers")]
+mod okaywal;
+#[cfg(feature = "peers")]
+mod raft_engine;
+#[cfg(feature = "peers")]
+mod raft_log;
+mod several;
+
+use std::path::Path;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use cairnlog_journal::{Io, Options};
+
+use crate::records::{Records, Tally};
+
+/// cairnlog with its default options.
+pub const CAIRNLOG: &str = "cairnlog";
+/// cairnlog on plain system calls.
+pub const SYSCALLS: &str = "cairnlog-syscalls";
+/// A cairnlog store in a steady state: it takes snapshots, compacts, and recycles its segments.
+pub const COMPACTING: &str = "cairnlog-compacting";
+
+/// The peers that this build has.
+pub const PEERS: &[&str] = &[
+    #[cfg(feature = "peers")]
+    "raft-engine",
+    #[cfg(feature = "peers")]
+    "okaywal",
+    #[cfg(feature = "peers")]
+    "raft-log",
+    #[cfg(feature = "commonware")]
+    "commonware",
+];
+
+/// The most that a stream may have unsynced. It is the size of cairnlog's queue.
+pub const UNSYNCED: u64 = 16 << 20;
+
+/// An append that is under way.
+pub type Appending = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
+
+/// What a log is told in advance, so that it can be tuned for it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Plan {
+    /// How many logs the writers are dealt out among. None stands for one.
+    pub logs: usize,
+    /// How many will append at once.
+    pub writers: usize,
+    /// How much space to prepare before the clock starts, for a log that can.
+    pub prefill: u64,
+}
+
+/// A durable log.
+pub trait Log: Send + Sync + 'static {
+    /// Appends one batch, and returns once it is durable.
+    fn append(&self, writer: usize, records: Records) -> Result<()>;
+
+    /// Whether [`append_async`](Self::append_async) needs no thread to wait on.
+    fn is_async(&self) -> bool {
+        false
+    }
+
+    /// The same from a tokio task.
+    fn append_async(self: Arc<Self>, writer: usize, records: Records) -> Appending {
+        Box::pin(
+            async move { tokio::task::spawn_blocking(move || self.append(writer, records)).await? },
+        )
+    }
+
+    /// Appends batches of `batch` records without waiting for each, but with at most [`UNSYNCED`]
+    /// bytes unsynced. Returns once all are durable.
+    fn stream(&self, records: Records, batch: u64) -> Result<()>;
+
+    /// Reads every record, with the log's checksums checked.
+    fn scan(&self, tally: Tally) -> Result<Tally>;
+
+    /// Builds what [`get_each`](Self::get_each) needs, for a log that leaves that to its user.
+    fn index(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Reads one record at a time from a log that one writer wrote, counting from 0.
+    fn get_each(&self, numbers: &[u64], tally: Tally) -> Result<Tally>;
+
+    /// How many records it has dropped from the front on purpose.
+    fn compacted(&self) -> u64 {
+        0
+    }
+
+    /// The part of the open that went into starting a runtime, which is not the log's cost.
+    fn runtime_startup(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Closes it cleanly. It is dropped next.
+    fn close(&self) -> Result<()>;
+}
+
+/// Opens or creates the log called `name` in `dir`.
+pub fn open(name: &str, dir: &Path, plan: Plan) -> Result<Arc<dyn Log>> {
+    use self::cairnlog::Cairnlog;
+    std::fs::create_dir_all(dir)?;
+    Ok(match name {
+        _ if plan.logs > 1 => Arc::new(several::Several::open(name, dir, plan)?),
+        CAIRNLOG => Arc::new(Cairnlog::open(dir, Options::default())?),
+        SYSCALLS => Arc::new(Cairnlog::open(dir, Options::default().io(Io::Blocking))?),
+        COMPACTING => Arc::new(Cairnlog::compacting(dir)?),
+        #[cfg(feature = "peers")]
+        "raft-engine" => Arc::new(raft_engine::RaftEngine::open(dir, plan)?),
+        #[cfg(feature = "peers")]
+        "okaywal" => Arc::new(okaywal::Okaywal::open(dir, plan)?),
+        #[cfg(feature = "peers")]
+        "raft-log" => Arc::new(raft_log::RaftLog::open(dir, plan)?),
+        #[cfg(feature = "commonware")]
+        "commonware" => Arc::new(commonware::Commonware::open(dir)?),
+        _ => bail!("this build has no log called {name}; try --all-features"),
+    })
+}

@@ -1,0 +1,179 @@
+//! The measurements beside the comparison, each as a table.
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::compare::{Effort, compare, in_turn};
+use crate::figures::{Spread, short, table};
+use crate::latency::{Meanwhile, RATE};
+use crate::logs::{CAIRNLOG, COMPACTING, PEERS, SYSCALLS};
+use crate::trial::Job;
+use crate::writes::Load;
+use crate::{Trial, Workload, reads};
+
+/// One table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Topic {
+    /// io_uring beside plain system calls.
+    Drivers,
+    /// A new journal beside a store that takes snapshots and compacts.
+    Steady,
+    /// A scan with nothing in the page cache, and an open after a crash.
+    Cold,
+    /// 16 logs in one process, written at once.
+    Stores,
+    /// Commit latency at a fixed arrival rate.
+    Latency,
+    /// Appends and point reads on a log and on one ten times its size.
+    Size,
+}
+
+impl Topic {
+    /// Measures it.
+    pub fn report(self, effort: &Effort) -> Result<String> {
+        use Workload::{BigBatches, LoneAsync, LoneWriter, ManyWriters, Pipelined};
+        let mut sheet = Sheet::default();
+        match self {
+            Self::Drivers => {
+                let workloads = [LoneWriter, LoneAsync, ManyWriters, BigBatches, Pipelined];
+                return Ok(
+                    compare(effort, &workloads, &[CAIRNLOG, SYSCALLS].map(String::from))?.table()
+                );
+            }
+            Self::Steady => steady(effort, &mut sheet)?,
+            Self::Cold => cold(effort, &mut sheet)?,
+            Self::Stores => stores(effort, &mut sheet)?,
+            Self::Latency => latency(effort, &mut sheet)?,
+            Self::Size => size(effort, &mut sheet)?,
+        }
+        Ok(sheet.table())
+    }
+}
+
+/// Figures by row and column, in the order in which they came.
+#[derive(Default)]
+struct Sheet(Vec<(String, String, f64)>);
+
+impl Sheet {
+    fn add(&mut self, row: impl Into<String>, column: impl Into<String>, figure: f64) {
+        let (row, column) = (row.into(), column.into());
+        eprintln!("{row}: {column} {}", short(figure));
+        self.0.push((row, column, figure));
+    }
+
+    fn table(&self) -> String {
+        let (mut rows, mut columns) = (Vec::new(), Vec::new());
+        for (row, column, _) in &self.0 {
+            rows.extend((!rows.contains(row)).then(|| row.clone()));
+            columns.extend((!columns.contains(column)).then(|| column.clone()));
+        }
+        let cell = |row: &String, column: &String| {
+            let figures = self.0.iter().filter(|(r, c, _)| (r, c) == (row, column));
+            Spread::of(figures.map(|cell| cell.2)).map(|s| s.to_string()).unwrap_or_default()
+        };
+        let line = |row| {
+            [String::clone(row)].into_iter().chain(columns.iter().map(|c| cell(row, c))).collect()
+        };
+        let head = [String::new()].into_iter().chain(columns.clone()).collect();
+        table(&[head].into_iter().chain(rows.iter().map(line)).collect::<Vec<_>>())
+    }
+}
+
+fn load_of(workload: Workload, scale: f64) -> Load {
+    workload.load(scale).expect("it appends")
+}
+
+fn steady(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
+    /// Enough for segments to reach their full size and come round again.
+    const WARM_UP: f64 = (384 << 20) as f64;
+    let scratch = effort.scratch()?;
+    for workload in [Workload::LoneWriter, Workload::ManyWriters, Workload::BigBatches] {
+        let load = load_of(
+            workload,
+            effort.scale * if workload == Workload::ManyWriters { 4.0 } else { 1.0 },
+        );
+        let batch = (64 << 10) / load.len as u64;
+        let batches = effort.scaled(WARM_UP / f64::from(64 << 10));
+        let warm_up = Load { batch, batches, len: load.len, ..load_of(Workload::LoneWriter, 1.0) };
+        let jobs = [
+            ("new journal", CAIRNLOG, &Job::write(load)),
+            ("steady store", COMPACTING, &Job::Write { load, warm_up }),
+        ];
+        for (column, name, job) in (0..effort.long_rounds()).flat_map(|round| in_turn(&jobs, round))
+        {
+            let cost = Trial::spawn_fresh(name, scratch.path(), job.clone())?;
+            sheet.add(format!("{workload}, {}", workload.unit()), column, cost.figure(workload));
+        }
+    }
+    Ok(())
+}
+
+fn cold(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
+    let records = effort.scaled(reads::RECORDS as f64 / 4.0);
+    let contenders = [&[CAIRNLOG], PEERS].concat();
+    for name in (0..effort.long_rounds()).flat_map(|round| in_turn(&contenders, round)) {
+        let dir = effort.scratch()?;
+        let run = |job| Trial::new(name, dir.path(), job).spawn();
+        run(Job::Fill { records, crash: true })?;
+        sheet.add("open after a crash, s", name, run(Job::Open { records })?[0].seconds);
+        let scan = run(Job::ColdScan { records })?[0];
+        sheet.add("cold scan, MiB/s", name, scan.figure(Workload::Scan));
+    }
+    Ok(())
+}
+
+fn stores(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
+    let scratch = effort.scratch()?;
+    let contenders = [&[CAIRNLOG], PEERS].concat();
+    for (writers, row) in [(16, "1 writer each, records/s"), (256, "16 writers each, records/s")] {
+        let load = Load { logs: 16, writers, ..load_of(Workload::ManyWriters, effort.scale / 8.0) };
+        for name in (0..effort.long_rounds()).flat_map(|round| in_turn(&contenders, round)) {
+            let cost = Trial::spawn_fresh(name, scratch.path(), Job::write(load))?;
+            sheet.add(row, name, cost.figure(Workload::ManyWriters));
+        }
+    }
+    Ok(())
+}
+
+fn latency(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
+    let count = effort.scaled(3.0 * f64::from(RATE));
+    for meanwhile in (0..effort.long_rounds()).flat_map(|round| in_turn(&Meanwhile::ALL, round)) {
+        let sorted = meanwhile.measure(effort.scratch()?.path(), count)?;
+        for (column, share) in [("p50, µs", 0.5), ("p99, µs", 0.99), ("p99.9, µs", 0.999)] {
+            let latency = sorted[(sorted.len() as f64 * share) as usize];
+            sheet.add(format!("{meanwhile:?}").to_lowercase(), column, latency.as_secs_f64() * 1e6);
+        }
+    }
+    Ok(())
+}
+
+fn size(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
+    let mut logs = Vec::new();
+    for records in [1e6, 1e7].map(|records| effort.scaled(records)) {
+        let dir = effort.scratch()?;
+        Trial::new(CAIRNLOG, dir.path(), Job::Fill { records, crash: false }).spawn()?;
+        logs.push((records, dir));
+    }
+    let logs: Vec<_> = logs.iter().map(|(records, dir)| (*records, dir.path())).collect();
+    let turns: Vec<_> = (0..effort.long_rounds()).flat_map(|round| in_turn(&logs, round)).collect();
+    let column = |records| format!("{} records", short(records as f64));
+    for &(records, dir) in &turns {
+        let costs = Trial::new(CAIRNLOG, dir, effort.read_job(records)).spawn()?;
+        for workload in [Workload::PointReads, Workload::Open, Workload::Memory] {
+            let figure = Job::cost_of(workload, &costs).figure(workload);
+            sheet.add(format!("{workload}, {}", workload.unit()), column(records), figure);
+        }
+    }
+    for workload in [Workload::LoneWriter, Workload::BigBatches] {
+        for &(records, dir) in &turns {
+            let load = load_of(workload, effort.scale / 2.0);
+            let cost = Trial::new(CAIRNLOG, dir, Job::Extend { load }).spawn()?[0];
+            sheet.add(
+                format!("{workload}, {}", workload.unit()),
+                column(records),
+                cost.figure(workload),
+            );
+        }
+    }
+    Ok(())
+}

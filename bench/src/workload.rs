@@ -1,0 +1,95 @@
+//! The ten workloads: their sizes, units and targets.
+
+use std::fmt;
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use crate::records::SMALL;
+use crate::writes::{Load, Style};
+
+/// Something to measure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+#[value(rename_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
+pub enum Workload {
+    /// One blocking writer, 256 B, each awaited.
+    LoneWriter,
+    /// The same from a tokio task.
+    LoneAsync,
+    /// 64 writers, 256 B, each awaited: tasks where the log allows it, or else threads.
+    ManyWriters,
+    /// The same with 64 threads for all.
+    ManyThreads,
+    /// One writer, 256 × 4 KiB, each batch awaited.
+    BigBatches,
+    /// One producer streaming 2 GiB of 256 B records in batches.
+    Pipelined,
+    /// Reading 4 million records of 256 B in order, warm.
+    Scan,
+    /// Reading them at random, warm.
+    PointReads,
+    /// Opening that log after a clean close.
+    Open,
+    /// Resident memory after that open.
+    Memory,
+}
+
+impl Workload {
+    /// What it appends, with its number of records multiplied by `scale`. Nothing if it reads.
+    pub fn load(self, scale: f64) -> Option<Load> {
+        let (style, writers, batch, len, batches) = match self {
+            Self::LoneWriter => (Style::Threads, 1, 1, SMALL, 8000),
+            Self::LoneAsync => (Style::Tasks, 1, 1, SMALL, 8000),
+            Self::ManyWriters => (Style::TasksIfAsync, 64, 1, SMALL, 2000),
+            Self::ManyThreads => (Style::Threads, 64, 1, SMALL, 1500),
+            Self::BigBatches => (Style::Threads, 1, 256, 4096, 512),
+            Self::Pipelined => (Style::Stream, 1, 1024, SMALL, 8192),
+            Self::Scan | Self::PointReads | Self::Open | Self::Memory => return None,
+        };
+        let batches = (f64::from(batches) * scale).ceil() as u64;
+        Some(Load { style, logs: 1, writers, batch, len, batches })
+    }
+
+    /// What its figures count.
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::BigBatches | Self::Pipelined | Self::Scan => "MiB/s",
+            Self::Open => "s",
+            Self::Memory => "MiB",
+            _ => "records/s",
+        }
+    }
+
+    /// How many times better `figure` is than `other`.
+    pub fn advantage(self, figure: f64, other: f64) -> f64 {
+        if matches!(self, Self::Open | Self::Memory) { other / figure } else { figure / other }
+    }
+
+    /// The advantage that cairnlog aims for over the best peer.
+    pub fn peer_target(self) -> Option<f64> {
+        match self {
+            Self::LoneWriter | Self::LoneAsync | Self::ManyThreads => Some(1.1),
+            Self::ManyWriters => Some(2.5),
+            Self::BigBatches => Some(1.5),
+            Self::Pipelined => None,
+            Self::Scan | Self::PointReads => Some(3.0),
+            Self::Open | Self::Memory => Some(5.0),
+        }
+    }
+
+    /// The share of the device's limit that cairnlog aims for.
+    pub fn device_target(self) -> Option<f64> {
+        match self {
+            Self::LoneWriter => Some(0.9),
+            Self::Pipelined => Some(0.8),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.to_possible_value().expect("none is skipped").get_name())
+    }
+}
