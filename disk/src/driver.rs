@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{fmt, io};
@@ -11,6 +11,9 @@ use crate::{File, Open};
 
 /// Work for a library thread.
 pub type Job = Box<dyn FnOnce() + Send>;
+
+/// Whoever a timer is set for.
+pub type Waiter = Weak<dyn Send + Sync>;
 
 /// Which set of threads runs a job. Lanes keep slow work from delaying commits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -126,6 +129,11 @@ pub trait Driver: fmt::Debug + Send + Sync {
     fn spawn(&self, lane: Lane, job: Job);
     /// Runs `job` on a thread of `lane` once `delay` has passed.
     fn spawn_after(&self, delay: Duration, lane: Lane, job: Job);
+    /// Like [`spawn_after`](Self::spawn_after), but the job may be dropped once `waiter` is gone,
+    /// so that timeouts which never strike do not pile up.
+    fn spawn_after_for(&self, delay: Duration, lane: Lane, job: Job, _waiter: Waiter) {
+        self.spawn_after(delay, lane, job);
+    }
     /// Calls `poll` until it is ready, sleeping until its waker is woken in between.
     fn wait(&self, poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>);
     /// Whether the caller is a job or a completion, which must not [`wait`](Self::wait).

@@ -32,6 +32,6 @@ mod task;
 
 pub use buffer::AlignedBuf;
 pub use disk::{Disk, Io};
-pub use driver::{Driver, DriverKind, Entry, FileKind, Job, Lane, Metadata};
+pub use driver::{Driver, DriverKind, Entry, FileKind, Job, Lane, Metadata, Waiter};
 pub use file::{Access, Completion, File, Lock, Mapping, Open, Write};
 pub use task::{Delay, Task};

@@ -115,7 +115,8 @@ impl Disk {
                 waker.wake();
             }
         };
-        self.spawn_after(time, Lane::Task, Box::new(ring));
+        let waiter = Arc::downgrade(&alarm);
+        self.spawn_after_for(time, Lane::Task, Box::new(ring), waiter);
         Delay(alarm)
     }
 

@@ -105,7 +105,12 @@ impl Driver for Os {
 
     fn spawn_after(&self, delay: Duration, lane: Lane, job: Job) {
         let driver = Self { ring: self.ring };
-        timer::after(delay, Box::new(move || driver.spawn(lane, job)));
+        timer::after(delay, Box::new(move || driver.spawn(lane, job)), None);
+    }
+
+    fn spawn_after_for(&self, delay: Duration, lane: Lane, job: Job, waiter: crate::Waiter) {
+        let driver = Self { ring: self.ring };
+        timer::after(delay, Box::new(move || driver.spawn(lane, job)), Some(waiter));
     }
 
     fn wait(&self, poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>) {
