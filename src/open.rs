@@ -64,7 +64,7 @@ pub(crate) fn exists(disk: &Disk, dir: &Path) -> Result<bool> {
 /// Locks and reads both halves. The snapshots come first: they change nothing until activated, and
 /// beside a live writer the log is then at least as new as they are.
 async fn assemble(disk: &Disk, dir: &Path, options: &Options) -> Result<Arc<Inner>> {
-    let mut snapshots = Snapshots::look(disk, dir, options.snapshots.clone()).await?;
+    let snapshots = Snapshots::look(disk, dir, options.snapshots.clone()).await?;
     let budget = options.budget_on(disk);
     let newest = snapshots.list().into_iter().rfind(|info| info.damage().is_none());
     let of_journal = options.journal.clone().disk(disk.clone()).budget(budget.journal.clone());
@@ -76,19 +76,13 @@ async fn assemble(disk: &Disk, dir: &Path, options: &Options) -> Result<Arc<Inne
             return Err(error);
         }
     };
-    if !options.labelled && !journal.label().is_empty() {
-        snapshots.close().await;
-        match Snapshots::look(disk, dir, options.snapshots.clone().label(journal.label())).await {
-            Ok(labelled) => snapshots = labelled,
-            Err(error) => return journal.close().await.and(Err(error)),
-        }
-    }
     let (dir, auto_compact) = (dir.to_owned(), options.auto_compact);
     let (turn, changed, state) = Default::default();
     Ok(Arc::new(Inner { dir, journal, snapshots, budget, auto_compact, turn, changed, state }))
 }
 
 async fn start(inner: &Arc<Inner>) -> Result<()> {
+    inner.snapshots.adopt_label(inner.journal.label())?;
     if !inner.journal.is_read_only() {
         inner.snapshots.activate().await?;
         inner.settle_intent().await?;

@@ -151,7 +151,7 @@ impl Pending {
             }
             Err(error) => {
                 files.abort().await;
-                Err(error)
+                attempt.overtaken(error)
             }
         };
         attempt.inner().state().failed_snapshots += u64::from(persisted.is_err());
@@ -193,6 +193,16 @@ impl Attempt {
                 Ok(()) => error.wrap(ErrorKind::Aborted, "the log was truncated meanwhile"),
             }
         })
+    }
+
+    /// A record that is gone because a newer snapshot compacted it is no error.
+    fn overtaken(&self, error: Error) -> Result<Persisted> {
+        let inner = self.inner();
+        let newer = inner.standing().newest().map(|newest| inner.snapshots.get(newest.id));
+        match newer.filter(|_| error.kind() == ErrorKind::Compacted) {
+            Some(newer) => newer.map(Persisted::superseded_by),
+            None => Err(error),
+        }
     }
 
     async fn publish(&self, sealed: Sealed, covers: Covers) -> Result<Persisted> {

@@ -85,7 +85,8 @@ impl Error {
         self.0.kind
     }
 
-    /// Where the damage is, if the kind is [`ErrorKind::Damaged`].
+    /// Where the damage is, if the kind is [`ErrorKind::Damaged`], or if damage is why the store
+    /// [needs a snapshot](ErrorKind::NeedsSnapshot).
     pub fn damage(&self) -> Option<&Damage> {
         self.0.damage.as_ref()
     }
@@ -105,7 +106,8 @@ impl Error {
     #[doc(hidden)]
     #[must_use]
     pub fn wrap(&self, kind: ErrorKind, what: impl fmt::Display) -> Self {
-        let damage = self.0.damage.clone().filter(|_| kind == ErrorKind::Damaged);
+        let from_damage = matches!(kind, ErrorKind::Damaged | ErrorKind::NeedsSnapshot);
+        let damage = self.0.damage.clone().filter(|_| from_damage);
         let message = format!("{what}: {self}");
         Self(Arc::new(Inner { kind, message, damage, os_error: self.0.os_error }))
     }

@@ -102,7 +102,7 @@ fn load(shared: &Shared, id: SnapshotId) -> Result<(Option<Arc<Stored>>, Option<
         Ok(read) => read,
         Err(error) => return Ok((None, Some(damage_in(error)?))),
     };
-    shared.options.check_label(&manifest)?;
+    shared.check_label(&manifest)?;
     if manifest.id() != id {
         let cause = format!("it belongs to snapshot {}", manifest.id());
         return Ok((None, Some(Damage::new(dir.join(MANIFEST), 0, cause))));

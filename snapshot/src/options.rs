@@ -57,15 +57,4 @@ impl Options {
         let label = self.label.as_ref().map_or(0, String::len);
         limits::check(label as u64, limits::LABEL_BYTES, "bytes of label")
     }
-
-    pub(crate) fn check_label(&self, manifest: &crate::manifest::Manifest) -> Result<()> {
-        match (&self.label, &manifest.label) {
-            (Some(ours), theirs) if ours != theirs => {
-                let id = manifest.id();
-                let message = format!("snapshot {id} is labelled {theirs:?}, not {ours:?}");
-                Err(Error::new(ErrorKind::WrongLabel, message))
-            }
-            _ => Ok(()),
-        }
-    }
 }

@@ -35,6 +35,12 @@ pub struct Persisted {
 }
 
 impl Persisted {
+    /// What a persist comes to whose snapshot is older than `snapshot`.
+    #[doc(hidden)]
+    pub fn superseded_by(snapshot: Snapshot) -> Self {
+        Self { snapshot, outcome: Outcome::Superseded }
+    }
+
     /// Applies retention. The snapshot is safe whatever comes of that.
     pub(crate) async fn tidied(self) -> Self {
         if let Err(error) = remove::apply_retention(self.snapshot.shared()).await {

@@ -31,7 +31,7 @@ impl Sealed {
         let Self { work, listing, stamps } = self;
         let dir = work.clone();
         let describe = move |shared: &Arc<Shared>| {
-            let label = shared.options.label.as_deref().unwrap_or_default();
+            let label = shared.label.get().map_or("", String::as_str);
             let manifest = listing.finish(&covers, label)?;
             write_manifest(shared, &dir.path, &manifest).map(|()| Arc::new(manifest))
         };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use async_lock::MutexGuardArc;
 use cairnlog_base::IoContext;
@@ -20,6 +20,8 @@ pub(crate) struct Shared {
     pub(crate) snapshots: PathBuf,
     pub(crate) pending: PathBuf,
     pub(crate) options: Options,
+    /// From the options, or else from the store's journal. Without one, any is accepted.
+    pub(crate) label: OnceLock<String>,
     /// Absent for a reader of a directory that no writer has opened.
     pub(crate) lock: Option<LockFile>,
     /// Notified after each [`update`](Self::update).
@@ -72,7 +74,19 @@ impl Shared {
     pub(crate) fn new(disk: Disk, root: PathBuf, options: Options, lock: Option<LockFile>) -> Self {
         let (snapshots, pending) = (root.join("snapshots"), root.join("pending"));
         let (changed, turn, state) = Default::default();
-        Self { disk, root, snapshots, pending, options, lock, changed, turn, state }
+        let label = options.label.clone().map_or_else(OnceLock::new, OnceLock::from);
+        Self { disk, root, snapshots, pending, options, label, lock, changed, turn, state }
+    }
+
+    pub(crate) fn check_label(&self, manifest: &crate::manifest::Manifest) -> Result<()> {
+        match (self.label.get(), &manifest.label) {
+            (Some(ours), theirs) if ours != theirs => {
+                let id = manifest.id();
+                let message = format!("snapshot {id} is labelled {theirs:?}, not {ours:?}");
+                Err(Error::new(ErrorKind::WrongLabel, message))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {

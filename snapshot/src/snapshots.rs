@@ -44,6 +44,15 @@ impl Snapshots {
         disk.run(Lane::Bulk, || open::look(on, root, options)).await.map(Self)
     }
 
+    /// Takes `label` if the options gave none, and checks the snapshots that were found against it.
+    #[doc(hidden)]
+    pub fn adopt_label(&self, label: String) -> Result<()> {
+        _ = self.0.label.set(label);
+        let state = self.0.state();
+        let mut found = state.catalog.entries.values().filter_map(|entry| entry.stored.as_ref());
+        found.try_for_each(|stored| self.0.check_label(&stored.manifest))
+    }
+
     /// The second half of `open`: syncs the directories and removes orphans, but no snapshot.
     #[doc(hidden)]
     pub async fn activate(&self) -> Result<()> {

@@ -28,7 +28,8 @@ impl Triggers {
         Self { period: period.into(), ..self }
     }
 
-    /// Once this many bytes of records were appended since the last one; 1 GiB by default.
+    /// Once this many bytes of records, headers included, were appended since the last one;
+    /// 1 GiB by default.
     pub fn bytes(self, bytes: impl Into<Option<u64>>) -> Self {
         Self { bytes: bytes.into(), ..self }
     }

@@ -77,7 +77,7 @@ impl Receiver {
             self.announcement = Some(Announcement::new(shared, id));
             self.progress.expect(offer.total);
         }
-        shared.options.check_label(&manifest)?;
+        shared.check_label(&manifest)?;
         while let Some(held) = held_instead(shared, id).map(|held| held.snapshot) {
             // A snapshot is often sent again because it is damaged, and that may not be known yet.
             let sound =

@@ -1,0 +1,189 @@
+//! Installing a snapshot that has arrived.
+
+use cairnlog::sim::Fault;
+use cairnlog::{Batch, Covers, ErrorKind, Event, Health, LogMatch, Outcome, SnapshotEvent};
+
+use crate::support::*;
+
+/// A replica with the records 1 to 20 in term 1, a snapshot at 5, and a vote.
+fn follower(sim: &Sim) -> Node {
+    let node = Node::open(sim, replica());
+    node.append(1..=20, 1);
+    node.write(Batch::new().commit_through(5).set_value("vote", "old").set_value("id", "b"))
+        .unwrap();
+    node.snapshot(5);
+    node
+}
+
+fn vote(node: &Node) -> String {
+    String::from_utf8(node.store.journal().value("vote").unwrap().to_vec()).unwrap()
+}
+
+#[test]
+fn a_crash_or_an_error_at_any_step_opens_as_before_or_as_after() {
+    // A snapshot that the log matches, one that it differs from, and one beyond it.
+    for (index, term, log) in [(15, 1, 6..21), (15, 2, 16..16), (40, 2, 41..41)] {
+        let chunks = leaders_snapshot(index, term);
+        let install = |node: &Node| {
+            let batch = Batch::new().set_value("vote", "new");
+            node.store.install_blocking(node.receive(&chunks)?, batch).map(drop)
+        };
+        for fault in [Fault::PowerCut, Fault::Kill, Fault::EIO] {
+            at_every_operation(fault, follower, install, |sim, done| {
+                let first = Node::open(sim, replica());
+                let installed = vote(&first) == "new";
+                // What one open has decided stays decided.
+                let node = first.after_a_power_cut(replica());
+                let journal = node.store.journal();
+                let found = (node.recover().unwrap(), journal.indexes(), journal.commit_index());
+                let before = (state(1..=5, 1), 6..21, Some(5));
+                let after = (state(1..=index, term), log.clone(), Some(index));
+                assert_eq!(found, if installed { after } else { before }, "{fault:?}");
+                assert!((installed || !done) && installed == (vote(&node) == "new"));
+                assert_eq!(journal.value("id").unwrap(), "b");
+            });
+        }
+    }
+}
+
+#[test]
+fn a_log_that_differs_is_dropped_and_goes_on_after_the_snapshot() {
+    let node = follower(&Sim::new(0));
+    assert!(node.install(&leaders_snapshot(15, 2)).unwrap().log_reset);
+    assert_eq!((node.snapshot_indexes(), node.store.journal().term(15)), (vec![15], Some(2)));
+    node.append(16..=16, 2);
+    node.store.journal().advance_commit(16).unwrap();
+    assert_eq!(node.recover().unwrap(), state(1..=16, 2));
+}
+
+#[test]
+fn a_matching_log_is_kept_and_committed_through_the_snapshot() {
+    let node = follower(&Sim::new(0));
+    assert!(!node.install(&leaders_snapshot(15, 1)).unwrap().log_reset);
+    assert_eq!(kind(node.write(Batch::new().truncate_after(10))), Some(ErrorKind::Protected));
+    assert_eq!(node.store.journal().last_index(), Some(20));
+}
+
+#[test]
+fn a_raft_library_may_judge_the_match_but_not_against_the_commit_index() {
+    for (index, term, judged, reset) in [
+        (15, 1, LogMatch::Differs, true),
+        (15, 2, LogMatch::Matches, false),
+        (40, 1, LogMatch::Matches, true),
+        (8, 1, LogMatch::Differs, false),
+    ] {
+        let node = follower(&Sim::new(0));
+        node.store.journal().advance_commit(8).unwrap();
+        let received = node.receive(&leaders_snapshot(index, term)).unwrap();
+        let installed = node.store.install_judged_blocking(received, judged, Batch::new());
+        assert_eq!(installed.unwrap().log_reset, reset, "{index} {judged:?}");
+    }
+}
+
+#[test]
+fn the_same_index_again_or_an_older_one_leaves_the_records_after_it() {
+    let node = follower(&Sim::new(0));
+    node.install(&leaders_snapshot(100, 2)).unwrap();
+    node.append(101..=200, 2);
+    node.store.journal().advance_commit(200).unwrap();
+    for (index, term, outcome) in
+        [(100, 2, Outcome::Existing), (90, 2, Outcome::Superseded), (100, 3, Outcome::New)]
+    {
+        let installed = node.install(&leaders_snapshot(index, term)).unwrap();
+        assert_eq!((installed.outcome, installed.log_reset), (outcome, false));
+        assert_eq!(node.store.journal().indexes(), 101..201);
+    }
+}
+
+#[test]
+fn state_from_before_an_install_can_neither_be_snapshotted_nor_replayed_on() {
+    for term in [1, 2] {
+        let node = follower(&Sim::new(0));
+        node.store.journal().advance_commit(10).unwrap();
+        let mut old = node.store.recover_blocking().unwrap();
+        let mut follow = node.store.recover_blocking().unwrap().replay.follow();
+        old.replay.next().unwrap().unwrap();
+        let pending = old.snapshotter.begin_blocking().unwrap();
+        node.install(&leaders_snapshot(15, term)).unwrap();
+        let kinds = [
+            kind(pending.persist_blocking(Covers::through(15))),
+            kind(old.snapshotter.begin_blocking()),
+            kind(old.replay.next().unwrap()),
+            kind(follow.recv_blocking().unwrap()),
+        ];
+        assert_eq!(kinds, [Some(ErrorKind::Reset); 4]);
+        assert!(old.replay.next().is_none() && follow.recv_blocking().is_none());
+        assert_eq!(node.recover().unwrap(), state(1..=15, term));
+    }
+}
+
+#[test]
+fn a_snapshot_ahead_of_its_index_leaves_the_store_catching_up() {
+    let leader = Node::with_log(options(), 30);
+    leader.write(Batch::new().hold_from("exporter", 22)).unwrap();
+    let covers = Covers::processed_through(25).with_last_written(27);
+    leader.persist(&leader.snapshotter(), &state(1..=25, 1), covers).unwrap();
+    let node = follower(&Sim::new(0));
+    node.install(&leader.chunks()).unwrap();
+    let node = node.after_a_power_cut(replica());
+    let recovered = node.store.recover_blocking().unwrap();
+    let mut follow = recovered.replay.follow();
+    // An old leader's records come and go beneath the state.
+    node.append(22..=23, 1);
+    node.write(Batch::new().truncate_after(21)).unwrap();
+    node.append(22..=30, 1);
+    node.store.journal().advance_commit(26).unwrap();
+    assert!(matches!(node.store.health(), Health::CatchingUp { until: 27, .. }));
+    assert_eq!(kind(recovered.snapshotter.begin_blocking()), Some(ErrorKind::Conflict));
+    assert_eq!(follow.recv_blocking().unwrap().unwrap().index(), 26);
+    node.store.journal().advance_commit(27).unwrap();
+    assert!(node.store.health().is_sound());
+    assert_eq!(node.recover().unwrap(), state(1..=27, 1));
+}
+
+#[test]
+fn a_batch_that_is_refused_leaves_the_store_and_its_handles_as_they_were() {
+    let node = follower(&Sim::new(0));
+    let (snapshotter, received) = (node.snapshotter(), node.receive(&leaders_snapshot(40, 2)));
+    let batch = Batch::new().expect_index(7).append("misplaced");
+    let refused = node.store.install_blocking(received.unwrap(), batch);
+    assert_eq!(kind(refused), Some(ErrorKind::Conflict));
+    assert_eq!((node.snapshot_indexes(), node.store.journal().indexes()), (vec![5], 6..21));
+    node.append(21..=21, 1);
+    snapshotter.begin_blocking().unwrap();
+}
+
+#[test]
+fn a_received_snapshot_goes_only_through_its_own_stores_install() {
+    let (node, other) = (follower(&Sim::new(0)), follower(&Sim::new(1)));
+    let received = || node.receive(&leaders_snapshot(40, 2)).unwrap();
+    assert_eq!(kind(received().persist_blocking()), Some(ErrorKind::InvalidInput));
+    let elsewhere = other.store.install_blocking(received(), Batch::new());
+    assert_eq!(kind(elsewhere), Some(ErrorKind::InvalidInput));
+    assert_eq!([node.snapshot_indexes(), other.snapshot_indexes()], [[5], [5]]);
+}
+
+#[test]
+fn a_reset_breaks_the_holds_that_it_passes() {
+    let node = follower(&Sim::new(0));
+    node.write(Batch::new().hold_from("exporter", 8)).unwrap();
+    node.install(&leaders_snapshot(40, 2)).unwrap();
+    let hold = node.store.journal().hold("exporter").unwrap();
+    assert_eq!((hold.from, hold.broken), (8, true));
+}
+
+#[test]
+fn a_recovery_on_hearing_that_a_transfer_has_ended_is_in_step() {
+    let node = follower(&Sim::new(0));
+    let (mut listener, received) = (node.store.listen(), node.receive(&leaders_snapshot(40, 2)));
+    let heard = async {
+        while !matches!(
+            listener.recv().await,
+            Some(Event::Snapshot(SnapshotEvent::ReceiveEnded { .. }))
+        ) {}
+        node.store.recover().await.map(|recovered| recovered.replay.next_index())
+    };
+    let install = node.store.install(received.unwrap(), Batch::new());
+    let (next, installed) = node.disk.block_on(futures_lite::future::zip(heard, install));
+    assert_eq!((next.unwrap(), installed.unwrap().outcome), (41, Outcome::New));
+}

@@ -1,0 +1,9 @@
+//! The store, through its public interface.
+
+mod damage;
+mod director;
+mod figures;
+mod install;
+mod opening;
+mod snapshots;
+mod support;
