@@ -177,7 +177,10 @@ impl Resolver<'_> {
             Some(format!("the hold {name:?} keeps the records from {from} on"))
         } else if let Some(limit) = self.compaction_limit.filter(|&limit| limit <= through) {
             let from = limit.max(state.first);
-            Some(format!("the retained snapshots, if any, need the records from {from} on"))
+            Some(match limit {
+                0 => format!("no snapshot covers the records from {from} on"),
+                _ => format!("the oldest snapshot needs the records from {from} on"),
+            })
         } else if caller_commits && through >= state.commit_end {
             Some(format!("the records from {} on are not committed", state.commit_end))
         } else {
