@@ -7,7 +7,7 @@ use cairnlog::{Existence, Io, Options, Store};
 use clap::{Args, ValueEnum};
 use indicatif::HumanBytes;
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Options of every command")]
@@ -75,7 +75,7 @@ impl Common {
 
     /// Opens a store without changing it, also beside a writer.
     pub(crate) fn open_live(&self, dir: &Path) -> Result<Store> {
-        Ok(Store::open_blocking(dir, self.options().read_only(true))?)
+        Ok(Store::open_blocking(directory(dir)?, self.options().read_only(true))?)
     }
 
     /// Changes a store that exists.
@@ -88,13 +88,22 @@ impl Common {
     }
 }
 
+/// Refuses a file where a store's directory is meant, as when two arguments are swapped.
+pub(crate) fn directory(dir: &Path) -> Result<&Path> {
+    if dir.exists() && !dir.is_dir() {
+        let dir = dir.display();
+        return Err(Failure::failed(format_args!("{dir} is not a directory, so it is no store")));
+    }
+    Ok(dir)
+}
+
 /// Opens a store for `work`, and closes it whatever comes of that.
 pub(crate) fn with_store<T>(
     dir: &Path,
     options: Options,
     work: impl FnOnce(&Store) -> Result<T>,
 ) -> Result<T> {
-    let store = Store::open_blocking(dir, options)?;
+    let store = Store::open_blocking(directory(dir)?, options)?;
     let outcome = work(&store);
     let closed = store.close_blocking();
     outcome.and_then(|value| Ok(closed.map(|()| value)?))

@@ -1,11 +1,14 @@
 //! A record as one line of JSON.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use cairnlog::Record;
-use serde::{Deserialize, Serialize};
+use serde::de::Unexpected::{Float, Str};
+use serde::de::{Error, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
@@ -74,11 +77,44 @@ pub(crate) struct Parsed<'a> {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Fields {
-    index: Option<u64>,
-    term: Option<u64>,
-    position: Option<u64>,
+    index: Option<Whole>,
+    term: Option<Whole>,
+    position: Option<Whole>,
     data: Option<String>,
     data_base64: Option<String>,
+}
+
+/// `7`, or as data frames and JavaScript write it, `7.0` or `"7"`.
+struct Whole(u64);
+
+impl<'de> Deserialize<'de> for Whole {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(WholeVisitor).map(Self)
+    }
+}
+
+struct WholeVisitor;
+
+impl Visitor<'_> for WholeVisitor {
+    type Value = u64;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a whole number, 0 or more")
+    }
+
+    fn visit_u64<E: Error>(self, number: u64) -> Result<u64, E> {
+        Ok(number)
+    }
+
+    fn visit_f64<E: Error>(self, number: f64) -> Result<u64, E> {
+        // A larger one may have been rounded.
+        let exact = number.fract() == 0.0 && (0.0..1e14).contains(&number);
+        exact.then_some(number as u64).ok_or_else(|| E::invalid_value(Float(number), &self))
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<u64, E> {
+        text.parse().map_err(|_| E::invalid_value(Str(text), &self))
+    }
 }
 
 /// Gives nothing for a blank line.
@@ -98,7 +134,8 @@ pub(crate) fn parse(line: &[u8]) -> Result<Option<Parsed<'static>>, String> {
         (Some(_), Some(_)) => return Err("it has both `data` and `data_base64`".to_owned()),
         (None, None) => return Err("it has neither `data` nor `data_base64`".to_owned()),
     };
-    let Fields { index, term, position, .. } = fields;
+    let numbers = [fields.index, fields.term, fields.position];
+    let [index, term, position] = numbers.map(|number| number.map(|Whole(number)| number));
     Ok(Some(Parsed { index, term, position, data: data.into() }))
 }
 
@@ -139,7 +176,7 @@ fn diagnose(line: &[u8], error: Option<&serde_json::Error>) -> String {
 }
 
 fn describe(error: &serde_json::Error) -> String {
-    let whole = error.to_string().replace("u64", "a whole number, 0 or more");
+    let whole = error.to_string();
     let what = whole.rsplit_once(" at line ").map_or(&*whole, |(what, _)| what);
     // It may quote a value of any length.
     let cut = what.char_indices().nth(200).map(|(at, _)| format!("{}...", &what[..at]));

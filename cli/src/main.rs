@@ -2,6 +2,8 @@
 
 mod append;
 mod args;
+mod bench;
+mod check;
 mod cut;
 mod failure;
 mod hold;
@@ -56,10 +58,13 @@ enum Command {
     Truncate(cut::Truncate),
     Compact(cut::Compact),
     Info(info::Info),
+    Verify(check::Verify),
+    Repair(check::Repair),
     #[command(subcommand)]
     Hold(hold::Command),
     #[command(subcommand)]
     Snapshot(snapshot::Command),
+    Bench(bench::Bench),
     Completions(manual::Completions),
     Man(manual::Man),
 }
@@ -72,8 +77,11 @@ fn run(Program { command, common }: Program) -> Result {
         Command::Truncate(command) => command.run(&common),
         Command::Compact(command) => command.run(&common),
         Command::Info(command) => command.run(&common),
+        Command::Verify(command) => command.run(&common),
+        Command::Repair(command) => command.run(&common),
         Command::Hold(command) => command.run(&common),
         Command::Snapshot(command) => command.run(&common),
+        Command::Bench(command) => command.run(&common),
         Command::Completions(command) => command.run(),
         Command::Man(command) => command.run(),
     }

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Write};
 use std::ops::Range;
+use std::path::Path;
 
 /// Whether a terminal would act on `c`, or reorder the text around it.
 pub(crate) fn is_control(c: char) -> bool {
@@ -39,4 +40,12 @@ pub(crate) fn records(Range { start, end }: Range<u64>) -> String {
         1 => format!("record {start}"),
         _ => format!("records {start} to {}", end - 1),
     }
+}
+
+/// A path as an argument that can be pasted into a shell.
+pub(crate) fn shell_word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let text = if text.starts_with('-') { format!("./{text}") } else { text.into_owned() };
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+:@".contains(c));
+    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

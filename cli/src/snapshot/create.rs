@@ -7,7 +7,7 @@ use cairnlog::{Covers, Existence, Outcome, SnapshotId, Store};
 use clap::Args;
 
 use crate::args::{Common, with_store};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::progress::Bar;
 use crate::{messages, output};
 
@@ -65,6 +65,12 @@ impl Create {
     }
 
     fn create(&self, store: &Store) -> Result<SnapshotId> {
+        if let (Ok(dir), Ok(from)) = (self.dir.canonicalize(), self.from.canonicalize())
+            && dir.starts_with(from)
+        {
+            let from = self.from.display();
+            return Err(Failure::failed(format_args!("cannot copy {from}: it holds the store")));
+        }
         // The state comes from outside, so no snapshot is read and nothing is replayed.
         let snapshotter = store.recover_from_blocking(store.journal().next_index())?.snapshotter;
         // Before a long copy, and since nobody else can commit while this process has the store.

@@ -57,6 +57,12 @@ impl Receive {
                 )),
                 _ => messages::note(format_args!("installed snapshot {id}")),
             }
+            let label = installed.snapshot.label();
+            if label != store.journal().label() {
+                messages::warn(format_args!(
+                    "the snapshot is labelled {label:?}, but the store was created without --label"
+                ));
+            }
             Ok(id)
         })?;
         // A sender that asks questions reads stdout, and expects only answers there.

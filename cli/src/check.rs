@@ -1,0 +1,178 @@
+//! `cairnlog verify` and `cairnlog repair`.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use cairnlog::{ErrorKind, Finding, Loss, Options, Report, Step};
+use clap::Args;
+use indicatif::HumanBytes;
+use serde_json::{Value, json};
+
+use crate::args::{CommitBy, Common, directory};
+use crate::failure::{Failure, Result, Status};
+use crate::output::{self, Output};
+use crate::progress::Bar;
+use crate::text;
+
+/// Check every checksum, and list each damage with its remedy (live)
+#[derive(Debug, Args)]
+#[command(after_help = "Example:\n  cairnlog verify data --json | jq .damage")]
+pub(crate) struct Verify {
+    /// The store's directory
+    dir: PathBuf,
+    /// Print a JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Verify {
+    pub(crate) fn run(self, common: &Common) -> Result {
+        let (dir, report) = (&self.dir, verify(&self.dir, common.options())?);
+        conclude(&report, |output| match self.json {
+            true => output.json(&object(dir, &report)),
+            false if report.is_sound() => {
+                let (kept, bytes) =
+                    (text::records(report.kept()), HumanBytes(report.bytes_checked()));
+                output.line(format_args!("no damage in {bytes}, with {kept}"))?;
+                need(dir, &report, output)
+            }
+            false => plan(dir, &report, output),
+        })
+    }
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  cairnlog repair data
+  cairnlog repair data --apply
+  cairnlog repair data --apply --accept-loss";
+
+/// Say how damage would be mended and what that loses, or mend it
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Repair {
+    /// The store's directory
+    dir: PathBuf,
+    /// Do it, keeping the originals in quarantine/
+    #[arg(long)]
+    apply: bool,
+    /// Also if data is lost
+    #[arg(long, requires = "apply")]
+    accept_loss: bool,
+    /// Who commits, if the journal is too damaged to say [default: journal]
+    #[arg(long, value_enum, value_name = "WHO")]
+    commit_by: Option<CommitBy>,
+}
+
+impl Repair {
+    pub(crate) fn run(self, common: &Common) -> Result {
+        let (dir, options) = (&self.dir, CommitBy::apply(self.commit_by, common.options()));
+        let report = if self.apply { self.apply(options)? } else { verify(dir, options)? };
+        if !self.apply && !report.is_sound() {
+            return conclude(&report, |output| plan(dir, &report, output));
+        }
+        output::print(|output| {
+            if report.is_sound() {
+                output.line("nothing to repair")?;
+            }
+            list(output, "found", report.findings().iter().map(Finding::damage))?;
+            list(output, "done", report.steps())?;
+            list(output, "kept", report.quarantined().iter().map(|path| path.display()))?;
+            need(dir, &report, output)
+        })
+    }
+
+    fn apply(&self, options: Options) -> Result<Report> {
+        let loss = if self.accept_loss { Loss::Accept } else { Loss::Refuse };
+        let (dir, bar) = (directory(&self.dir)?, Bar::bytes("repairing"));
+        cairnlog::repair_blocking(dir, options, loss, bar.progress()).map_err(|error| {
+            if error.kind() == ErrorKind::Protected && loss == Loss::Refuse {
+                Failure::new(Status::Damaged, format_args!("{error}; --accept-loss allows that"))
+            } else {
+                error.into()
+            }
+        })
+    }
+}
+
+fn verify(dir: &Path, options: Options) -> Result<Report> {
+    Ok(cairnlog::verify_blocking(directory(dir)?, options, Bar::bytes("verifying").progress())?)
+}
+
+/// Prints a report. Its damage decides the status, whether or not anyone reads on.
+fn conclude(report: &Report, write: impl FnOnce(&mut Output) -> Result) -> Result {
+    match output::print(write) {
+        Err(failure) if !failure.is_closed_pipe() => Err(failure),
+        _ if report.is_sound() => Ok(()),
+        _ => Err(Failure::quiet(Status::Damaged)),
+    }
+}
+
+fn list(output: &mut Output, name: &str, items: impl IntoIterator<Item: ToString>) -> Result {
+    items.into_iter().try_for_each(|item| output.line(format_args!("{name}: {}", item.to_string())))
+}
+
+fn cost(loses_data: bool) -> &'static str {
+    if loses_data { "loses data" } else { "loses no data" }
+}
+
+fn plan(dir: &Path, report: &Report, output: &mut Output) -> Result {
+    let damage =
+        |found: &Finding| format!("{} (mending it {})", found.damage(), cost(found.loses_data()));
+    list(output, "damage", report.findings().iter().map(damage))?;
+    list(output, "a repair would", report.steps())?;
+    if report.steps().iter().any(|step| matches!(step, Step::LoseState(_))) {
+        let receive = receive_command(dir);
+        output.line(format_args!(
+            "to keep the state, first pipe a sound snapshot into `{receive}`"
+        ))?;
+    }
+    let (repair, cost) = (repair_command(dir, report), cost(report.loses_data()));
+    output.line(format_args!("to mend it, run `{repair}`, which {cost}"))
+}
+
+/// A store may be undamaged and still unable to rebuild its state.
+fn need(dir: &Path, report: &Report, output: &mut Output) -> Result {
+    let Some(index) = report.needs_snapshot() else { return Ok(()) };
+    let receive = receive_command(dir);
+    output.line(format_args!("the state needs a snapshot through index {index}: see `{receive}`"))
+}
+
+fn repair_command(dir: &Path, report: &Report) -> String {
+    let leave = if report.loses_data() { " --accept-loss" } else { "" };
+    format!("cairnlog repair {} --apply{leave}", text::shell_word(dir))
+}
+
+fn receive_command(dir: &Path) -> String {
+    format!("cairnlog snapshot receive {}", text::shell_word(dir))
+}
+
+fn bounds(mut indexes: Range<u64>) -> Value {
+    json!({ "first_index": indexes.clone().next(), "last_index": indexes.next_back() })
+}
+
+fn object(dir: &Path, report: &Report) -> Value {
+    let finding = |found: &Finding| {
+        let (damage, indexes) = (found.damage(), found.damage().indexes());
+        json!({
+            "file": damage.file().to_string_lossy(),
+            "offset": damage.offset(),
+            "first_index": indexes.as_ref().map(|indexes| indexes.start),
+            "last_index": indexes.and_then(|mut indexes| indexes.next_back()),
+            "cause": damage.cause(),
+            "loses_data": found.loses_data(),
+        })
+    };
+    json!({
+        "sound": report.is_sound(),
+        "bytes_checked": report.bytes_checked(),
+        "damage": Vec::from_iter(report.findings().iter().map(finding)),
+        "remedy": (!report.is_sound()).then(|| repair_command(dir, report)),
+        "steps": Vec::from_iter(report.steps().iter().map(Step::to_string)),
+        "loses_data": report.loses_data(),
+        "kept": bounds(report.kept()),
+        "lost": report.lost().map(bounds),
+        "may_be_stale": report.may_be_stale(),
+        "needs_snapshot": report.needs_snapshot(),
+    })
+}

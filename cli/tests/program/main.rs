@@ -1,0 +1,13 @@
+//! The program, run as its users run it.
+
+mod append;
+mod help;
+mod jsonl;
+mod live;
+mod log;
+mod refusals;
+mod repair;
+mod shell;
+mod snapshot;
+mod terminal;
+mod transfer;
