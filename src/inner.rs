@@ -39,6 +39,8 @@ pub(crate) struct State {
     pub(crate) has_persisted: bool,
     pub(crate) latest: Option<Timing>,
     pub(crate) failed_snapshots: u64,
+    /// The snapshots that open checkpoints keep.
+    pub(crate) checkpointed: Vec<crate::Snapshot>,
 }
 
 /// When a snapshot was persisted, and how long it took.
@@ -124,6 +126,7 @@ impl Inner {
         let task = async move {
             let _turn = this.turn.lock().await;
             this.check_writable()?;
+            this.reserve_for_checkpoints();
             let outcome = step(Arc::clone(&this)).await;
             this.share_failure();
             outcome

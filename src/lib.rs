@@ -32,6 +32,7 @@
 
 mod budget;
 mod check;
+mod checkpoints;
 mod cover;
 mod director;
 mod events;

@@ -13,6 +13,8 @@ use crate::{Disk, DriverKind, Error, ErrorKind, Existence, Journal, Options, Res
 
 /// The journal's directory within a store's.
 pub(crate) const JOURNAL: &str = "journal";
+/// Where a restore into a directory that exists builds the store.
+pub(crate) const RESTORING: &str = "restoring";
 /// How often a read-only open starts over because the writer got ahead between its two looks.
 const LOOKS: usize = 4;
 
@@ -54,6 +56,10 @@ pub(crate) fn exists(disk: &Disk, dir: &Path) -> Result<bool> {
     });
     let journal = dir.join(JOURNAL);
     match hooks::exists(disk, &journal)? {
+        false if disk.metadata(&dir.join(RESTORING)).is_ok() => {
+            let message = format!("a restore into {} has not finished", dir.display());
+            Err(Error::new(ErrorKind::NotFound, message))
+        }
         false if had_journal => {
             Err(crate::Damage::new(journal, 0, "the journal is missing").into())
         }

@@ -11,7 +11,7 @@ use futures_lite::future;
 
 use crate::cover::{self, Surroundings};
 use crate::inner::{Generation, Inner};
-use crate::standing::lowest_hold;
+use crate::standing::unexported_from;
 use crate::{
     Batch, Covers, Error, ErrorKind, Health, Journal, Persisted, Progress, Result, Store,
     Visibility,
@@ -70,7 +70,7 @@ impl Snapshotter {
         Ok(Attempt {
             snapshotter: self.clone(),
             history: inner.journal.history(),
-            held_from: lowest_hold(&inner.journal).map(|hold| hold.from),
+            held_from: unexported_from(&inner.journal),
             began: inner.disk().now(),
         })
     }
@@ -178,7 +178,7 @@ impl Attempt {
         let (inner, generation) = (self.inner(), self.snapshotter.generation);
         inner.state().check(generation)?;
         let standing = inner.standing();
-        let held_now = standing.lowest_hold.as_ref().map(|hold| hold.from);
+        let held_now = unexported_from(&inner.journal);
         let around = Surroundings {
             held_from: self.held_from.into_iter().chain(held_now).min(),
             latest: standing.newest().map(|latest| latest.id.index()),

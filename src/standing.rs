@@ -175,6 +175,12 @@ impl Standing {
     }
 }
 
-pub(crate) fn lowest_hold(journal: &Journal) -> Option<Hold> {
+/// The first record that an exporter needs. A checkpoint is no exporter.
+pub(crate) fn unexported_from(journal: &Journal) -> Option<u64> {
+    let holds = journal.holds().into_iter();
+    holds.filter(|hold| !hold.broken && hold.checkpoint.is_none()).map(|hold| hold.from).min()
+}
+
+fn lowest_hold(journal: &Journal) -> Option<Hold> {
     journal.holds().into_iter().filter(|hold| !hold.broken).min_by_key(|hold| hold.from)
 }

@@ -12,6 +12,7 @@ impl Inner {
     /// Sets aside damaged snapshots that nothing depends on, asks for a snapshot if one is needed,
     /// and tells the journal what it must keep. Needs the turn.
     pub(crate) async fn heal(&self) -> Result<()> {
+        self.reserve_for_checkpoints();
         self.journal.limit_compaction(self.standing().first_needed());
         for id in self.standing().dispensable() {
             tolerate(self.snapshots.quarantine(id).await.map(drop), "quarantine a snapshot")?;

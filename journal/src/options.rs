@@ -158,6 +158,16 @@ impl Options {
         Self { must_reach: index, ..self }
     }
 
+    #[doc(hidden)]
+    pub fn stated_label(&self) -> Option<&str> {
+        self.label.as_deref()
+    }
+
+    #[doc(hidden)]
+    pub fn stated_segment_size(&self) -> u64 {
+        self.segment_size
+    }
+
     /// The disk that these options select.
     #[doc(hidden)]
     pub fn open_disk(&self) -> Result<Disk> {
@@ -166,7 +176,8 @@ impl Options {
         self.disk.clone().map_or_else(real, Ok)
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<()> {
         let problem = if !(MIN_SEGMENT_SIZE..=MAX_SEGMENT_SIZE).contains(&self.segment_size) {
             format!(
                 "the segment size must be from 64 KiB to 1 GiB, not {} bytes",

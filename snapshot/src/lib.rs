@@ -78,3 +78,5 @@ pub use seal::Sealed;
 pub use snapshot::Snapshot;
 pub use snapshots::Snapshots;
 pub use transfer::{Chunk, ChunkReader, Sent};
+#[doc(hidden)]
+pub use transfer::{Chunker, Piece};

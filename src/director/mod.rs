@@ -16,6 +16,7 @@ pub use self::plan::Triggers;
 use self::plan::{Facts, Plan, Step};
 use crate::inner::{Inner, lock};
 use crate::scrub::jittered;
+use crate::standing::unexported_from;
 use crate::{Covers, Error, ErrorKind, Health, Outcome, Result, SnapshotId, Snapshotter};
 
 /// A busy log is looked at no more often than this.
@@ -242,7 +243,7 @@ impl Director {
             // Records without a position cannot move a snapshot that goes by positions.
             let has_more = journal.last_position().is_none_or(|last| last > latest.id.processed());
             let held =
-                standing.lowest_hold.as_ref().map_or(u64::MAX, |hold| hold.from.saturating_sub(1));
+                unexported_from(&inner.journal).map_or(u64::MAX, |from| from.saturating_sub(1));
             (has_more && standing.committed.end > latest.processed_index.saturating_add(1))
                 || held.min(latest.processed_index) > latest.id.index()
         });
