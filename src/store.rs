@@ -101,6 +101,11 @@ impl Store {
         &self.inner.dir
     }
 
+    /// Whether it was opened to [compact by itself](Options::auto_compact).
+    pub fn auto_compacts(&self) -> bool {
+        self.inner.auto_compact
+    }
+
     /// Whether it can serve, and if not, what it needs. No I/O.
     pub fn health(&self) -> Health {
         self.inner.health()

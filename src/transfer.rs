@@ -4,7 +4,9 @@ use std::io::{Read, Write};
 
 use futures_io::{AsyncRead, AsyncWrite};
 
-use crate::{Batch, Installed, Progress, Receiver, Replicator, ReplicatorOptions, Result, Store};
+use crate::{
+    Batch, Installed, Progress, Received, Receiver, Replicator, ReplicatorOptions, Result, Store,
+};
 
 impl Store {
     /// Takes chunks that the application carries itself, for [`install`](Self::install).
@@ -24,7 +26,7 @@ impl Store {
         progress: Progress,
     ) -> Result<Installed> {
         let install = |received| self.install(received, Batch::new());
-        self.inner.relieve(self.inner.snapshots.receive(reader, writer, progress, install).await)
+        self.receive_with(reader, writer, progress, install).await
     }
 
     /// The blocking twin of [`receive`](Self::receive).
@@ -35,7 +37,32 @@ impl Store {
         progress: Progress,
     ) -> Result<Installed> {
         let install = |received| self.install(received, Batch::new());
-        self.inner.relieve(self.inner.snapshots.receive_blocking(reader, writer, progress, install))
+        self.receive_with_blocking(reader, writer, progress, install)
+    }
+
+    /// Like [`receive`](Self::receive), but hands the verified snapshot to `decide`, such as a Raft
+    /// library, which may [install](Self::install) or drop it. The sender hears that it is done,
+    /// or the error, only after that. No byte past the transfer is read.
+    pub async fn receive_with<T, F: Future<Output = Result<T>>>(
+        &self,
+        reader: impl AsyncRead + Unpin,
+        writer: impl AsyncWrite + Unpin,
+        progress: Progress,
+        decide: impl FnOnce(Received) -> F,
+    ) -> Result<T> {
+        self.inner.relieve(self.inner.snapshots.receive(reader, writer, progress, decide).await)
+    }
+
+    /// The blocking twin of [`receive_with`](Self::receive_with). `decide` is still async, so that
+    /// the sender can be told meanwhile that this end is alive.
+    pub fn receive_with_blocking<T, F: Future<Output = Result<T>>>(
+        &self,
+        reader: impl Read,
+        writer: impl Write,
+        progress: Progress,
+        decide: impl FnOnce(Received) -> F,
+    ) -> Result<T> {
+        self.inner.relieve(self.inner.snapshots.receive_blocking(reader, writer, progress, decide))
     }
 
     /// Brings followers each new snapshot of this store.

@@ -14,6 +14,7 @@ use super::Ticket;
 use crate::shared::{Core, Shared};
 
 /// A batch that is ordered, numbered and on its way to the disk. Dropping this does not stop it.
+#[derive(Clone)]
 pub struct Accepted {
     shared: Arc<Shared>,
     ticket: Ticket,
