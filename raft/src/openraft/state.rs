@@ -1,0 +1,75 @@
+//! What the application provides.
+
+use std::path::Path;
+use std::{fmt, io};
+
+use cairnlog::Snapshot;
+use openraft::vote::{RaftLeaderId, RaftTerm, leader_id_adv, leader_id_std};
+use openraft::{NodeId, RaftTypeConfig};
+
+/// The replicated state. It is rebuilt at each start, from a snapshot and the log, so it need not
+/// be durable. The adapter keeps the last applied id and the membership.
+pub trait State<C: RaftTypeConfig>: Send + 'static {
+    /// Applies a committed entry, which may also be blank or a membership, and gives the client's
+    /// answer. It runs on the executor, so it should be quick. An error stops Raft.
+    fn apply(&mut self, entry: C::Entry) -> io::Result<C::R>;
+
+    /// Writes the state into the empty `dir`. Nothing needs a sync.
+    ///
+    /// It may block, but no entry is applied meanwhile: leave slow work to [`Saving::later`]. An
+    /// error costs only this snapshot, unless a follower is waiting and there is no other.
+    fn save(&mut self, dir: &Path) -> io::Result<Saving>;
+
+    /// Replaces all of the state with that of a verified snapshot. It may block. An error stops
+    /// Raft.
+    fn load(&mut self, snapshot: &Snapshot) -> io::Result<()>;
+}
+
+type Rest = Box<dyn FnOnce(&Path) -> io::Result<()> + Send + Sync>;
+
+/// What is left to do after [`State::save`].
+#[must_use]
+pub struct Saving(pub(super) Option<Rest>);
+
+impl Saving {
+    /// Nothing: the state is in the directory.
+    pub fn done() -> Self {
+        Self(None)
+    }
+
+    /// `rest` gets the same directory on another thread, while entries are applied again. It must
+    /// write the state as it was during `save`.
+    pub fn later(rest: impl FnOnce(&Path) -> io::Result<()> + Send + Sync + 'static) -> Self {
+        Self(Some(Box::new(rest)))
+    }
+}
+
+impl fmt::Debug for Saving {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.0.is_some() { "Saving::later" } else { "Saving::done" })
+    }
+}
+
+/// Any openraft configuration whose log ids [have a term](HasTerm), as openraft's own do.
+pub trait TypeConfig: RaftTypeConfig<LeaderId: RaftLeaderId<Committed: HasTerm>> {}
+
+impl<C: RaftTypeConfig<LeaderId: RaftLeaderId<Committed: HasTerm>>> TypeConfig for C {}
+
+/// The leader in a log id. Only an application with a leader id of its own implements this.
+pub trait HasTerm {
+    /// The term that its records and snapshots are filed under, or 0 if that is not a number. It
+    /// is shown to operators; the adapter itself compares whole log ids.
+    fn term_number(&self) -> u64;
+}
+
+impl<T: RaftTerm, N: NodeId> HasTerm for leader_id_adv::LeaderId<T, N> {
+    fn term_number(&self) -> u64 {
+        self.term.as_u64().unwrap_or(0)
+    }
+}
+
+impl<T: RaftTerm> HasTerm for leader_id_std::CommittedLeaderId<T> {
+    fn term_number(&self) -> u64 {
+        self.term.as_u64().unwrap_or(0)
+    }
+}

@@ -1,0 +1,40 @@
+//! Storage for [raft-rs](https://docs.rs/raft).
+//!
+//! [`Storage`] is what `RawNode` reads, and one call on it persists all of a `Ready`:
+//!
+//! ```
+//! use cairnlog_raft::cairnlog::Store;
+//! use cairnlog_raft::raft_rs::Storage;
+//! use raft::prelude::{ConfState, Config, RawNode};
+//!
+//! # let dir = tempfile::tempdir()?;
+//! # let logger = slog::Logger::root(slog::Discard, slog::o!());
+//! let store = Store::open_blocking(dir.path(), cairnlog_raft::options())?;
+//! let founders = ConfState::from(([1], []));
+//! let (storage, recovered) = Storage::recover_blocking(&store, &founders)?;
+//! // Load `recovered.snapshot`, if there is one. Raft hands out the entries after it.
+//! let config = Config { id: 1, applied: storage.applied_at_start(), ..Config::default() };
+//! let mut node = RawNode::new(&config, storage.clone(), &logger)?;
+//!
+//! node.campaign()?;
+//! node.propose(Vec::new(), b"paid 40".to_vec())?;
+//! let ready = node.ready();
+//! storage.persist_blocking(&ready)?; // snapshot, entries and hard state, all or none
+//! let light = node.advance(ready);
+//! storage.commit(light.commit_index())?;
+//! assert_eq!(light.committed_entries()[1].data, &b"paid 40"[..]);
+//!
+//! let pending = recovered.snapshotter.begin_blocking()?;
+//! std::fs::write(pending.dir().join("total"), "40")?;
+//! pending.persist_blocking(storage.covers(2, &founders)?)?;
+//! storage.compact_blocking(2)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod codec;
+mod read;
+mod snapshot;
+mod storage;
+mod write;
+
+pub use storage::Storage;

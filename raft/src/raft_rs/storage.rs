@@ -1,0 +1,146 @@
+//! The handle, and what a node starts from.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use cairnlog::{Accepted, Batch, Error, ErrorKind, Journal, Received, Recovered, Result, Store};
+use raft::eraftpb::ConfState;
+
+use super::codec::{self, FOUNDERS, VOTE, Vote};
+use crate::replica;
+
+/// raft-rs's log, hard state and snapshots, in a store. Clones share it: give one to the `RawNode`
+/// and keep one to write with.
+///
+/// raft-rs reads on the calling thread. The end of the log is in memory, but a read of older
+/// entries blocks on the disk.
+#[derive(Clone, Debug)]
+pub struct Storage {
+    pub(super) store: Store,
+    pub(super) journal: Journal,
+    pub(super) shared: Arc<Shared>,
+}
+
+#[derive(Debug)]
+pub(super) struct Shared {
+    pub(super) origin: Origin,
+    state: Mutex<State>,
+}
+
+/// The state that the application starts from.
+#[derive(Debug)]
+pub(super) struct Origin {
+    pub(super) applied: u64,
+    pub(super) members: ConfState,
+    /// Whether it keeps that state itself, and needs no snapshot to restart.
+    pub(super) is_own: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct State {
+    pub(super) vote: Vote,
+    /// The last batch that a `Ready` must wait for.
+    pub(super) latest: Accepted,
+    /// The files of the snapshot that the next `Ready` holds.
+    pub(super) incoming: Option<Received>,
+    pub(super) wants_snapshot: bool,
+}
+
+impl Storage {
+    /// Gives the storage, and the verified snapshot to load if there is one. Raft hands out the
+    /// entries after it, so the replay is not needed.
+    ///
+    /// `founders` are the members before the first entry: the same on every node, also on one that
+    /// joins later. They are stored the first time, and ignored from then on.
+    ///
+    /// Fails with [`ErrorKind::NeedsSnapshot`] if the state cannot be rebuilt: ask any peer for a
+    /// snapshot, [receive](Store::receive) it, and recover again. Call this only while no Raft runs
+    /// on the store. What it changes is durable on return, and dropping the future does no harm.
+    pub async fn recover(store: &Store, founders: &ConfState) -> Result<(Self, Recovered)> {
+        let journal = replica::log_of(store)?;
+        let recovered = store.recover().await?;
+        let mut batch = Batch::new();
+        let (applied, members) = match (&recovered.snapshot, codec::founders(&journal)?) {
+            (Some(snapshot), _) => (snapshot.id().index(), codec::members(snapshot.covers())?),
+            (None, Some(stored)) => (0, stored),
+            (None, None) => (0, founders.clone()),
+        };
+        if journal.value(FOUNDERS).is_none() {
+            batch = batch.set_value(FOUNDERS, codec::encode_members(founders)?);
+        }
+        let origin = Origin { applied, members, is_own: false };
+        Ok((Self::new(store, journal, origin, batch).await?, recovered))
+    }
+
+    /// The blocking twin of [`recover`](Self::recover).
+    pub fn recover_blocking(store: &Store, founders: &ConfState) -> Result<(Self, Recovered)> {
+        store.journal().disk().block_on(Self::recover(store, founders))
+    }
+
+    /// Like [`recover`](Self::recover), for an application that keeps its own state. That includes
+    /// the entries through `applied`, as of which the cluster has these `members`.
+    ///
+    /// The commit index rises to `applied`, since a crash may have set it back. Fails with
+    /// [`ErrorKind::Compacted`] if the log does not go on from there, as after a crash between
+    /// installing a snapshot and loading it: use `recover` then.
+    pub async fn recover_from(
+        store: &Store,
+        applied: u64,
+        members: &ConfState,
+    ) -> Result<(Self, Recovered)> {
+        let journal = replica::log_of(store)?;
+        let recovered = store.recover_from(applied.saturating_add(1)).await?;
+        let origin = Origin { applied, members: members.clone(), is_own: true };
+        let batch = Batch::new().commit_through(applied);
+        Ok((Self::new(store, journal, origin, batch).await?, recovered))
+    }
+
+    /// The blocking twin of [`recover_from`](Self::recover_from).
+    pub fn recover_from_blocking(
+        store: &Store,
+        applied: u64,
+        members: &ConfState,
+    ) -> Result<(Self, Recovered)> {
+        store.journal().disk().block_on(Self::recover_from(store, applied, members))
+    }
+
+    async fn new(
+        store: &Store,
+        journal: Journal,
+        origin: Origin,
+        mut batch: Batch,
+    ) -> Result<Self> {
+        let indexes = journal.indexes();
+        if journal.base().is_none() && indexes.start != 1 {
+            let message = format!("raft-rs needs a log that starts at 1, not {}", indexes.start);
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let mut vote = Vote::stored(&journal)?;
+        // A snapshot that came without Raft may be of a term that this node has not heard of.
+        if let Some(term) = journal.term(indexes.end - 1).filter(|&term| term > vote.term) {
+            vote = Vote { term, node: raft::INVALID_ID };
+            batch = batch.set_value(VOTE, vote.encode());
+        }
+        let latest = journal.submit(batch).await?;
+        latest.durable().await?;
+        let state = Mutex::new(State { vote, latest, incoming: None, wants_snapshot: false });
+        Ok(Self { store: store.clone(), journal, shared: Arc::new(Shared { origin, state }) })
+    }
+
+    /// What `Config::applied` must be.
+    pub fn applied_at_start(&self) -> u64 {
+        self.shared.origin.applied
+    }
+
+    /// Its store.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.shared.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        self.journal.disk().block_on(future)
+    }
+}

@@ -1,0 +1,123 @@
+//! Persisting a `Ready`, the commit index and compaction.
+
+use cairnlog::{Accepted, Batch, Entry, Error, ErrorKind, LogMatch, Result};
+use raft::Ready;
+
+use super::Storage;
+use super::codec::{self, VOTE, Vote};
+use crate::replica;
+
+impl Storage {
+    /// Makes the snapshot, the entries and the hard state of `ready` durable, all or none. Call it
+    /// for each `Ready` in turn, before taking its entries.
+    ///
+    /// One that changes only the commit index costs no I/O, like [`commit`](Self::commit). After
+    /// one with a snapshot, [`Store::recover`](cairnlog::Store::recover) gives the state to load.
+    ///
+    /// [`ErrorKind::DiskFull`] for a `Ready` without a snapshot can be retried. After any other
+    /// error, or a dropped future, drop the node and reopen the store.
+    pub async fn persist(&self, ready: &Ready) -> Result<()> {
+        self.submit(ready).await?.durable().await
+    }
+
+    /// The blocking twin of [`persist`](Self::persist). It does the I/O on the calling thread.
+    pub fn persist_blocking(&self, ready: &Ready) -> Result<()> {
+        if !ready.snapshot().is_empty() || !ready.must_sync() {
+            return self.block_on(self.persist(ready));
+        }
+        self.journal.write_blocking(self.batch(ready, Batch::new()))?;
+        self.note(ready, None);
+        Ok(())
+    }
+
+    /// The pipelined form of [`persist`](Self::persist). On return the entries can be read, so call
+    /// `advance_append_async`. Once the result is durable, so is every earlier one: then call
+    /// `on_persist_ready` and send the persisted messages.
+    ///
+    /// It waits only for room in the queue, except that a snapshot is durable on return.
+    pub async fn submit(&self, ready: &Ready) -> Result<Accepted> {
+        let mut accepted = None;
+        if !ready.snapshot().is_empty() {
+            let received = self.take_incoming(ready.snapshot())?;
+            // Raft has dropped its whole log, even where that matches.
+            let index = received.id().index();
+            let emptied = Batch::new().truncate_after(index).force_compact_through(index);
+            let batch = self.batch(ready, emptied);
+            self.store.install_judged(received, LogMatch::Differs, batch).await?;
+        } else if ready.must_sync() {
+            accepted = Some(self.journal.submit(self.batch(ready, Batch::new())).await?);
+        } else {
+            self.commit(ready.hs().map(|hard| hard.commit))?;
+        }
+        Ok(self.note(ready, accepted))
+    }
+
+    /// The blocking twin of [`submit`](Self::submit).
+    pub fn submit_blocking(&self, ready: &Ready) -> Result<Accepted> {
+        self.block_on(self.submit(ready))
+    }
+
+    fn batch(&self, ready: &Ready, start: Batch) -> Batch {
+        let (entries, mut batch) = (ready.entries(), start);
+        if let Some(first) = entries.first() {
+            if batch.is_empty() {
+                let bytes = entries.iter().map(|entry| 1 + entry.data.len()).sum();
+                batch = Batch::with_capacity(entries.len(), bytes);
+            }
+            batch = batch.truncate_from(first.index).expect_index(first.index);
+        }
+        let mut bytes = Vec::new();
+        for entry in entries {
+            codec::encode_entry(&mut bytes, entry);
+            batch.push(Entry::new(&bytes).term(entry.term));
+        }
+        let Some(hard) = ready.hs() else { return batch };
+        if Vote::of(hard) != self.state().vote {
+            batch = batch.set_value(VOTE, Vote::of(hard).encode());
+        }
+        batch.commit_through(hard.commit)
+    }
+
+    /// Notes that `ready` was accepted, and gives the last batch that it depends on.
+    fn note(&self, ready: &Ready, accepted: Option<Accepted>) -> Accepted {
+        let mut state = self.state();
+        state.vote = ready.hs().map_or(state.vote, Vote::of);
+        if let Some(accepted) = accepted {
+            state.latest = accepted;
+        }
+        state.latest.clone()
+    }
+
+    /// Raises the commit index, at once and without I/O. Give it `LightReady::commit_index`, which
+    /// no later `Ready` repeats. It is saved with the next entries or within a second.
+    pub fn commit(&self, index: impl Into<Option<u64>>) -> Result<()> {
+        index.into().map_or(Ok(()), |index| self.journal.advance_commit(index))
+    }
+
+    /// Drops the entries through `index`, breaking any hold on them. A follower that needs them
+    /// then gets a snapshot. Call it where the node is driven.
+    ///
+    /// Fails with [`ErrorKind::Protected`] past the newest sound snapshot. After
+    /// [`recover_from`](Self::recover_from) the limit is the commit index, and `index` must be
+    /// durable in the application's state. It does not wait for the disk, so a crash may undo it.
+    /// If the future is dropped, nothing happens.
+    pub async fn compact(&self, index: u64) -> Result<()> {
+        let (limit, what) = match self.shared.origin.is_own {
+            true => (self.journal.commit_index(), "the commit index"),
+            false => {
+                let newest = replica::current_snapshot(&self.store);
+                (newest.map(|snapshot| snapshot.id().index()), "the newest sound snapshot")
+            }
+        };
+        if index >= self.journal.indexes().start && Some(index) > limit {
+            let message = format!("cannot compact through index {index}, which is past {what}");
+            return Err(Error::new(ErrorKind::Protected, message));
+        }
+        self.journal.submit(Batch::new().force_compact_through(index)).await.map(drop)
+    }
+
+    /// The blocking twin of [`compact`](Self::compact).
+    pub fn compact_blocking(&self, index: u64) -> Result<()> {
+        self.block_on(self.compact(index))
+    }
+}

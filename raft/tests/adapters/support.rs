@@ -1,0 +1,66 @@
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+
+use cairnlog::{Chunk, Disk, Progress, Received, Result, Snapshot, Store};
+use cairnlog_disk::Open;
+
+pub(crate) fn seeds(usual: u64) -> Range<u64> {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
+    number("SEED").map_or(0..number("SEEDS").unwrap_or(usual), |seed| seed..seed + 1)
+}
+
+/// Names the seed of a failing test.
+pub(crate) struct Seed(pub(crate) u64);
+
+impl Drop for Seed {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("replay with SEED={}", self.0);
+        }
+    }
+}
+
+/// A store with small segments and next to no cache, so that short logs roll and are read back.
+pub(crate) fn open(disk: &Disk, dir: &str) -> Result<Store> {
+    let options = cairnlog_raft::options().disk(disk.clone()).scrub_interval(None);
+    Store::open_blocking(dir, options.segment_size(64 << 10).cache_bytes(4 << 10))
+}
+
+/// Writes a state, which is one number, with no sync.
+pub(crate) fn save(disk: &Disk, dir: &Path, state: u64) -> io::Result<()> {
+    disk.open(&dir.join("state"), Open::CREATE_NEW)?.write_all_at(&state.to_le_bytes(), 0)
+}
+
+pub(crate) fn load(disk: &Disk, snapshot: &Snapshot) -> io::Result<u64> {
+    let mut bytes = [0; 8];
+    let file = disk.open(&snapshot.dir().join("state"), Open::READ)?;
+    assert_eq!(file.read_full_at(&mut bytes, 0)?, 8);
+    Ok(u64::from_le_bytes(bytes))
+}
+
+/// A state that depends on all that went into it, and on the order.
+pub(crate) fn mix(state: u64, with: u64) -> u64 {
+    (state.rotate_left(23) ^ with).wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(1)
+}
+
+pub(crate) fn chunks_of(snapshot: &Snapshot) -> Result<Vec<Chunk>> {
+    let mut reader = snapshot.chunks(4 << 10);
+    std::iter::from_fn(|| reader.read_blocking().transpose()).collect()
+}
+
+pub(crate) fn receive(store: &Store, chunks: &[Chunk]) -> Result<Received> {
+    let mut receiver = store.receiver(Progress::default());
+    for chunk in chunks {
+        receiver.accept_blocking(chunk.clone())?;
+    }
+    receiver.finish_blocking()
+}
+
+/// Deletes the state from each snapshot in a simulated store.
+pub(crate) fn spoil_snapshots(sim: &cairnlog::sim::Sim, dir: &str) {
+    let mut files = sim.files(format!("{dir}/snapshots")).unwrap();
+    files.retain(|file| file.ends_with("data/state"));
+    assert!(!files.is_empty());
+    files.iter().for_each(|file| sim.remove(file).unwrap());
+}
