@@ -74,7 +74,10 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match error.kind() {
             _ if error.is_disk_full() => Status::DiskFull,
-            ErrorKind::Damaged => Status::Damaged,
+            ErrorKind::Damaged => {
+                let why = format_args!("{error}; `cairnlog verify` says how to mend it");
+                return Self::new(Status::Damaged, why);
+            }
             ErrorKind::Locked => Status::Locked,
             _ => Status::Failed,
         };

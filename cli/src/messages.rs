@@ -1,9 +1,12 @@
 //! All that goes to stderr, the library's warnings included.
 
+use std::collections::HashSet;
 use std::fmt::{Debug, Display, Write as _};
 use std::io::{self, IsTerminal, Write as _};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 
+use tracing::callsite::Identifier;
 use tracing::field::Field;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
@@ -37,15 +40,29 @@ pub(crate) fn note(message: impl Display) {
 /// Passes on what the library logs, so that it falls back on nothing silently.
 pub(crate) fn listen(verbose: bool) {
     VERBOSE.store(verbose, Relaxed);
-    let library = Library(if verbose { Level::INFO } else { Level::WARN });
+    let library = Library { verbose, told: Mutex::default() };
     tracing::subscriber::set_global_default(library).expect("this is called once");
 }
 
-struct Library(Level);
+struct Library {
+    verbose: bool,
+    /// The place and the errno of each system error that was passed on.
+    told: Mutex<HashSet<(Identifier, String)>>,
+}
+
+impl Library {
+    /// A full disk, say, is met again at each attempt to make a file.
+    fn is_repeat(&self, event: &Event<'_>, message: &str) -> bool {
+        let Some((_, errno)) = message.rsplit_once("(os error ") else { return false };
+        let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
+        !told.insert((event.metadata().callsite(), errno.to_owned()))
+    }
+}
 
 impl Subscriber for Library {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && *metadata.level() <= self.0
+        metadata.is_event()
+            && *metadata.level() <= if self.verbose { Level::INFO } else { Level::WARN }
     }
 
     fn event(&self, event: &Event<'_>) {
@@ -57,7 +74,11 @@ impl Subscriber for Library {
             };
         });
         message.push_str(&details);
-        if *event.metadata().level() <= Level::WARN { warn(message) } else { say(message) }
+        if *event.metadata().level() > Level::WARN {
+            say(message);
+        } else if self.verbose || !self.is_repeat(event, &message) {
+            warn(message);
+        }
     }
 
     // No span is ever enabled.

@@ -3,6 +3,8 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
 use crate::shell::{PROGRAM, Shell, assert_says};
 
 /// All that need a store, with `DIR` for its path.
@@ -119,4 +121,46 @@ fn full_output_is_status_5() {
     for command in ["read s", "info s --json", "snapshot send s", "append s f --ack"] {
         sh.ends(&format!("cairnlog {command} > /dev/full"), 5, &["No space left"]);
     }
+}
+
+/// Runs `test` where the system call `call` fails with `errno`, unless that cannot be had here.
+fn refusing(call: i64, errno: i32, test: impl FnOnce() + Send + 'static) {
+    let (rules, refuse) = ([(call, Vec::new())].into(), SeccompAction::Errno(errno as u32));
+    let arch = std::env::consts::ARCH.try_into().unwrap();
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, refuse, arch).unwrap();
+    // A filter binds the thread that applies it, and that thread's children.
+    let filtered = || match seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()) {
+        Ok(()) => test(),
+        Err(error) => eprintln!("skipped: {error}"),
+    };
+    std::thread::spawn(filtered).join().unwrap();
+}
+
+#[test]
+fn forbidden_io_uring_is_a_warning_unless_it_was_demanded() {
+    refusing(libc::SYS_io_uring_setup, libc::EPERM, || {
+        let sh = Shell::new();
+        for command in ["append s", "snapshot receive s", "bench ."] {
+            sh.ends(&format!("cairnlog {command} --io uring"), 1, &["io_uring"]);
+        }
+        assert_eq!(sh.ok("ls -A"), "");
+        sh.ends("echo a | cairnlog append s", 0, &["warning", "plain system calls"]);
+        assert_eq!(sh.info("s")["io"], "blocking");
+        for command in NEED_A_STORE {
+            let script = format!("cairnlog {} --io uring", command.replace("DIR", "s"));
+            sh.ends(&script, 1, &["io_uring"]);
+        }
+    });
+}
+
+#[test]
+fn full_disk_is_status_5_and_is_not_told_again_and_again() {
+    let sh = Shell::with_log(3);
+    refusing(libc::SYS_fallocate, libc::ENOSPC, move || {
+        let said = sh.ends("seq 4 9999999 | cairnlog append s --io blocking 2>&1", 5, &[]);
+        let last = sh.info("s")["last_index"].clone();
+        assert_says(&said, &["No space left", &format!("the last index stored is {last}\n")]);
+        assert!(said.lines().count() <= 3, "{said}");
+        sh.ok(&format!("cairnlog read s | cmp - <(seq {last})"));
+    });
 }

@@ -26,7 +26,7 @@ fn read_stops_at_damage() {
     let sh = long_log();
     let file = sh.spoil("s/journal", "precious");
     for follow in ["", "--follow"] {
-        let printed = sh.ends(&format!("cairnlog read s {follow}"), 3, &[&file, "5001"]);
+        let printed = sh.ends(&format!("cairnlog read s {follow}"), 3, &[&file, "5001", "verify"]);
         assert!(printed == seq(1..=5000));
     }
 }
