@@ -1,0 +1,10 @@
+//! The program on real file systems, which these tests make in loop images and mount. That needs
+//! root, so they run only through `.ci/filesystems`.
+
+mod full;
+mod power;
+mod restricted;
+#[allow(dead_code, reason = "the program's other tests use the rest")]
+#[path = "../program/shell.rs"]
+mod shell;
+mod volume;
