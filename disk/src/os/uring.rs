@@ -36,7 +36,14 @@ impl Ring {
             return Ok(ring);
         }
         let ring = Self::launch().map_err(|error| {
-            io::Error::new(error.kind(), format!("io_uring is not available: {error}"))
+            // Some kernels count a ring as locked memory, summed over the user's processes.
+            let limited = error.kind() == io::ErrorKind::OutOfMemory;
+            let hint = if limited {
+                "; the limit on locked memory (ulimit -l) may be too low"
+            } else {
+                ""
+            };
+            io::Error::new(error.kind(), format!("io_uring is not available: {error}{hint}"))
         })?;
         Ok(RING.get_or_init(|| ring))
     }
