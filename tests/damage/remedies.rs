@@ -192,3 +192,14 @@ fn a_wrong_path_is_refused_and_nothing_is_made() {
         assert_eq!(sim.digest("/").unwrap(), before);
     }
 }
+
+#[test]
+fn a_journal_behind_a_link_is_verified_but_not_moved_off_its_device() {
+    let sim = sample().close();
+    spoil_record(&sim, 4);
+    sim.rename(JOURNAL, "/fast").and(sim.symlink("/fast", JOURNAL)).unwrap();
+    let before = sim.digest("/fast").unwrap();
+    assert_eq!(repair(&sim, Loss::Accept).unwrap_err().kind(), ErrorKind::Unsupported);
+    assert_eq!((sim.digest("/fast").unwrap(), verify(&sim).kept()), (before, 7..11));
+    assert!(!sim.exists("/data/journal.repair"));
+}

@@ -1,5 +1,4 @@
-//! Every simple fault in turn. `CAIRNLOG_FULL_SWEEP=1` leaves out no byte of the journal, whose own
-//! tests go through all of them without snapshots.
+//! Every simple fault in turn.
 
 use std::path::Path;
 
@@ -7,12 +6,10 @@ use cairnlog::sim::Sim;
 
 use crate::support::*;
 
-/// Every offset in a snapshot's file, and a sample of those in the journal's.
-fn offsets(path: &Path, bytes: &[u8]) -> Vec<usize> {
-    if !path.starts_with(JOURNAL) || std::env::var_os("CAIRNLOG_FULL_SWEEP").is_some() {
-        return (0..bytes.len()).collect();
-    }
-    (0..bytes.len()).filter(|&at| bytes[at] != 0).step_by(7).collect()
+/// Every offset, but for the journal's zeros, which are mostly padding and have its own sweep.
+fn offsets(path: &Path, bytes: &[u8]) -> impl Iterator<Item = usize> {
+    let in_journal = path.starts_with(JOURNAL);
+    (0..bytes.len()).filter(move |&at| !in_journal || bytes[at] != 0)
 }
 
 fn each_file(fault: impl Fn(&Sim, &Path, &[u8])) {
@@ -28,7 +25,7 @@ fn a_flipped_bit_in_any_byte_is_reported_with_its_place_and_mended() {
             let (_case, sim) = (Case(format!("{path:?} at {offset}")), sim.fork(1));
             sim.flip_bit(path, offset as u64, (offset % 8) as u8).unwrap();
             let report = judge(&sim);
-            assert!(bytes[offset] == 0 && path.starts_with(JOURNAL) || names(&report, path));
+            assert!(names(&report, path));
             for damage in report.findings().iter().map(|finding| finding.damage()) {
                 assert_eq!(damage.file().file_name(), path.file_name());
                 assert!(damage.offset() <= offset as u64, "{damage}");
@@ -69,11 +66,10 @@ fn any_directory_deleted_is_reported_or_costs_nothing() {
 #[test]
 fn any_file_shortened_is_reported_and_mended() {
     each_file(|sim, path, bytes| {
-        for len in offsets(path, bytes).into_iter().step_by(5) {
+        for len in offsets(path, bytes).step_by(13) {
             let (_case, sim) = (Case(format!("{path:?} to {len}")), sim.fork(1));
             sim.set_len(path, len as u64).unwrap();
-            let padding = path.starts_with(JOURNAL) && bytes[len..].iter().all(|&byte| byte == 0);
-            assert!(names(&judge(&sim), path) || padding);
+            assert!(names(&judge(&sim), path));
         }
     });
 }

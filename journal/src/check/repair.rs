@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use cairnlog_base::lock::{LockFile, PINS};
 use cairnlog_base::{Error, ErrorKind, IoContext, Progress, Result};
-use cairnlog_disk::{Disk, Lane, Lock, Open};
+use cairnlog_disk::{Disk, FileKind, Lane, Lock, Open};
 
 use super::plan::{Checked, Plan};
 use super::rebuild::rebuild;
@@ -158,14 +158,23 @@ impl Site {
         self.sync(sibling)?;
         // A marker among the originals would get them deleted.
         self.sync(dir)?;
-        let device = |path| disk.metadata(path).at("inspect", path).map(|found| found.device);
-        if device(dir)? != device(sibling)? || device(dir)? != device(quarantine)? {
-            let (dir, parent) = (dir.display(), self.parent.display());
-            let message =
-                format!("cannot repair {dir}: it is on another file system than {parent}");
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
-        Ok(())
+        let inspect = |path| disk.metadata(path).at("inspect", path);
+        let found = inspect(dir)?;
+        let beside = disk.list(&self.parent).at("list", &self.parent)?;
+        let entry = beside.iter().find(|entry| Some(&*entry.name) == dir.file_name());
+        let obstacle = if entry.is_some_and(|entry| entry.kind != FileKind::Directory) {
+            // The exchange would move the link, and leave the journal off its device.
+            "it is a symbolic link".to_owned()
+        } else if found.device != inspect(sibling)?.device
+            || found.device != inspect(quarantine)?.device
+        {
+            format!("it is on another file system than {}", self.parent.display())
+        } else {
+            return Ok(());
+        };
+        let message =
+            format!("cannot repair {} in place, as {obstacle}; repair a copy", dir.display());
+        Err(Error::new(ErrorKind::Unsupported, message))
     }
 
     /// Reads the copy back, and puts it in place.
