@@ -34,7 +34,8 @@ impl Storage {
     /// `advance_append_async`. Once the result is durable, so is every earlier one: then call
     /// `on_persist_ready` and send the persisted messages.
     ///
-    /// It waits only for room in the queue, except that a snapshot is durable on return.
+    /// It waits only for room in the queue, except that a snapshot is durable on return. Report
+    /// that one as persisted and applied before the next tick: raft-rs panics if it campaigns first.
     pub async fn submit(&self, ready: &Ready) -> Result<Accepted> {
         let mut accepted = None;
         if !ready.snapshot().is_empty() {

@@ -140,7 +140,12 @@ impl Cluster {
         self.machines.iter().for_each(|machine| machine.sim.power_cut());
         self.run_round(false);
         while !self.has_converged() {
-            assert!(self.round < 3000, "the nodes do not converge");
+            let nodes = self.machines.iter().flat_map(|machine| &machine.running);
+            assert!(
+                self.round < 3000,
+                "the nodes do not converge: {:?}",
+                Vec::from_iter(nodes.map(|(_, member)| member.describe()))
+            );
             self.run_round(false);
         }
         assert!(self.machines.iter().all(|machine| machine.sim.panicked_tasks() == 0));

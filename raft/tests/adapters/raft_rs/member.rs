@@ -74,13 +74,19 @@ impl Member {
         let vote = world.votes.get(&(id, hard.term));
         assert!(vote.is_none_or(|&vote| vote == hard.vote), "node {id} forgot its vote");
 
-        let node = raw_node(&storage, id, 10 + 3 * rng.usize(..4) + id as usize);
+        let node = raw_node(&storage, id);
         let (snapshotter, pipeline) =
             (recovered.snapshotter.clone(), rng.bool().then(VecDeque::new));
         let mut this =
             Self { node, applied: 0, disk, storage, snapshotter, state: 0, members, pipeline };
         this.load(recovered, world)?;
         Ok(this)
+    }
+
+    pub(super) fn describe(&self) -> String {
+        let raft = &self.node.raft;
+        let (log, progress) = (raft.raft_log.to_string(), Vec::from_iter(raft.prs().iter()));
+        format!("{:?} in term {}, {log}, {progress:?}", raft.state, raft.term)
     }
 
     pub(super) fn leads(&self) -> bool {
@@ -116,9 +122,12 @@ impl Member {
         Ok(())
     }
 
-    /// Tells Raft of the snapshots that have left. If one is lost, the next probe shows that.
     pub(super) fn tick(&mut self) {
+        // In place of raft-rs's own random number, which no seed decides.
+        let raft = &mut self.node.raft;
+        raft.set_randomized_election_timeout(Rng::with_seed(mix(raft.term, raft.id)).usize(10..20));
         self.node.tick();
+        // If a snapshot was lost on its way, the next probe shows that.
         for id in (1..=3).filter(|_| self.leads()).collect::<Vec<_>>() {
             self.node.report_snapshot(id, SnapshotStatus::Finish);
         }
@@ -143,10 +152,10 @@ impl Member {
                 entry.index
             );
         }
-        self.node.advance_apply_to(self.applied.min(self.node.raft.raft_log.persisted));
+        self.node.advance_apply_to(self.applied);
     }
 
-    pub(super) fn work(&mut self, world: &mut World) -> Result<()> {
+    fn collect_durable(&mut self, world: &mut World) -> Result<()> {
         while let Some((_, number, messages)) = self
             .pipeline
             .as_mut()
@@ -155,6 +164,11 @@ impl Member {
             self.node.on_persist_ready(number);
             self.send(messages, world)?;
         }
+        Ok(())
+    }
+
+    pub(super) fn work(&mut self, world: &mut World) -> Result<()> {
+        self.collect_durable(world)?;
         if !self.node.has_ready() {
             return Ok(());
         }
@@ -179,6 +193,8 @@ impl Member {
         }
         if let Some(mut installed) = installed {
             world.installs += 1;
+            // It is durable already, and Raft must hear that it is applied before the next tick.
+            self.collect_durable(world)?;
             self.members = installed.take_conf_state();
             self.load(self.storage.store().recover_blocking()?, world)?;
             assert_eq!(self.applied, installed.index);

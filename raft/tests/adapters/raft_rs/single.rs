@@ -1,7 +1,9 @@
 //! One node, fed by hand.
 
+use std::io;
+
 use cairnlog::sim::{Fault, OpKind, Sim};
-use cairnlog::{Batch, Chunk, Disk, ErrorKind, Recovered, Result};
+use cairnlog::{Batch, Chunk, Disk, ErrorKind, Progress, Recovered, Result};
 use raft::prelude::{Entry, EntryType, HardState, Message, MessageType};
 use raft::{GetEntriesContext, Storage as _, StorageError};
 
@@ -33,7 +35,7 @@ impl Follower {
         let disk = sim.process();
         let store = support::open(&disk, DIR)?;
         let (storage, recovered) = Storage::recover_blocking(&store, &founders())?;
-        Ok(Self { node: raw_node(&storage, 1, 10), disk, storage, recovered })
+        Ok(Self { node: raw_node(&storage, 1), disk, storage, recovered })
     }
 
     /// With entries 1 to `last` of `term`, committed through `commit`.
@@ -196,7 +198,7 @@ fn commit_index_set_back_by_a_crash_rises_to_the_applications_own_state() {
     let past_the_log = Storage::recover_from_blocking(&store, 10, &founders()).unwrap_err();
     assert_eq!(past_the_log.kind(), ErrorKind::Conflict, "{past_the_log}");
     let (storage, _) = Storage::recover_from_blocking(&store, 7, &founders()).unwrap();
-    assert_eq!(raw_node(&storage, 1, 10).raft.raft_log.committed, 7);
+    assert_eq!(raw_node(&storage, 1).raft.raft_log.committed, 7);
     storage.compact_blocking(7).unwrap();
 }
 
@@ -263,4 +265,37 @@ fn another_programs_record_is_an_error_that_names_it() {
         let error = follower.entries(1, 2, None).unwrap_err();
         assert!(error.to_string().contains("cannot decode record 1"), "{error}");
     }
+}
+
+#[test]
+fn snapshot_from_a_stream_is_installed_only_if_raft_takes_it() {
+    let (message, chunks) = leaders_snapshot();
+    // Raft ignores the leader of term 3 once it has heard of term 4.
+    for (term, expected) in [(1, [3, 20, 21, 20, 0]), (4, [4, 2, 1, 5, 0])] {
+        let sim = Sim::new(10);
+        let mut follower = Follower::with(&sim, term, 5, 2);
+        let (store, stream) = (follower.storage.store().clone(), stream_of(&chunks));
+        let keep = |received| async { Ok(received) };
+        let received =
+            store.receive_with_blocking(&stream[..], io::sink(), Progress::default(), keep);
+        assert!(store.snapshots().is_empty());
+        follower
+            .storage
+            .step_snapshot(&mut follower.node, message.clone(), received.unwrap())
+            .unwrap();
+        follower.persist().unwrap();
+        assert_eq!(
+            (follower.summary(), store.snapshots().len()),
+            (expected, usize::from(term == 1))
+        );
+    }
+}
+
+/// The same snapshot, as a sender that does not listen writes it.
+fn stream_of(chunks: &[Chunk]) -> Vec<u8> {
+    let (sim, mut stream) = (Sim::new(0), Vec::new());
+    let store = support::open(&sim.process(), DIR).unwrap();
+    let installed = store.install_blocking(support::receive(&store, chunks).unwrap(), Batch::new());
+    installed.unwrap().snapshot.write_to_blocking(&mut stream, Progress::default()).unwrap();
+    stream
 }
