@@ -10,7 +10,7 @@ use raft::storage::MemStorage;
 use raft_engine::{Config, Engine, LogBatch, MessageExt, ReadableSize};
 
 use crate::Result;
-use crate::logs::{Done, Log, Memory};
+use crate::logs::{Done, FILE_BYTES, Log, Memory};
 
 const GROUP: u64 = 1;
 
@@ -31,22 +31,16 @@ pub(crate) struct RaftEngine {
     writer: Option<(mpsc::Sender<(LogBatch, Done)>, JoinHandle<()>)>,
 }
 
-pub(crate) fn plain(dir: &Path) -> Result<RaftEngine> {
-    open(dir, Config::default())
-}
-
-/// Writes into files that were written before, as it does once it has begun to recycle them.
-pub(crate) fn prefilled(dir: &Path) -> Result<RaftEngine> {
-    let (target_file_size, prefill_limit) = (ReadableSize::mb(32), Some(ReadableSize::mb(128)));
-    open(
-        dir,
-        Config { prefill_for_recycle: true, prefill_limit, target_file_size, ..Config::default() },
-    )
-}
-
-fn open(dir: &Path, config: Config) -> Result<RaftEngine> {
-    // The data is random, so compressing it would only cost.
-    let config = Config { batch_compression_threshold: ReadableSize(0), ..config };
+pub(crate) fn open(dir: &Path) -> Result<RaftEngine> {
+    let config = Config {
+        // So it only writes over files that were written before, which is when it is fastest.
+        prefill_for_recycle: true,
+        target_file_size: ReadableSize(FILE_BYTES),
+        purge_threshold: ReadableSize(4 * FILE_BYTES),
+        // The data is random, so compressing it would only cost.
+        batch_compression_threshold: ReadableSize(0),
+        ..Config::default()
+    };
     let engine = Arc::new(Engine::open(Config { dir: dir.display().to_string(), ..config })?);
     let (writing, (queue, queued)) = (Arc::clone(&engine), mpsc::channel());
     let writer = thread::spawn(move || write_all(&writing, &queued).expect("the write failed"));

@@ -10,9 +10,12 @@ use raft::storage::MemStorage;
 
 use crate::Result;
 
+/// Small, so that a short run reaches the steady state in which files are recycled.
+pub(crate) const FILE_BYTES: u64 = 16 << 20;
+
 pub(crate) type Done = Box<dyn FnOnce() + Send>;
 
-pub(crate) trait Log: Send {
+pub(crate) trait Log: Send + 'static {
     type Storage: raft::Storage;
 
     fn storage(&self) -> Self::Storage;
@@ -32,7 +35,7 @@ pub(crate) struct Cairnlog(Storage);
 
 impl Cairnlog {
     pub(crate) fn open(dir: &Path) -> Result<Self> {
-        let store = Store::open_blocking(dir, cairnlog_raft::options())?;
+        let store = Store::open_blocking(dir, cairnlog_raft::options().segment_size(FILE_BYTES))?;
         Ok(Self(Storage::recover_from_blocking(&store, 0, &members())?.0))
     }
 }

@@ -1,7 +1,9 @@
 //! Committed writes a second on three raft-rs nodes in one process. Only the log differs between
 //! the runs. `docs/raft.md` has the method and the figures.
 
+mod clients;
 mod cluster;
+mod device;
 #[cfg(feature = "peers")]
 mod engine;
 mod logs;
@@ -10,58 +12,78 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use cluster::{Figures, Load, Mode, measure};
+use clients::Tally;
+use cluster::{Cluster, Mode};
+use device::Device;
 use logs::{Cairnlog, Memory};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
-type Run = fn(&Path, Load) -> Result<Figures>;
+type Start = fn(&Path) -> Result<Cluster>;
 
-const USAGE: &str = "usage: cairnlog-raft-bench DIR [CLIENTS (64) [ROUNDS (5) [SECONDS (1.5)]]]";
+const USAGE: &str = "usage: cairnlog-raft-bench DIR [ROUNDS (40) [CLIENTS (64)]...]";
+/// Short, since a disk's speed drifts and all must meet the same.
+const TURN: Duration = Duration::from_millis(100);
+/// Enough for each log to go round its files.
+const WARM_UP_WRITES: usize = 250_000;
 
-const CONTENDERS: &[(&str, Run)] = &[
-    ("cairnlog, blocking", |dir, load| measure(dir, load, Mode::Blocking, Cairnlog::open)),
-    ("cairnlog, pipelined", |dir, load| measure(dir, load, Mode::Pipelined, Cairnlog::open)),
+const CONTENDERS: &[(&str, Start)] = &[
+    ("cairnlog, blocking", |dir| Cluster::start(dir, Mode::Blocking, Cairnlog::open)),
+    ("cairnlog, pipelined", |dir| Cluster::start(dir, Mode::Pipelined, Cairnlog::open)),
     #[cfg(feature = "peers")]
-    ("raft-engine, blocking", |dir, load| measure(dir, load, Mode::Blocking, engine::plain)),
+    ("raft-engine, blocking", |dir| Cluster::start(dir, Mode::Blocking, engine::open)),
     #[cfg(feature = "peers")]
-    ("raft-engine, pipelined", |dir, load| measure(dir, load, Mode::Pipelined, engine::plain)),
-    #[cfg(feature = "peers")]
-    ("raft-engine, prefilled, blocking", |dir, load| {
-        measure(dir, load, Mode::Blocking, engine::prefilled)
-    }),
-    #[cfg(feature = "peers")]
-    ("raft-engine, prefilled, pipelined", |dir, load| {
-        measure(dir, load, Mode::Pipelined, engine::prefilled)
-    }),
-    ("memory (not durable)", |dir, load| measure(dir, load, Mode::Blocking, Memory::open)),
+    ("raft-engine, pipelined", |dir| Cluster::start(dir, Mode::Pipelined, engine::open)),
+    ("bare write and sync", |dir| Cluster::start(dir, Mode::Blocking, Device::open)),
+    ("memory, not durable", |dir| Cluster::start(dir, Mode::Blocking, Memory::open)),
 ];
 
-fn run(args: &[String]) -> Result<()> {
-    let dir = args.first().filter(|_| args.len() <= 4).ok_or(USAGE)?;
-    let arg = |at: usize, usual| args.get(at).map_or(usual, String::as_str);
-    let count = |at, usual| arg(at, usual).parse().ok().filter(|&n: &usize| n > 0).ok_or(USAGE);
-    let seconds = arg(3, "1.5").parse().ok().filter(|seconds| (0.1..3600.0).contains(seconds));
-    let load =
-        Load { clients: count(1, "64")?, time: Duration::from_secs_f64(seconds.ok_or(USAGE)?) };
-    let mut results = vec![Vec::new(); CONTENDERS.len()];
-    // They take turns, since a disk's speed drifts.
-    for _ in 0..count(2, "5")? {
-        for ((_, run), results) in CONTENDERS.iter().zip(&mut results) {
-            results.push(run(tempfile::tempdir_in(dir)?.path(), load)?);
+fn compare(clusters: &[Cluster], rounds: usize, clients: usize) -> Result<()> {
+    let mut tallies = Vec::from_iter(clusters.iter().map(|_| Tally::default()));
+    let mut order = Vec::from_iter(0..clusters.len());
+    for _ in 0..rounds {
+        fastrand::shuffle(&mut order);
+        for &at in &order {
+            tallies[at].turn(&clusters[at], clients, |time, count| count == 0 || time < TURN)?;
         }
     }
-    println!("| log | writes/s | least | most | p50 µs | p99 µs | cores | in `persist` |");
-    println!("|---|--:|--:|--:|--:|--:|--:|--:|");
-    for ((name, _), results) in CONTENDERS.iter().zip(&mut results) {
-        results.sort_by(|a, b| a.rate.total_cmp(&b.rate));
-        let (least, most) = (results[0].rate, results[results.len() - 1].rate);
-        let Figures { rate, p50, p99, cores, persisting } = results[results.len() / 2];
-        let (p50, p99, persisting) = (p50.as_micros(), p99.as_micros(), persisting * 100.0);
+    println!(
+        "\n| {clients} clients | writes/s | quartiles of turns | p50 µs | p99 µs | CPU µs a write |"
+    );
+    println!("|---|--:|--:|--:|--:|--:|");
+    for ((name, _), Tally { mut latencies, mut rates, time, cpu }) in CONTENDERS.iter().zip(tallies)
+    {
+        latencies.sort();
+        rates.sort_by(f64::total_cmp);
+        let writes = latencies.len();
+        let [p50, p99] = [50, 99].map(|share| latencies[writes * share / 100].as_micros());
+        let [low, middle, high] = [1, 2, 3].map(|quarter| rates[rounds * quarter / 4]);
+        let (rate, cpu) =
+            (writes as f64 / time.as_secs_f64(), cpu.as_secs_f64() * 1e6 / writes as f64);
         println!(
-            "| {name} | {rate:.0} | {least:.0} | {most:.0} | {p50} | {p99} | {cores:.2} | {persisting:.0}% |"
+            "| {name} | {rate:.0} | {low:.0}, {middle:.0}, {high:.0} | {p50} | {p99} | {cpu:.1} |"
         );
     }
     Ok(())
+}
+
+fn run(args: &[String]) -> Result<()> {
+    let (dir, numbers) = args.split_first().ok_or(USAGE)?;
+    let number =
+        |text: &String| text.parse().ok().filter(|n| (1..=10_000).contains(n)).ok_or(USAGE);
+    let numbers = numbers.iter().map(number).collect::<std::result::Result<Vec<usize>, _>>()?;
+    let (&rounds, clients) = numbers.split_first().unwrap_or((&40, &[]));
+    let dir = tempfile::tempdir_in(dir)?;
+    let mut clusters = Vec::new();
+    for (at, (_, start)) in CONTENDERS.iter().enumerate() {
+        let own = dir.path().join(at.to_string());
+        std::fs::create_dir(&own)?;
+        clusters.push(start(&own)?);
+        Tally::default().turn(&clusters[at], 1024, |_, count| count < WARM_UP_WRITES)?;
+    }
+    for &clients in if clients.is_empty() { &[64] } else { clients } {
+        compare(&clusters, rounds, clients)?;
+    }
+    clusters.into_iter().try_for_each(Cluster::stop)
 }
 
 fn main() -> ExitCode {
