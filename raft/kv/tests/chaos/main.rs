@@ -54,6 +54,7 @@ fn chaos_loses_no_acknowledged_write() {
     for n in 0..12 {
         load.put(format!("large-{n}"), vec![n; 256 << 10]);
     }
+    let large_through = (1..=3).filter_map(|id| client.number(id, "applied")).max().unwrap();
 
     for _ in 0..2 {
         for victim in [Cluster::leader as fn(&Cluster) -> u64, Cluster::follower] {
@@ -63,6 +64,10 @@ fn chaos_loses_no_acknowledged_write() {
             load.wait_for(60);
             cluster.start(id);
         }
+    }
+    for id in 1..=3 {
+        let is_purged = |&index: &u64| index > large_through;
+        until("only snapshots have those", || client.number(id, "purged").filter(is_purged));
     }
     replace_a_wiped_node(&mut cluster, &load);
     lose_a_followers_snapshot(&mut cluster, &load);
@@ -83,9 +88,6 @@ fn replace_a_wiped_node(cluster: &mut Cluster, load: &Load) {
     cluster.kill(wiped);
     std::fs::remove_dir_all(cluster.store(wiped)).unwrap();
     client.insist("DELETE", &format!("/members/{wiped}"), b"");
-    for id in client.nodes() {
-        until("the log is purged", || client.number(id, "purged").filter(|&index| index > 0));
-    }
 
     cluster.start(4);
     let proxy = Proxy::before(&client, 4, 3 << 19);
