@@ -65,8 +65,9 @@ impl Common {
 
     /// Options that create a store if there is none.
     pub(crate) fn options(&self) -> Options {
-        // A command does what it was asked, and no background reading.
-        let options = Options::default().io(self.io()).scrub_interval(None);
+        // A command does what it was asked, and no background reading. It reads a record once, so
+        // maps would only swell the process, and turn a failing device's error into SIGBUS.
+        let options = Options::default().io(self.io()).scrub_interval(None).mmap(false);
         match &self.label {
             Some(label) => options.label(label),
             None => options,
