@@ -84,7 +84,7 @@ pub(crate) fn print_bytes(bytes: &[u8]) -> Result {
     print(|output| output.out.write_all(bytes).map_err(unwritten))
 }
 
-pub(crate) fn unwritten(error: io::Error) -> Failure {
+fn unwritten(error: io::Error) -> Failure {
     match error.kind() {
         io::ErrorKind::BrokenPipe => Failure::quiet(Status::Done),
         _ => Failure::cannot("write to stdout", error),

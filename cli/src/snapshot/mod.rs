@@ -3,7 +3,6 @@
 mod create;
 mod receive;
 mod send;
-mod watched;
 
 use std::path::{Path, PathBuf};
 

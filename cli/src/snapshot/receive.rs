@@ -1,13 +1,13 @@
 //! `cairnlog snapshot receive`.
 
-use std::io::{self, IsTerminal};
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use cairnlog::Outcome;
+use cairnlog::{Error, ErrorKind, Outcome, Store};
 use clap::Args;
 
-use super::watched::Watched;
 use crate::args::{CommitBy, Common, with_store};
 use crate::failure::{Failure, Result, Status};
 use crate::progress::Bar;
@@ -39,11 +39,12 @@ impl Receive {
             return Err(Failure::new(Status::Usage, why));
         }
         let stdin = output::unbuffered(io::stdin())?;
-        let mut answers = Watched::new(output::unbuffered(io::stdout())?);
+        let mut answers = Answers { stdout: output::unbuffered(io::stdout())?, used: false };
         let options = CommitBy::apply(self.commit_by, common.options());
         let id = with_store(&self.dir, options.keep_snapshots(self.keep.get()), |store| {
             let installed =
-                store.receive_blocking(stdin, &mut answers, Bar::bytes("receiving").progress())?;
+                store.receive_blocking(stdin, &mut answers, Bar::bytes("receiving").progress());
+            let installed = installed.map_err(|error| refusal(store, error))?;
             let (id, next) = (installed.snapshot.id(), store.journal().next_index());
             match installed.outcome {
                 Outcome::Superseded => {
@@ -57,15 +58,36 @@ impl Receive {
                 )),
                 _ => messages::note(format_args!("installed snapshot {id}")),
             }
-            let label = installed.snapshot.label();
-            if label != store.journal().label() {
-                messages::warn(format_args!(
-                    "the snapshot is labelled {label:?}, but the store was created without --label"
-                ));
-            }
             Ok(id)
         })?;
         // A sender that asks questions reads stdout, and expects only answers there.
         if answers.used { Ok(()) } else { output::print(|output| output.line(id)) }
+    }
+}
+
+fn refusal(store: &Store, error: Error) -> Failure {
+    if error.kind() != ErrorKind::WrongLabel || !store.journal().label().is_empty() {
+        return error.into();
+    }
+    Failure::failed(format_args!(
+        "{error}; a store is labelled as it is created, so receive into a new directory with --label"
+    ))
+}
+
+/// The way back to the sender.
+#[derive(Debug)]
+struct Answers {
+    stdout: File,
+    used: bool,
+}
+
+impl Write for Answers {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.used = true;
+        self.stdout.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stdout.flush()
     }
 }

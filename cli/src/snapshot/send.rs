@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use cairnlog::{Sent, Snapshot, SnapshotId};
 use clap::Args;
 use indicatif::HumanBytes;
+use rustix::io::Errno;
 
-use super::watched::Watched;
 use crate::args::Common;
 use crate::failure::{Failure, Result, Status};
 use crate::progress::Bar;
@@ -58,9 +58,11 @@ impl Send {
 }
 
 fn to_stdout(snapshot: &Snapshot) -> Result<Sent> {
-    let mut stdout = Watched::new(output::unbuffered(io::stdout())?);
-    let sent = snapshot.write_to_blocking(&mut stdout, Bar::bytes("sending").progress());
-    sent.map_err(|error| stdout.error.map_or_else(|| error.into(), output::unwritten))
+    let stdout = output::unbuffered(io::stdout())?;
+    snapshot.write_to_blocking(stdout, Bar::bytes("sending").progress()).map_err(|error| {
+        let closed = error.raw_os_error() == Some(Errno::PIPE.raw_os_error());
+        if closed { Failure::quiet(Status::Done) } else { error.into() }
+    })
 }
 
 fn through(command: &OsStr, snapshot: &Snapshot) -> Result<Sent> {

@@ -90,11 +90,11 @@ fn sender_hears_why_it_failed() {
 }
 
 #[test]
-fn store_that_lacks_the_snapshots_label_is_told_of() {
+fn labelled_snapshot_needs_a_store_with_its_label() {
     let sh = Shell::new();
     sh.ok("echo a | tee f | cairnlog append s --label orders");
     sh.ok("cairnlog snapshot create s --from f --index 1; cairnlog snapshot send s > chunks");
-    sh.ends("cairnlog snapshot receive bare < chunks", 0, &["\"orders\"", "--label"]);
+    sh.ends("cairnlog snapshot receive bare < chunks", 1, &["\"orders\"", "--label"]);
     sh.ok("cairnlog snapshot receive r --label orders --commit-by caller < chunks");
     assert_eq!(sh.json("cairnlog info r --json --label orders")["commit_by"], "caller");
 }
