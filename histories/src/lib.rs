@@ -11,6 +11,7 @@ mod harm;
 mod journal;
 mod machine;
 mod model;
+mod store;
 mod world;
 
 use std::panic::catch_unwind;
@@ -24,22 +25,26 @@ pub use trace::{Trace, set_trace};
 pub enum Subject {
     /// A journal alone.
     Journal,
+    /// One store, or two with snapshots travelling between them.
+    Store,
 }
 
 impl Subject {
     /// All of them.
-    pub const ALL: [Self; 1] = [Self::Journal];
+    pub const ALL: [Self; 2] = [Self::Journal, Self::Store];
 
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
         match self {
             Self::Journal => "journal",
+            Self::Store => "store",
         }
     }
 
     fn play(self, dice: Dice) -> Tally {
         match self {
             Self::Journal => world::play::<journal::World>(dice),
+            Self::Store => world::play::<store::World>(dice),
         }
     }
 

@@ -25,6 +25,10 @@ pub struct Tally {
     pub failures: u64,
     /// Files that were damaged.
     pub damages: u64,
+    /// Snapshots that were taken and waited for.
+    pub snapshots: u64,
+    /// Snapshots that were installed and waited for.
+    pub installs: u64,
 }
 
 impl AddAssign for Tally {
@@ -34,6 +38,8 @@ impl AddAssign for Tally {
         self.crashes += other.crashes;
         self.failures += other.failures;
         self.damages += other.damages;
+        self.snapshots += other.snapshots;
+        self.installs += other.installs;
     }
 }
 
@@ -110,7 +116,7 @@ impl Machine {
     /// leaves the same files as one before the next that does.
     pub(crate) fn gather_forks<T: Send + 'static>(
         &mut self,
-        promised: impl Fn() -> T + Send + 'static,
+        promised: impl Fn(&Op) -> T + Send + 'static,
     ) -> Forks<T> {
         let forks = Forks::default();
         let (gathered, one_in) = (Arc::clone(&forks), self.fork_one_in);
@@ -119,7 +125,7 @@ impl Machine {
             if one_in > 0 && OpKind::CHANGES.contains(&op.kind) && dice.one_in(one_in) {
                 let mut gathered = lock(&gathered);
                 note!("    (fork {} is taken before {op})", gathered.len());
-                gathered.push((sim.fork(dice.seed()), promised()));
+                gathered.push((sim.fork(dice.seed()), promised(op)));
             } else if TRACE.get() == Trace::Operations {
                 note!("    {op}");
             }

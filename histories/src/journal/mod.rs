@@ -53,7 +53,7 @@ impl World {
     fn with(mut machine: Machine, style: Style, timeline: Timeline, created: bool) -> Self {
         let timeline = Arc::new(Mutex::new(timeline));
         let watched = Arc::clone(&timeline);
-        let forks = machine.gather_forks(move || lock(&watched).floors);
+        let forks = machine.gather_forks(move |_| lock(&watched).floors);
         let (writer, observer, lost, kept, idle_segments) = Default::default();
         Self {
             machine,

@@ -4,18 +4,25 @@ use std::ops::Range;
 
 use cairnlog_histories::{Subject, Tally, run_bytes};
 
-fn run(subject: Subject, seeds: Range<u64>) {
+fn run(subject: Subject, seeds: Range<u64>) -> Tally {
     let mut tally = Tally::default();
     for seed in seeds {
         tally += subject.run(seed).unwrap_or_else(|failure| panic!("{failure}"));
     }
     println!("{tally:?}");
     assert!(tally.crashes > 1000 && tally.failures > 100 && tally.damages > 100, "{tally:?}");
+    tally
 }
 
 #[test]
 fn a_journal_keeps_its_promises() {
     run(Subject::Journal, 0..100);
+}
+
+#[test]
+fn a_store_keeps_its_promises() {
+    let tally = run(Subject::Store, 0..200);
+    assert!(tally.snapshots > 1000 && tally.installs > 100, "{tally:?}");
 }
 
 #[test]

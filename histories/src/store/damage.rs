@@ -1,0 +1,90 @@
+//! Rot in snapshots and segments, and the scrub that must find it.
+
+use cairnlog::{Health, Options, SnapshotInfo, Store};
+
+use super::check::{dir_of, is_intact};
+use super::model::Model;
+use super::{DIRS, Name, World};
+use crate::harm::harm;
+use crate::machine::lock;
+
+impl World {
+    /// Damages a file of a snapshot, or of a transfer that was cut.
+    pub(super) fn damage_a_snapshot(&mut self, name: Name) {
+        let (listed, sim) = (self.store(name).snapshots(), &self.machine.sim);
+        let mut files = sim.files(format!("{}/pending", DIRS[name])).unwrap();
+        // No store can tell rot from what the application wrote, before it has hashed the file.
+        if files.iter().any(|file| file.to_string_lossy().contains("take-")) {
+            return;
+        }
+        let mut model = lock(&self.model);
+        // A file that is being received is checked as it arrives, and not read back.
+        if model.replicas[name].streamed_to {
+            files.clear();
+        }
+        for info in &listed {
+            let (dir, Some(covers)) = (dir_of(name, info.id()), info.covers()) else { continue };
+            let Ok(manifest) = sim.read(dir.join("manifest")) else { continue };
+            model.written[Model::number_of(covers)].manifest.get_or_insert(manifest.into());
+            files.extend(sim.files(dir).unwrap());
+        }
+        model.replicas[name].harmed |= !files.is_empty();
+        drop(model);
+        if !files.is_empty() {
+            harm(&mut self.machine, &files);
+        }
+    }
+
+    /// After a scrub, exactly the snapshots that are not intact count as damaged.
+    pub(super) fn scrub(&mut self, name: Name) {
+        note!("{name}: scrub");
+        let store = self.store(name);
+        let before: Vec<_> = store.snapshots().iter().map(SnapshotInfo::hash).collect();
+        if let Err(error) = store.scrub_blocking() {
+            return self.excuse(name, &error);
+        } else if !self.is_spared(name) {
+            return;
+        }
+        assert!(!matches!(store.health(), Health::Damaged(_)), "{}", store.health());
+        let model = self.model();
+        for info in store.snapshots().iter().filter(|info| before.contains(&info.hash())) {
+            let (dir, sim) = (dir_of(name, info.id()), &self.machine.sim);
+            // It may be on its way out.
+            if let Some(written) = model.written_in(info).filter(|_| sim.exists(&dir)) {
+                assert_eq!(is_intact(sim, &dir, written), info.damage().is_none(), "{info:?}");
+            }
+        }
+    }
+
+    /// Flips a bit of a record beneath a running copy of the store.
+    pub(super) fn rot_a_record(&mut self, name: Name) {
+        let mut copy = self.machine.fork();
+        copy.calm();
+        copy.power_cut();
+        // After the crash it rolls, so that all its records lie in sealed segments.
+        let options = Options::default().scrub_interval(None).disk(copy.process());
+        let store = Store::open_blocking(DIRS[name], options).unwrap();
+        let index = copy.dice.within(store.journal().indexes());
+        let data = store.journal().get(index).map(|record| record.data().to_vec());
+        // Enough of the record to know it by.
+        let mark = data.iter().find_map(|data| data.first_chunk::<16>());
+        if let Some(mark) = mark.filter(|mark| !mark.contains(&0)) {
+            note!("{name}: record {index} rots in a copy");
+            let mut files = copy.sim.files(format!("{}/journal", DIRS[name])).unwrap();
+            files.retain(|file| file.extension().is_some_and(|it| it == "seg"));
+            for file in files {
+                let bytes = copy.sim.read(&file).unwrap();
+                for (offset, _) in bytes.array_windows().enumerate().filter(|it| it.1 == mark) {
+                    copy.sim.flip_bit_beneath_cache(&file, offset as u64, 0).unwrap();
+                }
+            }
+            copy.tally.damages += 1;
+            let found = store.scrub_blocking().unwrap();
+            let mut indexes = found.iter().filter_map(|damage| damage.indexes());
+            assert!(indexes.any(|indexes| indexes.contains(&index)), "the scrub found {found:?}");
+            assert!(!store.health().is_sound());
+        }
+        store.close_blocking().unwrap();
+        self.machine.tally += copy.finish();
+    }
+}
