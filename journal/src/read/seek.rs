@@ -15,6 +15,19 @@ impl Shared {
         position: u64,
         visibility: Visibility,
     ) -> Result<u64> {
+        loop {
+            let first = self.core().log.state.first;
+            match self.search(position, visibility) {
+                // Compaction may have taken only records that the search was passing over.
+                Err(error)
+                    if error.kind() == ErrorKind::Compacted
+                        && self.core().log.state.first > first => {}
+                found => return found,
+            }
+        }
+    }
+
+    fn search(self: &Arc<Self>, position: u64, visibility: Visibility) -> Result<u64> {
         // Made first, so that it sees any change during the search.
         let cursor = Cursor::over(self, visibility, ..);
         let core = self.core();

@@ -63,6 +63,23 @@ fn seeks_find_indexes_and_positions_in_every_segment() {
 }
 
 #[test]
+fn search_for_a_position_outlives_compaction_of_earlier_records() {
+    for seed in 0..40 {
+        let sim = cairnlog_disk::sim::Sim::new(seed);
+        let journal = open(&sim);
+        let entries = (1..10).map(|index| Entry::new(b"r").position(10 * index));
+        write(&journal, entries.fold(Batch::new(), Batch::append));
+        let compactor = journal.clone();
+        let compact = async move { compactor.write(Batch::new().compact_through(5)).await };
+        let compacted = journal.disk().spawn_task(compact);
+        while journal.first_index() == Some(1) {
+            assert_eq!(journal.find_position(80).unwrap(), 8);
+        }
+        journal.disk().block_on(compacted).unwrap();
+    }
+}
+
+#[test]
 fn read_keeps_to_its_byte_limit_but_returns_one_record() {
     let sim = machine();
     let journal = open(&sim);
