@@ -78,9 +78,10 @@ impl Cursor {
             self.check(from, &mut source, &segment, end, most)
         });
         match checked {
-            Ok(bytes) => Ok(Some(bytes)),
+            Ok(Ok(bytes)) => Ok(Some(bytes)),
             // Compaction or a close got there first.
-            Err(_) if first_sealed(shared, seq..seq.next()).is_none() => Ok(Some(BLOCK as u64)),
+            _ if first_sealed(shared, seq..seq.next()).is_none() => Ok(Some(BLOCK as u64)),
+            Ok(Err(of_footer)) => Err(of_footer.into()),
             Err(error) => Err(match error.damage() {
                 Some(damage) if damage.indexes().is_none() => {
                     damage.clone().affecting(indexes).into()
@@ -90,6 +91,7 @@ impl Cursor {
         }
     }
 
+    /// Damage to the footer is set apart. It names no index, since no record depends on it.
     fn check(
         &mut self,
         mut at: Self,
@@ -97,7 +99,7 @@ impl Cursor {
         segment: &Segment,
         end: u32,
         most: u64,
-    ) -> Result<u64> {
+    ) -> Result<Result<u64, Damage>> {
         let (salt, start, past) = (segment.header.salt, at.offset, *self);
         if at.offset == 0 {
             at.offset = segment.header.start();
@@ -120,15 +122,13 @@ impl Cursor {
             *self = at;
             damage.map_or(Ok(()), Err)?;
             if u64::from(at.offset - start) >= most {
-                return Ok((at.offset - start).into());
+                return Ok(Ok((at.offset - start).into()));
             }
         }
         *self = past;
         match source.footer(Link { salt, end })? {
-            Ok(_) => Ok(u64::from(at.offset - start) + BLOCK as u64),
-            Err(flaw) => {
-                Err(source.damage(block_end(end), flaw)?.affecting(at.next..at.next).into())
-            }
+            Ok(_) => Ok(Ok(u64::from(at.offset - start) + BLOCK as u64)),
+            Err(flaw) => source.damage(block_end(end), flaw).map(Err),
         }
     }
 
