@@ -44,7 +44,8 @@ pub(crate) fn play_fork<W: World>(mut world: W) -> Tally {
     let machine = world.machine();
     let steps = machine.dice.pick(&[0, 0, 0, 1, 3, 6]);
     // A fork is as if killed.
-    if machine.dice.one_in(4) {
+    let killed = machine.dice.one_in(4);
+    if killed {
         machine.tally.crashes += 1
     } else {
         machine.power_cut()
@@ -52,6 +53,11 @@ pub(crate) fn play_fork<W: World>(mut world: W) -> Tally {
     if steps > 0 {
         go_on(&mut world, steps);
     } else {
+        finish(&mut world);
+    }
+    if killed {
+        // What an open has shown must last, though the process before it never synced that.
+        world.machine().power_cut();
         finish(&mut world);
     }
     DEPTH.set(DEPTH.get() - 1);

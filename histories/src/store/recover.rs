@@ -104,6 +104,8 @@ impl World {
         match looked {
             Ok(tip) if !self.model().has_sole_writer() => self.model().check_committed(tip),
             Ok(_) => {}
+            // Run in the midst of the writer's deletion, it keeps that from ever ending.
+            Err(error) if error.kind() == ErrorKind::Locked => {}
             Err(error) if error.kind() == ErrorKind::NeedsSnapshot => {
                 let excused = replica.harmed || replica.forced || self.machine.has_harmed(&disk);
                 assert!(excused, "nothing explains {error:?}");
