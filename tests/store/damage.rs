@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use cairnlog::sim::{Effect, Fault, OpKind, Rule};
 use cairnlog::{Batch, Budget, Covers, ErrorKind, Event, Health, SnapshotEvent};
 
 use crate::support::*;
@@ -100,6 +101,18 @@ fn damage_in_a_sealed_segment_is_an_event_until_a_snapshot_compacts_it_away() {
     assert!(matches!(&damage_heard(&node)[..], [Event::JournalDamaged(told)] if *told == damage));
     assert_eq!(node.store.stats().journal_damage, 1);
     node.persist(&node.snapshotter(), "", Covers::through(20)).unwrap();
+    assert!(node.store.health().is_sound());
+}
+
+#[test]
+fn a_footer_that_could_not_be_written_leaves_the_store_sound() {
+    let node = Node::with_log(options(), 3);
+    node.sim.power_cut();
+    node.sim
+        .inject(Rule::new(Fault::EIO).on(OpKind::Write).path(".seg").nth(1).effect(Effect::None));
+    let node = Node::open(&node.sim, options());
+    let found = node.store.scrub_blocking().unwrap();
+    assert!(matches!(&found[..], [damage] if damage.cause().contains("footer")), "{found:?}");
     assert!(node.store.health().is_sound());
 }
 

@@ -61,7 +61,7 @@ fn the_scrub_finds_a_flip_beneath_the_cache_in_any_written_byte_of_a_sealed_segm
         let found = finish(&writer, &mut writer.journal.scrub());
         let [damage] = &found[..] else { panic!("{offset}: {found:?}") };
         assert!(damage.file() == segment(2) && damage.offset() <= offset, "{offset}: {damage}");
-        assert!(damage.indexes().is_some());
+        assert_eq!(damage.indexes().is_none(), damage.cause().contains("footer"), "{damage}");
         writer.sim.flip_bit_beneath_cache(segment(2), offset, 1).unwrap();
     }
 }
