@@ -30,6 +30,8 @@
 //!
 //! Every async call runs on any executor, and has a twin ending in `_blocking`.
 
+#[cfg(feature = "backup")]
+pub mod backup;
 mod budget;
 mod check;
 mod checkpoints;

@@ -2,6 +2,7 @@
 
 mod append;
 mod args;
+mod backup;
 mod bench;
 mod check;
 mod cut;
@@ -64,6 +65,8 @@ enum Command {
     Hold(hold::Command),
     #[command(subcommand)]
     Snapshot(snapshot::Command),
+    #[command(subcommand)]
+    Backup(backup::Command),
     Bench(bench::Bench),
     Completions(manual::Completions),
     Man(manual::Man),
@@ -81,6 +84,7 @@ fn run(Program { command, common }: Program) -> Result {
         Command::Repair(command) => command.run(&common),
         Command::Hold(command) => command.run(&common),
         Command::Snapshot(command) => command.run(&common),
+        Command::Backup(command) => command.run(&common),
         Command::Bench(command) => command.run(&common),
         Command::Completions(command) => command.run(),
         Command::Man(command) => command.run(),

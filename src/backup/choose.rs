@@ -1,0 +1,68 @@
+//! Which snapshot a backup starts from. No I/O.
+
+use crate::standing::{Standing, Standpoint};
+use crate::{Error, ErrorKind, Result, SnapshotId};
+
+/// The record at which a backup is to end.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Checkpoint {
+    pub(super) position: u64,
+    pub(super) index: u64,
+}
+
+/// The newest snapshot that serves, or none if the log alone does.
+///
+/// `term` gives the term of a record in the log.
+pub(super) fn choose(
+    standing: &Standing,
+    checkpoint: Option<Checkpoint>,
+    term: impl Fn(u64) -> Option<u64>,
+) -> Result<Option<SnapshotId>> {
+    let mut objections = Vec::new();
+    for snapshot in standing.snapshots.iter().rev() {
+        match objection(standing, snapshot, checkpoint, &term) {
+            Some(why) => objections.push(format!("snapshot {} {why}", snapshot.id)),
+            None => return Ok(Some(snapshot.id)),
+        }
+    }
+    if standing.whole {
+        return Ok(None);
+    }
+    if objections.is_empty() {
+        objections.push("there is no snapshot".to_owned());
+    }
+    let at = checkpoint.map(|at| format!(" at position {}", at.position)).unwrap_or_default();
+    let (first, objections) = (standing.committed.start, objections.join("; "));
+    let message =
+        format!("no backup is possible{at}: the log starts at index {first}, and {objections}");
+    // Damage is the cause only if nothing else stands against that snapshot.
+    let sound = |s: &Standpoint| Standpoint { damage: None, ..s.clone() };
+    let spoiled =
+        standing.damaged().rfind(|s| objection(standing, &sound(s), checkpoint, &term).is_none());
+    Err(match spoiled {
+        Some(_) => Error::new(ErrorKind::Damaged, message),
+        None if checkpoint.is_some() => Error::new(ErrorKind::Compacted, message),
+        None => Error::new(ErrorKind::NeedsSnapshot, message),
+    })
+}
+
+fn objection(
+    standing: &Standing,
+    snapshot: &Standpoint,
+    checkpoint: Option<Checkpoint>,
+    term: impl Fn(u64) -> Option<u64>,
+) -> Option<String> {
+    let (id, written) = (snapshot.id, snapshot.last_written_index);
+    if let Some(damage) = &snapshot.damage {
+        Some(format!("is unusable, since {damage}"))
+    } else if let Some(at) = checkpoint.filter(|at| written >= at.index) {
+        Some(format!("depends on record {written}, which is not before record {}", at.index))
+    } else if standing.usable().all(|usable| usable.id != id) {
+        Some(format!("needs the records after {}", snapshot.processed_index))
+    } else if term(id.index()).is_some_and(|term| term != id.term()) {
+        // Another process can see this in the middle of an install.
+        Some("belongs to another history than the log".to_owned())
+    } else {
+        None
+    }
+}

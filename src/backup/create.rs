@@ -1,0 +1,132 @@
+//! Making a backup: first the objects that the location lacks, and last the manifest.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cairnlog_journal::hooks::History;
+
+use super::job::Job;
+use super::manifest::{self, Manifest};
+use super::records::Encoder;
+use super::send::Sender;
+use super::source::Source;
+use super::storage::{Area, Claim, Purpose};
+use super::{BackupInfo, Created};
+use crate::inner::Inner;
+use crate::{Batch, Error, ErrorKind, Result};
+
+/// How often a backup looks whether a delete has finished.
+const WAIT: Duration = Duration::from_millis(250);
+
+pub(super) async fn create(
+    job: Arc<Job>,
+    inner: Arc<Inner>,
+    position: Option<u64>,
+) -> Result<Created> {
+    let history = inner.journal.history();
+    let source = Source::fix(&inner, position).await?;
+    let claim = claim(&job).await?;
+    let created = send(&job, &inner, source, &*claim).await;
+    // A claim that cannot be released runs out.
+    _ = claim.release().await;
+    let backup = &created.as_ref().map_err(Error::clone)?.backup;
+    tracing::info!(dir = %inner.dir.display(), to = %job.storage, id = %backup.id, "made a backup");
+    if position.is_some() && !inner.journal.is_read_only() {
+        let ended = end_checkpoints(&inner, history, backup.indexes.end - 1).await;
+        ended.unwrap_or_else(
+            |error| tracing::warn!(%error, "cannot release the backup's checkpoint"),
+        );
+    }
+    created
+}
+
+async fn claim(job: &Job) -> Result<Box<dyn Claim>> {
+    let mut waited = false;
+    loop {
+        if let Some(claim) = job.storage.claim(Purpose::Create).await? {
+            return Ok(claim);
+        } else if !std::mem::replace(&mut waited, true) {
+            tracing::info!(location = %job.storage, "waiting for a delete to finish");
+        }
+        job.pause(WAIT).await?;
+    }
+}
+
+/// Ends the checkpoints at record `index`, unless that is another record by now.
+async fn end_checkpoints(inner: &Arc<Inner>, history: History, index: u64) -> Result<()> {
+    let ended = inner.journal.holds().into_iter().filter(|hold| hold.checkpoint == Some(index));
+    let batch = ended.fold(Batch::new(), |batch, hold| batch.release_hold(hold.name));
+    if batch.is_empty() || !history.stands_through(index) {
+        return Ok(());
+    }
+    inner.journal.write(Batch::new().expect_history(&history, index).then(batch)).await?;
+    inner.in_turn(|inner| async move { inner.heal().await }).await
+}
+
+async fn send(
+    job: &Arc<Job>,
+    inner: &Arc<Inner>,
+    source: Source,
+    claim: &dyn Claim,
+) -> Result<Created> {
+    let Source { mut manifest, snapshot, records, log_bytes } = source;
+    let previous = previous(job, &manifest.label).await?;
+    let sender = Sender::new(job, inner).await?;
+    job.progress.expect(log_bytes);
+    if let Some(snapshot) = snapshot {
+        manifest.snapshot = Some(sender.snapshot(snapshot, previous.snapshot).await?);
+    }
+    let known_ends = previous.log.iter().map(|&(next, _)| next).collect();
+    let encoder = Encoder::new(records, manifest.indexes.start, known_ends);
+    manifest.log = sender.log(encoder, &manifest, log_bytes).await?;
+    job.storage.sync(Area::Objects).await?;
+
+    let (backup, len) = publish(job, manifest, claim).await?;
+    Ok(Created { backup, bytes_sent: sender.bytes_sent() + len })
+}
+
+/// The newest backup, which tells what need not be read and where the log was cut.
+async fn previous(job: &Job, label: &str) -> Result<Manifest> {
+    let Some(&id) = job.ids().await?.last() else { return Ok(Manifest::default()) };
+    match job.manifest(id).await {
+        Ok(manifest) if manifest.label == label => Ok(manifest),
+        // Otherwise one store's backups would be restored as, or crowd out, another's.
+        Ok(Manifest { label: theirs, .. }) => {
+            let message =
+                format!("the backups in {} are labelled {theirs:?}, not {label:?}", job.storage);
+            Err(Error::new(ErrorKind::WrongLabel, message))
+        }
+        Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::NotFound) => {
+            Ok(Manifest::default())
+        }
+        Err(error) => Err(error),
+    }
+}
+
+async fn publish(
+    job: &Job,
+    mut manifest: Manifest,
+    claim: &dyn Claim,
+) -> Result<(BackupInfo, u64)> {
+    manifest.number = job.ids().await?.last().map_or(1, |id| id.number.saturating_add(1));
+    let pool = job.pool.clone();
+    let encode = move || {
+        let (id, bytes) = manifest.encode();
+        (manifest.info(id), pool.copy(&bytes))
+    };
+    let (backup, bytes) = job.compute(encode).await;
+    let (name, len) = (backup.id.to_string(), bytes.len() as u64);
+    if len > manifest::MAX_BYTES {
+        let message = format!("a store of {} bytes is too large for one backup", backup.size);
+        return Err(Error::new(ErrorKind::TooLarge, message));
+    }
+    job.pause(Duration::ZERO).await?;
+    claim.check().await?;
+    job.storage.put(Area::Manifests, &name, bytes).await?;
+    // If the claim still holds now, every later sweep finds the manifest.
+    if let Err(error) = claim.check().await {
+        _ = job.storage.remove(Area::Manifests, vec![name]).await;
+        return Err(error);
+    }
+    job.storage.sync(Area::Manifests).await.map(|()| (backup, len))
+}

@@ -1,0 +1,170 @@
+//! Backups in a directory.
+
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use cairnlog_base::IoContext;
+use cairnlog_disk::{AlignedBuf, File, FileKind, Lane, Lock, Open};
+
+use super::buffer::{Buffer, Pool};
+use super::storage::{Area, Claim, Fetched, Listed, Op, Purpose, Storage};
+use crate::{Disk, Result};
+
+/// Ends the name of a file that is being written, or whose writer died.
+const PARTIAL: &str = ".partial";
+/// From this size on, writes go past the page cache, which the running service has better uses for.
+const DIRECT: usize = 256 << 10;
+
+#[derive(Clone, Debug)]
+pub(super) struct Directory {
+    pub(super) disk: Disk,
+    pub(super) root: PathBuf,
+}
+
+impl Directory {
+    fn run<T: Send + 'static>(
+        &self,
+        area: Area,
+        work: impl FnOnce(&Disk, &Path) -> Result<T> + Send + 'static,
+    ) -> Op<T> {
+        let (disk, dir) = (self.disk.clone(), self.root.join(area.name()));
+        Box::pin(self.disk.run(Lane::Bulk, move || work(&disk, &dir)))
+    }
+
+    fn lock(&self, purpose: Purpose) -> Result<Option<Box<dyn Claim>>> {
+        let (disk, path) = (&self.disk, self.root.join("lock"));
+        let areas = [Area::Objects, Area::Manifests].map(|area| self.root.join(area.name()));
+        areas.iter().try_for_each(|dir| disk.create_dir_durably(dir).at("create", dir))?;
+        let file = disk.open(&path, Open::CREATE).at("open", &path)?;
+        let lock = if purpose == Purpose::Sweep { Lock::Exclusive } else { Lock::Shared };
+        if !file.try_lock(0..1, lock).at("lock", &path)? {
+            return Ok(None);
+        }
+        let claim = Locked(file);
+        // Only when nobody else is at work are the partial files known to be dead.
+        if claim.0.try_lock(0..1, Lock::Exclusive).at("lock", &path)? {
+            areas.iter().try_for_each(|dir| remove_partial_files(disk, dir))?;
+            claim.0.try_lock(0..1, lock).at("lock", &path)?;
+        }
+        Ok(Some(Box::new(claim)))
+    }
+}
+
+fn remove_partial_files(disk: &Disk, dir: &Path) -> Result<()> {
+    let entries = disk.list(dir).at("list", dir)?;
+    let names = entries.iter().filter_map(|entry| entry.name.to_str());
+    names.filter(|name| name.ends_with(PARTIAL)).try_for_each(|name| remove(disk, &dir.join(name)))
+}
+
+fn remove(disk: &Disk, path: &Path) -> Result<()> {
+    if_present(disk.remove_file(path)).at("remove", path).map(drop)
+}
+
+fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn write(disk: &Disk, path: &Path, mut contents: Buffer) -> io::Result<()> {
+    let len = contents.len();
+    let file = disk.open(path, Open::CREATE_NEW.direct(len >= DIRECT))?;
+    if file.alignment() > 1 {
+        contents.grow(len.next_multiple_of(AlignedBuf::ALIGN) - len).fill(0);
+    }
+    file.write_all_at(&contents, 0)?;
+    if contents.len() > len {
+        file.set_len(len as u64)?;
+    }
+    drop(contents);
+    file.sync_data()
+}
+
+impl Storage for Directory {
+    fn claim(&self, purpose: Purpose) -> Op<Option<Box<dyn Claim>>> {
+        let this = self.clone();
+        Box::pin(self.disk.run(Lane::Bulk, move || this.lock(purpose)))
+    }
+
+    fn list(&self, area: Area) -> Op<Vec<Listed>> {
+        let root = self.root.clone();
+        self.run(area, move |disk, dir| {
+            // A wrong path is an error, and not a place without backups.
+            disk.metadata(&root).at("open", &root)?;
+            let mut listed = Vec::new();
+            for entry in if_present(disk.list(dir)).at("list", dir)?.unwrap_or_default() {
+                let path = dir.join(&entry.name);
+                let found = if_present(disk.metadata(&path)).at("inspect", &path)?;
+                let found = found.filter(|found| found.kind == FileKind::File);
+                if let (Ok(name), Some(found)) = (entry.name.into_string(), found) {
+                    listed.push(Listed { name, len: found.len });
+                }
+            }
+            Ok(listed)
+        })
+    }
+
+    fn get(&self, area: Area, name: &str, most: u64, pool: &Pool) -> Op<Fetched> {
+        let (name, pool) = (name.to_owned(), pool.clone());
+        self.run(area, move |disk, dir| {
+            let path = dir.join(name);
+            let Some(file) = if_present(disk.open(&path, Open::READ)).at("open", &path)? else {
+                return Ok(Fetched::Missing);
+            };
+            let len = file.metadata().at("inspect", &path)?.len;
+            if len > most {
+                return Ok(Fetched::TooLong);
+            }
+            let mut contents = pool.take(len as usize);
+            let len = file.read_full_at(contents.grow(len as usize), 0).at("read", &path)?;
+            contents.truncate(len);
+            Ok(Fetched::Found(contents))
+        })
+    }
+
+    fn put(&self, area: Area, name: &str, contents: Buffer) -> Op<()> {
+        let name = name.to_owned();
+        self.run(area, move |disk, dir| {
+            let partial = dir.join(format!("{name}.{:016x}{PARTIAL}", disk.random()));
+            let path = dir.join(name);
+            let put = write(disk, &partial, contents).and_then(|()| disk.rename(&partial, &path));
+            put.inspect_err(|_| _ = disk.remove_file(&partial)).at("write", &path)
+        })
+    }
+
+    fn remove(&self, area: Area, names: Vec<String>) -> Op<()> {
+        self.run(area, move |disk, dir| names.iter().try_for_each(|n| remove(disk, &dir.join(n))))
+    }
+
+    fn sync(&self, area: Area) -> Op<()> {
+        self.run(area, |disk, dir| disk.sync_dir(dir).at("sync", dir))
+    }
+}
+
+impl fmt::Display for Directory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.root.display().fmt(f)
+    }
+}
+
+/// The kernel ends the lock with the process, so it needs no renewing.
+struct Locked(std::sync::Arc<dyn File>);
+
+impl Claim for Locked {
+    fn check(&self) -> Op<()> {
+        Box::pin(async { Ok(()) })
+    }
+
+    fn release(self: Box<Self>) -> Op<()> {
+        drop(self);
+        Box::pin(async { Ok(()) })
+    }
+}
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        // A child between fork and exec shares the descriptor, so closing ours is not enough.
+        _ = self.0.unlock(0..1);
+    }
+}

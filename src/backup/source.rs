@@ -1,0 +1,140 @@
+//! Fixes what a backup will hold, so that nothing which the store does later can spoil it.
+//!
+//! The log is read through a read-only journal, even within the writer's process. That shows one
+//! moment for as long as it lives, and its pins outlast even a forced compaction.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use cairnlog_disk::Lane;
+
+use super::choose::{Checkpoint, choose};
+use super::manifest::{Manifest, SavedHold};
+use crate::inner::Inner;
+use crate::standing::Standing;
+use crate::{
+    Base, Batch, CommitBy, DriverKind, Error, ErrorKind, Health, Hold, Journal, Reader, Result,
+    Snapshot, Visibility,
+};
+
+#[derive(Debug)]
+pub(super) struct Source {
+    /// Lacks its number and its objects.
+    pub(super) manifest: Manifest,
+    pub(super) snapshot: Option<Snapshot>,
+    pub(super) records: Reader,
+    /// Roughly what the records take.
+    pub(super) log_bytes: u64,
+}
+
+impl Source {
+    pub(super) async fn fix(inner: &Arc<Inner>, position: Option<u64>) -> Result<Self> {
+        let _turn = inner.turn.lock().await;
+        inner.state().check_open()?;
+        let log = if inner.journal.is_read_only() {
+            inner.journal.clone()
+        } else {
+            // Saves the commit index. A store that cannot write still has what it saved before.
+            _ = inner.journal.write(Batch::new()).await;
+            // Without maps, since their pages would count as this process's memory.
+            let options = cairnlog_journal::Options::default().read_only(true).mmap(false);
+            let options = options.disk(inner.disk().clone()).budget(inner.budget.journal.clone());
+            Journal::open(inner.journal.dir(), options).await?
+        };
+        let (inner, log) = (Arc::clone(inner), log.showing(Visibility::Committed));
+        log.disk().clone().run(Lane::Bulk, move || Self::gather(&inner, &log, position)).await
+    }
+
+    /// Blocks.
+    fn gather(inner: &Inner, log: &Journal, position: Option<u64>) -> Result<Self> {
+        // A read-only journal pins only what its slowest reader has yet to read.
+        let _everything = log.reader(..);
+        let standing = Standing::of(log, &inner.snapshots);
+        let health = standing.health();
+        let checkpoint = match position {
+            _ if matches!(health, Health::CatchingUp { .. }) => {
+                let message = format!("no backup can be made while the store is {health}");
+                return Err(Error::new(ErrorKind::Conflict, message));
+            }
+            Some(position) => Some(find(log, position)?),
+            None => None,
+        };
+        let chosen = choose(&standing, checkpoint, |index| log.term(index))?;
+        if let (None, Health::NeedsSnapshot { .. }) = (checkpoint, &health) {
+            let message = format!("no backup can be made while the store {health}");
+            return Err(Error::new(ErrorKind::NeedsSnapshot, message));
+        }
+        let snapshot = chosen.map(|id| inner.snapshots.get(id)).transpose()?;
+
+        let all = standing.committed;
+        let first = chosen.map_or(0, |id| id.index().saturating_add(1)).clamp(all.start, all.end);
+        let indexes = first..checkpoint.map_or(all.end, |at| at.index + 1);
+        let stored_commit = log.commit_index().map_or(0, |index| index + 1);
+        let manifest = Manifest {
+            created: seconds_since_1970(log),
+            label: log.label(),
+            commit_by: log.commit_by(),
+            commit_end: match log.commit_by() {
+                CommitBy::Journal => stored_commit.clamp(indexes.start, indexes.end),
+                _ => indexes.end,
+            },
+            base: base_before(log, first)?,
+            checkpoint: position,
+            values: checkpoint.map_or_else(|| Ok(log.values()), |at| log.values_at(at.index))?,
+            holds: log.holds().into_iter().filter_map(|hold| clamp(hold, &indexes)).collect(),
+            indexes: indexes.clone(),
+            ..Manifest::default()
+        };
+        let count = |indexes: &Range<u64>| u128::from(indexes.end - indexes.start);
+        let log_bytes = u128::from(log.stats().log_bytes) * count(&indexes) / count(&all).max(1);
+        Ok(Self { manifest, snapshot, records: log.reader(indexes), log_bytes: log_bytes as u64 })
+    }
+}
+
+/// The committed record that has `position`. Blocks.
+fn find(log: &Journal, position: u64) -> Result<Checkpoint> {
+    let refuse = |kind, why: &str| {
+        Error::new(kind, format!("no backup is possible at position {position}: {why}"))
+    };
+    let accepted = log.showing(Visibility::Accepted);
+    let index = accepted.find_position(position).map_err(|error| match error.kind() {
+        ErrorKind::Compacted => refuse(error.kind(), &error.to_string()),
+        _ => error,
+    })?;
+    if index >= accepted.indexes().end {
+        return Err(refuse(ErrorKind::NotFound, "the log ends before it"));
+    }
+    let found = accepted.get(index)?.position().unwrap_or(index);
+    if found != position {
+        let why = format!("no record has it, and the next one has {found}");
+        Err(refuse(ErrorKind::NotFound, &why))
+    } else if index >= log.indexes().end {
+        Err(refuse(ErrorKind::Conflict, "its record is not committed"))
+    } else {
+        Ok(Checkpoint { position, index })
+    }
+}
+
+/// Blocks.
+fn base_before(log: &Journal, first: u64) -> Result<Option<Base>> {
+    match first.checked_sub(1).and_then(|index| Some((index, log.term(index)?))) {
+        Some((index, term)) => {
+            Ok(Some(Base::new(index, term).with_position(log.position_through(index)?)))
+        }
+        None => Ok(None),
+    }
+}
+
+/// What becomes of a hold in a log of only `indexes`. A checkpoint belongs to the original store.
+fn clamp(hold: Hold, indexes: &Range<u64>) -> Option<SavedHold> {
+    let (from, broken) = (hold.from.min(indexes.end), hold.broken || hold.from < indexes.start);
+    hold.checkpoint.is_none().then_some(SavedHold { name: hold.name, from, broken })
+}
+
+fn seconds_since_1970(log: &Journal) -> u64 {
+    match log.disk().kind() {
+        DriverKind::Simulated => log.disk().now().as_secs(),
+        _ => SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+    }
+}
