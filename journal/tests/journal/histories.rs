@@ -107,6 +107,9 @@ fn recycled_file_may_keep_only_its_new_name_or_only_its_new_contents() {
     for names_survive in [true, false] {
         kill_at_each_change(prepare, work, |sim, acknowledged| {
             sim.power_cut_with(|it| (matches!(it, Unsynced::Name { .. }) == names_survive).into());
+            for (number, file) in (1..3).filter_map(|n| Some((n, sim.read(segment(n)).ok()?))) {
+                assert_eq!(u64::from(file[48]), number, "it was overwritten under its old name");
+            }
             let journal = open(sim);
             let found = journal.indexes();
             assert!([1, 7].contains(&found.start));

@@ -5,6 +5,7 @@ mod batches;
 mod checkpoints;
 mod committing;
 mod failures;
+mod forged;
 mod histories;
 mod intents;
 mod kill;

@@ -13,7 +13,7 @@ use crate::support::*;
 
 /// The message with which an open is refused, having changed nothing.
 #[track_caller]
-fn refused(sim: &Sim, options: Options, expected: ErrorKind) -> String {
+pub(crate) fn refused(sim: &Sim, options: Options, expected: ErrorKind) -> String {
     let before = sim.digest("/").unwrap();
     let error = try_open(sim, options).unwrap_err();
     assert_eq!((error.kind(), sim.digest("/").unwrap()), (expected, before), "{error}");
@@ -63,7 +63,13 @@ fn options_and_the_devices_alignment_may_change_between_runs() {
 }
 
 /// Overwrites bytes of `file`, and mends each checksum at an offset that covers a range.
-fn forge(sim: &Sim, file: &std::path::Path, at: u64, value: &[u8], seals: &[(u64, [usize; 2])]) {
+pub(crate) fn forge(
+    sim: &Sim,
+    file: &std::path::Path,
+    at: u64,
+    value: &[u8],
+    seals: &[(u64, [usize; 2])],
+) {
     sim.write_at(file, value, at).unwrap();
     for &(crc, [start, end]) in seals {
         let sum = crc32c::crc32c(&sim.read(file).unwrap()[start..end]);
@@ -160,6 +166,29 @@ fn failed_open_and_close_leave_no_descriptor_or_map() {
         assert_eq!(kind(Journal::open_blocking(dir.path(), small().io(io))), Damaged);
         assert_eq!(in_use(dir.path()), (0, 0));
     }
+}
+
+#[test]
+fn open_makes_durable_what_a_killed_process_left_in_the_directory() {
+    let sim = machine();
+    drop(open(&sim));
+    sim.process().create_dir(&path("left")).unwrap();
+    let _journal = open(&sim);
+    lose_unsynced(&sim);
+    assert!(sim.exists(path("left")));
+}
+
+#[test]
+fn journal_that_is_created_during_a_look_has_not_lost_its_watermark() {
+    let sim = machine();
+    sim.create_dir_all(DIR).unwrap();
+    sim.set_hook(|sim, op| {
+        if op.kind == OpKind::List {
+            sim.clear_hook();
+            fill(&open(sim), 1, 10);
+        }
+    });
+    assert_filled(&open_with(&sim, small().read_only(true)), 1..2, 10);
 }
 
 #[test]

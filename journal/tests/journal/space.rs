@@ -55,6 +55,18 @@ fn only_an_oversized_batch_gets_a_larger_segment() {
 }
 
 #[test]
+fn footers_and_spares_are_synced_off_the_commit_path() {
+    let sim = machine();
+    let journal = open_with(&sim, small().direct_io(false));
+    fill(&journal, 10, FIFTH);
+    rest(&sim);
+    assert!(files(&sim, ".seg").len() > 1 && !files(&sim, "spare").is_empty());
+    let mut unsynced = sim.unsynced();
+    unsynced.retain(|item| matches!(item, cairnlog_disk::sim::Unsynced::Sector { .. }));
+    assert_eq!(unsynced.len(), 0, "{:?}", unsynced[0]);
+}
+
+#[test]
 fn idle_journal_does_no_io() {
     let sim = machine();
     let journal = open(&sim);

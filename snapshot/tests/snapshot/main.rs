@@ -11,4 +11,5 @@ mod real_data;
 mod replicate;
 mod simulated;
 mod support;
+mod syncs;
 mod transfer;
