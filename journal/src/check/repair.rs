@@ -156,8 +156,6 @@ impl Site {
         let marker = sibling.join(MARKER);
         disk.open(&marker, Open::CREATE_NEW).at("create", &marker)?;
         self.sync(sibling)?;
-        // A marker among the originals would get them deleted.
-        self.sync(dir)?;
         let inspect = |path| disk.metadata(path).at("inspect", path);
         let found = inspect(dir)?;
         let beside = disk.list(&self.parent).at("list", &self.parent)?;
@@ -204,8 +202,9 @@ impl Site {
         self.sync(&self.parent)?;
         if marked {
             self.remove(&dir.join(MARKER))?;
-            self.sync(dir)?;
         }
+        // Even if a killed repair removed it: a marker among the originals would get them deleted.
+        self.sync(dir)?;
         if !left {
             return Ok(None);
         }
