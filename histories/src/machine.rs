@@ -1,6 +1,7 @@
 //! The simulated machine, what is done to it, and which errors that excuses.
 
 use std::ops::AddAssign;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -69,6 +70,8 @@ pub(crate) struct Machine {
     squeezed: u32,
     /// Zero in a fork, which has no forks of its own.
     fork_one_in: u64,
+    /// While this is set, a long history is forked as often as a short one.
+    pub(crate) closely: Arc<AtomicBool>,
 }
 
 impl Machine {
@@ -86,8 +89,20 @@ impl Machine {
 
     fn on(sim: Sim, dice: Dice) -> Self {
         let (tally, spoils, full, failed, fork_one_in) = Default::default();
-        let (started, shaken, squeezed) = Default::default();
-        Self { sim, dice, tally, spoils, full, failed, started, shaken, squeezed, fork_one_in }
+        let (started, shaken, squeezed, closely) = Default::default();
+        Self {
+            sim,
+            dice,
+            tally,
+            spoils,
+            full,
+            failed,
+            started,
+            shaken,
+            squeezed,
+            fork_one_in,
+            closely,
+        }
     }
 
     pub(crate) fn process(&mut self) -> Disk {
@@ -120,8 +135,9 @@ impl Machine {
     ) -> Forks<T> {
         let forks = Forks::default();
         let (gathered, one_in) = (Arc::clone(&forks), self.fork_one_in);
-        let mut dice = Dice::seeded(self.dice.seed());
+        let (mut dice, closely) = (Dice::seeded(self.dice.seed()), Arc::clone(&self.closely));
         self.sim.set_hook(move |sim, op| {
+            let one_in = if closely.load(Relaxed) { one_in.min(1) } else { one_in };
             if one_in > 0 && OpKind::CHANGES.contains(&op.kind) && dice.one_in(one_in) {
                 let mut gathered = lock(&gathered);
                 note!("    (fork {} is taken before {op})", gathered.len());

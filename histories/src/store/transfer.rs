@@ -2,6 +2,7 @@
 
 use std::future::ready;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cairnlog::{
     Batch, Chunk, ErrorKind, Installed, Outcome, Progress, Received, ReplicatorOptions, Snapshot,
@@ -14,10 +15,16 @@ use super::{Name, World};
 use crate::machine::lock;
 
 impl World {
-    /// Mostly the newest snapshot. One is taken if there is none.
+    /// Mostly the newest snapshot, and often a fresh one.
     fn offer(&mut self, from: Name) -> Option<Snapshot> {
         let store = self.store(from);
-        if store.snapshots().is_empty() {
+        if store.snapshots().is_empty() || self.machine.dice.one_in(2) {
+            self.follow_by(from, 1 << 20);
+            self.propose(from);
+            if self.machine.dice.one_in(2) {
+                self.commit_all_but(from, 0);
+                self.follow(1 - from);
+            }
             self.settle(from);
         }
         let passed_over = usize::from(self.machine.dice.one_in(6));
@@ -92,7 +99,9 @@ impl World {
         drop(model);
         note!("{name}: install {id} with vote {vote}");
         let batch = Batch::new().set_value(VOTE, vote.to_le_bytes());
+        self.machine.closely.store(true, Relaxed);
         let installed = store.install_blocking(received, batch);
+        self.machine.closely.store(false, Relaxed);
         let shown = self.model().catch_up(name, store.journal());
         let Installed { snapshot, outcome, .. } = match installed {
             Ok(installed) => installed,
