@@ -1,6 +1,6 @@
 //! Installing a snapshot that has arrived.
 
-use cairnlog::sim::Fault;
+use cairnlog::sim::{Effect, Fault, OpKind, Rule};
 use cairnlog::{Batch, Covers, ErrorKind, Event, Health, LogMatch, Outcome, SnapshotEvent};
 
 use crate::support::*;
@@ -186,4 +186,38 @@ fn a_recovery_on_hearing_that_a_transfer_has_ended_is_in_step() {
     let install = node.store.install(received.unwrap(), Batch::new());
     let (next, installed) = node.disk.block_on(futures_lite::future::zip(heard, install));
     assert_eq!((next.unwrap(), installed.unwrap().outcome), (41, Outcome::New));
+}
+
+fn install_with_vote(node: &Node, chunks: &[cairnlog::Chunk]) -> cairnlog::Result<()> {
+    let batch = Batch::new().set_value("vote", "new");
+    node.store.install_blocking(node.receive(chunks)?, batch).map(drop)
+}
+
+#[test]
+fn a_damaged_snapshot_is_not_taken_for_the_copy_that_was_to_replace_it() {
+    let chunks = leaders_snapshot(5, 1);
+    let damaged = |sim: &Sim| {
+        let node = follower(sim);
+        sim.remove(state_file(node.store.snapshots()[0].id())).unwrap();
+        node
+    };
+    let install = |node: &Node| install_with_vote(node, &chunks);
+    at_every_operation(Fault::PowerCut, damaged, install, |sim, _| {
+        let node = Node::open(sim, replica());
+        assert_eq!(node.recover().is_ok(), vote(&node) == "new");
+    });
+}
+
+#[test]
+fn another_snapshot_of_the_same_id_does_not_finish_an_install() {
+    let node = follower(&Sim::new(0));
+    let at_rename = Rule::new(Fault::PowerCut).on(OpKind::Rename);
+    node.sim.inject(at_rename.path("receive-").effect(Effect::None));
+    install_with_vote(&node, &leaders_snapshot(15, 1)).unwrap_err();
+    let other = Node::with_log(options(), 15);
+    other.persist(&other.snapshotter(), "other", Covers::through(15)).unwrap();
+    for file in other.sim.files(format!("{DIR}/snapshots")).unwrap() {
+        node.sim.write(&file, other.sim.read(&file).unwrap()).unwrap();
+    }
+    assert_eq!(vote(&Node::open(&node.sim, replica())), "old");
 }

@@ -1,6 +1,6 @@
 //! A repair that meets a crash, an error, a full disk or another process.
 
-use cairnlog_disk::sim::{Fault, Sim};
+use cairnlog_disk::sim::{Fault, OpKind, Sim, Unsynced};
 use cairnlog_journal::{ErrorKind, Journal, Loss, Report};
 
 use crate::support::*;
@@ -68,6 +68,40 @@ fn what_is_appended_after_a_killed_repair_survives_a_power_cut_and_the_next_repa
             repair(&sim, Loss::Refuse).unwrap();
         }
         assert_eq!(open(&sim.process()).unwrap().get(index).unwrap().data(), "later");
+    }
+}
+
+fn unsynced_names(sim: &Sim) -> Vec<String> {
+    let names = sim.unsynced().into_iter().filter(|item| matches!(item, Unsynced::Name { .. }));
+    names.map(|name| format!("{name:?}")).collect()
+}
+
+#[test]
+fn each_step_of_a_repair_is_durable_before_the_next_also_after_a_kill() {
+    let (before, ..) = damaged();
+    for n in 0.. {
+        let (_case, sim) = (Case(format!("killed at {n}")), before.fork(n));
+        sim.set_hook(|sim, op| {
+            let moves = matches!(op.kind, OpKind::Exchange | OpKind::Rename | OpKind::RemoveDir);
+            if moves && op.path.parent() == Some("/data".as_ref()) {
+                let mut names = unsynced_names(sim);
+                // The marker of an unfinished copy goes together with its directory.
+                let matters = if op.kind == OpKind::RemoveDir { ".seg" } else { "" };
+                names.retain(|name| name.contains(matters));
+                assert!(names.is_empty(), "{names:?} before {op}");
+            }
+        });
+        sim.fault_at(n, Fault::Kill);
+        let done = repair(&sim, Loss::Accept).is_ok();
+        sim.clear_faults();
+        repair(&sim, Loss::Accept).unwrap();
+        assert_eq!(unsynced_names(&sim), [""; 0]);
+        if done {
+            // What is left of a journal that had no files.
+            sim.write("/data/journal.repair/lock", "").unwrap();
+            repair(&sim, Loss::Refuse).unwrap();
+            return assert_eq!(unsynced_names(&sim), [""; 0]);
+        }
     }
 }
 

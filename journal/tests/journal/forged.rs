@@ -66,6 +66,22 @@ fn segment_that_does_not_join_the_one_before_is_damage() {
 }
 
 #[test]
+fn reader_does_not_go_on_past_a_segment_that_is_missing_or_does_not_join() {
+    for missing in [true, false] {
+        let sim = machine();
+        let writer = open(&sim);
+        let reader = open_with(&sim, small().read_only(true));
+        fill(&writer, 7, FIFTH);
+        drop(writer);
+        match missing {
+            true => sim.remove(segment(2)).unwrap(),
+            false => forge(&sim, &segment(2), 64, &[0, 0], &[(24, [28, 80])]),
+        }
+        assert_eq!(kind(reader.refresh_blocking()), Damaged);
+    }
+}
+
+#[test]
 fn footer_of_another_segment_is_not_believed() {
     let (sim, other) = (machine(), Sim::new(2));
     for (sim, term) in [(&sim, 1), (&other, 7)] {

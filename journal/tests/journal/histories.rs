@@ -154,6 +154,22 @@ fn pages_marked_clean_may_be_evicted_at_any_point_of_recovery() {
     }
 }
 
+/// Recovery reads past the cache, but not every file system lets it.
+#[test]
+fn unvouched_frames_are_written_again_unless_that_could_spoil_them() {
+    for pad in [false, true] {
+        let sim = machine();
+        let journal = open_with(&sim, small().pad_commits(pad));
+        fill(&journal, 1, 10);
+        kill(&sim, journal);
+        sim.start_log();
+        let _journal = open_with(&sim, small().pad_commits(pad));
+        let log = sim.take_log();
+        let mut writes = log.iter().filter(|op| op.kind == OpKind::Write && op.path == segment(1));
+        assert_eq!(writes.any(|op| op.range.contains(&4096)), !pad);
+    }
+}
+
 #[test]
 fn late_zero_fill_of_a_spare_cannot_hit_commits() {
     const LATE: Duration = Duration::from_secs(1);

@@ -58,9 +58,13 @@ fn only_an_oversized_batch_gets_a_larger_segment() {
 fn footers_and_spares_are_synced_off_the_commit_path() {
     let sim = machine();
     let journal = open_with(&sim, small().direct_io(false));
+    sim.start_log();
     fill(&journal, 10, FIFTH);
     rest(&sim);
-    assert!(files(&sim, ".seg").len() > 1 && !files(&sim, "spare").is_empty());
+    let mut done = sim.take_log();
+    let spare = files(&sim, "spare").pop().unwrap();
+    done.retain(|op| op.path == spare && matches!(op.kind, OpKind::Write | OpKind::Sync));
+    assert_eq!(done.last().unwrap().kind, OpKind::Sync);
     let mut unsynced = sim.unsynced();
     unsynced.retain(|item| matches!(item, cairnlog_disk::sim::Unsynced::Sector { .. }));
     assert_eq!(unsynced.len(), 0, "{:?}", unsynced[0]);

@@ -167,3 +167,53 @@ fn a_history_replays_exactly() {
     };
     assert_eq!(run(), run());
 }
+
+/// Changes a file by the polynomial of CRC32C, which leaves that checksum as it was.
+fn alter_unseen(sim: &Sim, path: &std::path::Path) {
+    let mut bytes = sim.read(path).unwrap();
+    let crc = crc32c::crc32c(&bytes);
+    bytes.iter_mut().zip([0xf1, 0x76, 0xec, 0x05, 0x01]).for_each(|(byte, by)| *byte ^= by);
+    assert_eq!(crc32c::crc32c(&bytes), crc);
+    sim.write_at(path, &bytes, 0).unwrap();
+}
+
+#[test]
+fn a_change_that_the_block_checksums_miss_fails_the_hash() {
+    let sim = Sim::new(0);
+    let (disk, node) = open(&sim, "/f");
+    let snapshot = take(&disk, &node, 1, 100).unwrap();
+    alter_unseen(&sim, &snapshot.dir().join("a/new"));
+    assert_eq!(snapshot.verify_blocking(quiet()).unwrap_err().kind(), ErrorKind::Damaged);
+}
+
+#[test]
+fn a_resume_keeps_no_file_that_was_altered_or_has_grown() {
+    for grown in [false, true] {
+        let sim = Sim::new(0);
+        let ((disk, leader), (_, follower)) = (open(&sim, "/l"), open(&sim, "/f"));
+        let snapshot = take(&disk, &leader, 1, 100).unwrap();
+        let mut receiver = follower.receiver(quiet());
+        let chunks = crate::support::chunks_of(&snapshot, 4096).into_iter();
+        chunks.for_each(|chunk| receiver.accept_blocking(chunk).unwrap());
+        sim.run_until_idle();
+        drop(receiver);
+        let left = format!("/f/pending/receive-{}/data/a/new", snapshot.hash());
+        match grown {
+            true => sim.set_len(left, 101).unwrap(),
+            false => alter_unseen(&sim, left.as_ref()),
+        }
+        send(&disk, &snapshot, &follower).1.unwrap();
+        follower.close_blocking();
+        assert_eq!(audit(&sim, "/f"), [1]);
+    }
+}
+
+#[test]
+fn a_snapshot_under_anothers_name_is_damaged() {
+    let sim = Sim::new(0);
+    let (disk, node) = open(&sim, "/f");
+    let id = take(&disk, &node, 1, 100).unwrap().id();
+    node.close_blocking();
+    sim.rename(format!("/f/snapshots/{id}"), "/f/snapshots/9-1-9-9").unwrap();
+    assert_eq!(open(&sim, "/f").1.latest().unwrap_err().kind(), ErrorKind::Damaged);
+}

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cairnlog_disk::sim::{Keep, OpKind, Sim};
+use cairnlog_disk::sim::{Effect, Fault, Keep, OpKind, Rule, Sim};
 
 use crate::simulated::*;
 use crate::support::{chunks_of, quiet};
@@ -60,4 +60,16 @@ fn a_transfer_that_has_begun_can_be_resumed_after_a_power_cut() {
     lose_unsynced(&sim);
     let manifest = sim.read(format!("/f/pending/receive-{}/manifest", snapshot.hash()));
     assert_eq!(manifest.unwrap(), snapshot.manifest_bytes());
+}
+
+#[test]
+fn a_snapshot_whose_removal_may_be_undone_keeps_its_files() {
+    let sim = Sim::new(0);
+    let (disk, node) = open(&sim, "/f");
+    let id = take(&disk, &node, 1, 100).unwrap().id();
+    let files = sim.files("/f").unwrap().len();
+    sim.inject(Rule::new(Fault::EIO).on(OpKind::SyncDir).effect(Effect::None));
+    node.delete_blocking(id).unwrap_err();
+    node.close_blocking();
+    assert_eq!(sim.files("/f").unwrap().len(), files);
 }
