@@ -14,6 +14,8 @@ use crate::logs::{Done, FILE_BYTES, Log, Memory};
 
 const GROUP: u64 = 1;
 
+type Write = (LogBatch, Done);
+
 struct Entries;
 
 impl MessageExt for Entries {
@@ -28,7 +30,7 @@ pub(crate) struct RaftEngine {
     engine: Arc<Engine>,
     cache: Memory,
     /// For the pipelined form, which the engine leaves to its user.
-    writer: Option<(mpsc::Sender<(LogBatch, Done)>, JoinHandle<()>)>,
+    writer: Option<(mpsc::Sender<Write>, JoinHandle<()>)>,
 }
 
 pub(crate) fn open(dir: &Path) -> Result<RaftEngine> {
@@ -48,7 +50,7 @@ pub(crate) fn open(dir: &Path) -> Result<RaftEngine> {
 }
 
 /// One write and one sync for all that is waiting.
-fn write_all(engine: &Engine, queued: &mpsc::Receiver<(LogBatch, Done)>) -> Result<()> {
+fn write_all(engine: &Engine, queued: &mpsc::Receiver<Write>) -> Result<()> {
     while let Ok((mut batch, done)) = queued.recv() {
         let mut waiting = vec![done];
         for (mut more, done) in queued.try_iter() {
