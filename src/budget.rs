@@ -41,10 +41,20 @@ impl Budget {
         BUDGET.clone()
     }
 
-    /// The memory for queued batches and cached records (256 MiB by default), and the descriptors
-    /// (64) and maps (1,024) that stay open for reading.
-    pub fn journals(self, memory: usize, descriptors: usize, maps: usize) -> Self {
-        Self { journal: cairnlog_journal::Budget::new(memory, descriptors, maps), ..self }
+    /// The memory for queued batches and cached records; 256 MiB by default. Past it, a store
+    /// caches nothing and queues little.
+    pub fn memory(self, bytes: usize) -> Self {
+        Self { journal: self.journal.memory(bytes), ..self }
+    }
+
+    /// The descriptors that stay open for reading; 64 by default.
+    pub fn descriptors(self, count: usize) -> Self {
+        Self { journal: self.journal.descriptors(count), ..self }
+    }
+
+    /// The maps that stay open, apart from those that records in use keep alive; 1,024 by default.
+    pub fn maps(self, count: usize) -> Self {
+        Self { journal: self.journal.maps(count), ..self }
     }
 
     /// The bytes a second that background scrubs read; 16 MiB by default, and at least 1.

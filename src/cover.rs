@@ -59,7 +59,7 @@ impl Log {
         match self.0.term(index) {
             Some(term) => Ok((term, self.0.position_through(index)?)),
             None if index >= indexes.end => Err(self.beyond("index", index)),
-            None if self.0.base().is_none() && index == indexes.start - 1 => Ok((0, None)),
+            None if self.0.base().is_none() && index == indexes.start - 1 => Ok((1, None)),
             None => {
                 let first = indexes.start;
                 let message = format!(

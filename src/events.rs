@@ -1,11 +1,13 @@
 //! Telling the application what happens to a store.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use event_listener::EventListener;
 use futures_core::Stream;
 
+use crate::inner::Inner;
 use crate::{Damage, SnapshotEvent, Store};
 
 /// Something that happened to a store.
@@ -22,7 +24,7 @@ pub enum Event {
 /// A slow listener blocks nothing, and is told that it [lagged](SnapshotEvent::Lagged).
 #[derive(Debug)]
 pub struct Listener {
-    store: Store,
+    inner: Arc<Inner>,
     snapshots: cairnlog_snapshot::Listener,
     /// How much of the journal's damage it has told.
     told: usize,
@@ -33,7 +35,7 @@ impl Store {
     /// Starts listening: first to the present state, then to each change.
     pub fn listen(&self) -> Listener {
         let snapshots = self.inner.snapshots.listen();
-        Listener { store: self.clone(), snapshots, told: 0, changed: None }
+        Listener { inner: Arc::clone(&self.inner), snapshots, told: 0, changed: None }
     }
 }
 
@@ -50,11 +52,11 @@ impl Listener {
 
     /// The blocking twin of [`recv`](Self::recv).
     pub fn recv_blocking(&mut self) -> Option<Event> {
-        self.store.clone().block_on(self.recv())
+        self.inner.disk().clone().block_on(self.recv())
     }
 
     fn next_damage(&mut self) -> Option<Event> {
-        let damage = self.store.inner.state().journal_damage.get(self.told).cloned()?;
+        let damage = self.inner.state().journal_damage.get(self.told)?.0.clone();
         self.told += 1;
         Some(Event::JournalDamaged(damage))
     }
@@ -65,8 +67,7 @@ impl Stream for Listener {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
         loop {
-            let mut changed =
-                self.changed.take().unwrap_or_else(|| self.store.inner.changed.listen());
+            let mut changed = self.changed.take().unwrap_or_else(|| self.inner.changed.listen());
             if let Some(event) = self.next_damage() {
                 return Poll::Ready(Some(event));
             }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use cairnlog_journal::hooks::History;
 use cairnlog_snapshot::Snapshots;
 
 use crate::standing::Standing;
@@ -33,8 +34,8 @@ pub(crate) struct Inner {
 pub(crate) struct State {
     pub(crate) generation: Generation,
     pub(crate) stopping: bool,
-    /// What the scrub has found in the journal, each place once.
-    pub(crate) journal_damage: Vec<Damage>,
+    /// What the scrub has found in the journal, each place once, and what was cut since.
+    pub(crate) journal_damage: Vec<(Damage, History)>,
     pub(crate) scrub: ScrubStats,
     pub(crate) has_persisted: bool,
     pub(crate) latest: Option<Timing>,
@@ -98,12 +99,14 @@ impl Inner {
             return Health::Failed(failure);
         }
         let standing = self.standing();
-        let in_log = |damage: &&Damage| {
-            damage.indexes().is_some_and(|indexes| indexes.end > standing.committed.start)
+        let in_log = |(damage, history): &&(Damage, History)| {
+            damage.indexes().is_some_and(|indexes| {
+                indexes.end > standing.committed.start && history.stands_through(indexes.start)
+            })
         };
         match (standing.health(), self.state().journal_damage.iter().find(in_log)) {
             (health @ Health::NeedsSnapshot { .. }, _) | (health, None) => health,
-            (_, Some(damage)) => Health::Damaged(damage.clone()),
+            (_, Some((damage, _))) => Health::Damaged(damage.clone()),
         }
     }
 
@@ -132,6 +135,23 @@ impl Inner {
             outcome
         };
         self.disk().spawn_task(task).await
+    }
+
+    /// Gives up waiting in the journal's line once the store stops. A caller's submit may be ahead
+    /// in it, and not be polled until the close is over.
+    pub(crate) async fn unless_stopped<T>(
+        &self,
+        wait: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        futures_lite::future::or(wait, async {
+            Err(self.until(|state| state.check_open().err()).await)
+        })
+        .await
+    }
+
+    /// Writes a batch of the store's own.
+    pub(crate) async fn write(&self, batch: crate::Batch) -> Result<()> {
+        self.unless_stopped(self.journal.submit(batch)).await?.durable().await
     }
 
     /// A failed sync among the snapshots stops the journal too.

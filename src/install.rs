@@ -133,13 +133,17 @@ impl Intent {
     }
 }
 
+/// Whether the log has no base, and starts just after `index`.
+pub(crate) fn starts_after(journal: &Journal, index: u64) -> bool {
+    journal.base().is_none() && index.checked_add(1) == Some(journal.indexes().start)
+}
+
 /// Whether the log can stay beneath a snapshot that covers `covers`.
 fn keeps_log(journal: &Journal, covers: &Covers, judged: LogMatch) -> bool {
     let (log, index) = (journal.showing(Visibility::Accepted), covers.index());
-    let goes_on_from_it = log.base().is_none() && index.checked_add(1) == Some(log.indexes().start);
     let term = log.term(index);
     log.commit_index() >= Some(index)
-        || goes_on_from_it
+        || (starts_after(journal, index) && !log.indexes().is_empty())
         || match judged {
             LogMatch::ByTerm => term == Some(covers.term()),
             LogMatch::Matches => term.is_some(),
@@ -159,23 +163,33 @@ impl Inner {
         if self.snapshots.outcome_for(id) != Outcome::New {
             // Not published, since damage found just now would let it in with the log out of step.
             let Persisted { snapshot, outcome, .. } = received.yield_to_held().await?;
-            self.journal.write(batch).await?;
+            self.write(batch).await?;
             return Ok(Installed { snapshot, outcome, log_reset: false });
         }
         // Otherwise an open could take the damaged one for the new one.
         if self.standing().damaged().any(|damaged| damaged.id == id) {
             self.snapshots.quarantine(id).await?;
         }
-        let exclusive = self.journal.exclusive().await?;
+        let exclusive = self.unless_stopped(self.journal.exclusive()).await?;
         let log_reset = !keeps_log(&self.journal, &covers, judged);
         let base = Base::new(id.index(), id.term()).with_position(covers.position());
-        let in_step = if log_reset {
-            Batch::new().reset(base)
-        } else {
-            Batch::new().commit_through(base.index)
+        let in_step = match (log_reset, starts_after(&self.journal, base.index)) {
+            (true, _) => Batch::new().reset(base),
+            (false, true) => Batch::new().go_on_from(base.index, base.term),
+            (false, false) => Batch::new().commit_through(base.index),
         };
         let intent = Intent { id, hash: received.hash(), log_reset };
-        exclusive.announce(&intent.encode(), in_step.then(batch)).await?;
+        // The batch may compact as far as the snapshots will allow once this one is among them.
+        let needed = self.standing().first_needed();
+        let oldest_stays = !log_reset && needed > 0;
+        self.journal.limit_compaction(if oldest_stays {
+            needed
+        } else {
+            base.index.saturating_add(1)
+        });
+        let announced = exclusive.announce(&intent.encode(), in_step.then(batch)).await;
+        self.journal.limit_compaction(needed);
+        announced?;
         self.update(|state| state.generation.0 += 1);
         let published = received.publish().await;
         self.share_failure();

@@ -47,6 +47,8 @@ mod options;
 mod probe;
 mod recover;
 mod scrub;
+#[cfg(feature = "sim")]
+pub mod sim;
 mod snapshotter;
 mod standing;
 mod stats;
@@ -56,12 +58,10 @@ mod upkeep;
 
 pub use budget::Budget;
 pub use cairnlog_base::{Damage, Error, ErrorKind, FORMAT_VERSION, Progress, Result};
-#[cfg(feature = "sim")]
-pub use cairnlog_disk::sim;
 pub use cairnlog_disk::{Disk, DriverKind, Io};
 pub use cairnlog_journal::{
     Accepted, Base, Batch, Bytes, CommitBy, Entry, Existence, Finding, Follow, Histogram, Hold,
-    Journal, Loss, OpenReport, Reader, Record, Report, Stats as JournalStats, Step, TornTail,
+    Journal, Loss, OpenReport, Reader, Record, RepairStep, Report, Stats as JournalStats, TornTail,
     Visibility,
 };
 pub use cairnlog_snapshot::{

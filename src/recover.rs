@@ -84,7 +84,8 @@ impl Store {
     /// Like [`recover`](Self::recover), for an application that keeps its own state and has applied
     /// the records before `index`. No snapshot is read or given.
     ///
-    /// Fails with [`ErrorKind::Compacted`] if the log starts after `index`.
+    /// Fails with [`ErrorKind::Compacted`] if the log starts after `index`, and with
+    /// [`ErrorKind::Conflict`] if it ends before, unless this is a replica, which may catch up.
     pub async fn recover_from(&self, index: u64) -> Result<Recovered> {
         let _turn = self.inner.turn.lock().await;
         self.inner.state().check_open()?;
@@ -93,6 +94,12 @@ impl Store {
         if index < first && !standing.whole {
             let message = format!("cannot replay from index {index}: the log starts at {first}");
             return Err(Error::new(ErrorKind::Compacted, message));
+        }
+        let in_snapshot = standing.newest().map_or(0, |it| it.processed_index.saturating_add(1));
+        let end = standing.committed.end.max(in_snapshot);
+        if index > end && self.journal().commit_by() == CommitBy::Journal {
+            let message = format!("cannot replay from index {index}: the next index is only {end}");
+            return Err(Error::new(ErrorKind::Conflict, message));
         }
         Ok(self.recovered(None, index.max(first)))
     }
@@ -150,6 +157,11 @@ impl Replay {
             read = page.map(|page| self.page = page.into());
         }
         Some(self.take(read))
+    }
+
+    /// The blocking twin of [`recv`](Self::recv), and the same as `next`.
+    pub fn recv_blocking(&mut self) -> Option<Result<Record>> {
+        self.next()
     }
 
     fn take(&mut self, read: Result<()>) -> Result<Record> {

@@ -116,11 +116,12 @@ impl Inner {
     }
 
     fn note_journal_damage(&self, damage: Damage) {
+        let history = self.journal.history();
         self.update(|state| {
-            if state.journal_damage.len() < MAX_FINDINGS && !state.journal_damage.contains(&damage)
-            {
+            let is_new = state.journal_damage.iter().all(|(known, _)| *known != damage);
+            if is_new && state.journal_damage.len() < MAX_FINDINGS {
                 tracing::error!(%damage, "the scrub found damage in the journal");
-                state.journal_damage.push(damage);
+                state.journal_damage.push((damage, history));
             }
         });
     }

@@ -11,6 +11,7 @@ use futures_lite::future;
 
 use crate::cover::{self, Surroundings};
 use crate::inner::{Generation, Inner};
+use crate::install::starts_after;
 use crate::standing::unexported_from;
 use crate::{
     Batch, Covers, Error, ErrorKind, Health, Journal, Persisted, Progress, Result, Store,
@@ -140,7 +141,7 @@ impl Pending {
     /// Keeps `permit` for as long as the disk is busy with the files.
     pub(crate) async fn persist_holding<P>(self, covers: Covers, permit: P) -> Result<Persisted> {
         let Self { files, attempt, progress } = self;
-        let persisted = match attempt.complete(covers).await {
+        let persisted = match attempt.complete(covers.clone()).await {
             Ok(covers) => {
                 let sealed = files.seal(progress).await;
                 drop(permit);
@@ -151,7 +152,7 @@ impl Pending {
             }
             Err(error) => {
                 files.abort().await;
-                attempt.overtaken(error)
+                attempt.overtaken(&covers, error)
             }
         };
         attempt.inner().state().failed_snapshots += u64::from(persisted.is_err());
@@ -196,11 +197,14 @@ impl Attempt {
     }
 
     /// A record that is gone because a newer snapshot compacted it is no error.
-    fn overtaken(&self, error: Error) -> Result<Persisted> {
-        let inner = self.inner();
-        let newer = inner.standing().newest().map(|newest| inner.snapshots.get(newest.id));
+    fn overtaken(&self, given: &Covers, error: Error) -> Result<Persisted> {
+        let (inner, standing) = (self.inner(), self.inner().standing());
+        let newer = standing.newest().filter(|newest| match given.stated().processed {
+            Some(position) => newest.id.processed() >= position,
+            None => newest.processed_index >= given.index(),
+        });
         match newer.filter(|_| error.kind() == ErrorKind::Compacted) {
-            Some(newer) => newer.map(Persisted::superseded_by),
+            Some(newer) => inner.snapshots.get(newer.id).map(Persisted::superseded_by),
             None => Err(error),
         }
     }
@@ -221,10 +225,14 @@ impl Attempt {
         let publish = move |inner: Arc<Inner>| async move {
             let alive = inner.state().check(generation);
             // From here on nothing beneath the snapshot can be truncated, even after a crash.
-            let pin = Batch::new().expect_history(&history, through).commit_through(through);
+            let mut pin = Batch::new().expect_history(&history, through).commit_through(through);
+            if starts_after(&inner.journal, covers.processed_index()) {
+                // Replaying the whole log would not give this state.
+                pin = pin.go_on_from(covers.index(), covers.term());
+            }
             if let Err(error) = async {
                 alive?;
-                inner.journal.write(pin).await
+                inner.write(pin).await
             }
             .await
             {

@@ -120,7 +120,7 @@ impl Standing {
 
     /// The sound snapshots from which the log goes on, oldest first.
     pub(crate) fn usable(&self) -> impl DoubleEndedIterator<Item = &Standpoint> {
-        let reaches = |s: &&Standpoint| self.whole || s.processed_index >= self.committed.start - 1;
+        let reaches = |s: &&Standpoint| s.processed_index >= self.committed.start.saturating_sub(1);
         self.snapshots.iter().filter(|s| s.damage.is_none()).filter(reaches)
     }
 

@@ -14,7 +14,8 @@ use crate::{Error, Health, Journal, Options, Result, Snapshot, SnapshotId, Snaps
 /// A journal and its snapshots in one directory. Clones share it, across threads and executors.
 ///
 /// Dropping the last handle closes it and waits for that, though clones of its journal keep the
-/// journal open. Call [`close`](Self::close) to close everything without blocking.
+/// journal open. A replay, a snapshotter, a pending snapshot and a director count as handles. Call
+/// [`close`](Self::close) to close everything without blocking.
 #[derive(Clone)]
 pub struct Store {
     pub(crate) inner: Arc<Inner>,

@@ -70,8 +70,8 @@ impl Store {
         Replicator::new(&self.inner.snapshots, options)
     }
 
-    /// Installs each snapshot that a [`Replicator`] sends, and asks for one whenever this store
-    /// needs it, until the stream ends or the store is closed.
+    /// Installs each snapshot that a [`Replicator`] sends, and asks for one when this store has
+    /// none or finds damage, until the stream ends or the store is closed.
     ///
     /// After an error, or a dropped future, drop the stream: the replicator makes a new one and
     /// resumes.

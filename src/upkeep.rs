@@ -49,12 +49,12 @@ impl Inner {
             if !self.auto_compact || keep_from <= standing.committed.start {
                 return Ok(());
             }
-            match self.journal.write(Batch::new().compact_through(keep_from - 1)).await {
+            match self.write(Batch::new().compact_through(keep_from - 1)).await {
                 // A hold has come in between.
                 Err(error)
                     if error.kind() == ErrorKind::Protected
                         && self.standing().compaction().0 < keep_from => {}
-                Ok(_) => {
+                Ok(()) => {
                     tracing::info!(dir = %self.dir.display(), first_index = keep_from, "compacted");
                     return Ok(());
                 }
@@ -65,6 +65,17 @@ impl Inner {
 
     /// Needs the turn.
     pub(crate) async fn delete(&self, id: SnapshotId, force: bool) -> Result<()> {
+        // Meanwhile nobody may compact on the strength of this snapshot.
+        self.journal.limit_compaction(0);
+        let deleted = async {
+            self.check_deletable(id, force)?;
+            self.snapshots.delete(id).await
+        }
+        .await;
+        deleted.and(self.heal().await)
+    }
+
+    fn check_deletable(&self, id: SnapshotId, force: bool) -> Result<()> {
         let mut without = self.standing();
         without.snapshots.retain(|snapshot| snapshot.id != id);
         let standing = self.standing();
@@ -75,8 +86,7 @@ impl Inner {
             let message = format!("the log depends on snapshot {id}: without it the state is lost");
             return Err(Error::new(ErrorKind::Protected, message));
         }
-        self.snapshots.delete(id).await?;
-        self.heal().await
+        Ok(())
     }
 
     /// Reacts to what happens to the snapshots in the background, until they are closed.

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use cairnlog_snapshot::{Covers, Disk, Io, Options, Progress, Received, Snapshot, Snapshots};
+use cairnlog_snapshot::{Covers, Options, Progress, Received, Snapshot, Snapshots};
 use criterion::{Criterion, SamplingMode, Throughput};
 
 const MIB: usize = 1 << 20;
@@ -23,7 +23,7 @@ type Way = fn(&Snapshot, &Path);
 const WAYS: [(&str, Way); 3] = [("cp_sync", cp_sync), ("chunks", chunks), ("stream", stream)];
 
 fn open(dir: &Path) -> Snapshots {
-    Snapshots::open_blocking(&Disk::new(Io::Auto).unwrap(), dir, Options::new()).unwrap()
+    Snapshots::open_blocking(dir, Options::default()).unwrap()
 }
 
 fn run(command: &mut Command) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use cairnlog::{ErrorKind, Finding, Loss, Options, Report, Step};
+use cairnlog::{ErrorKind, Finding, Loss, Options, RepairStep, Report};
 use clap::Args;
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
@@ -121,7 +121,7 @@ fn plan(dir: &Path, report: &Report, output: &mut Output) -> Result {
         |found: &Finding| format!("{} (mending it {})", found.damage(), cost(found.loses_data()));
     list(output, "damage", report.findings().iter().map(damage))?;
     list(output, "a repair would", report.steps())?;
-    if report.steps().iter().any(|step| matches!(step, Step::LoseState(_))) {
+    if report.steps().iter().any(|step| matches!(step, RepairStep::LoseState(_))) {
         let receive = receive_command(dir);
         output.line(format_args!(
             "to keep the state, first pipe a sound snapshot into `{receive}`"
@@ -168,7 +168,7 @@ fn object(dir: &Path, report: &Report) -> Value {
         "bytes_checked": report.bytes_checked(),
         "damage": Vec::from_iter(report.findings().iter().map(finding)),
         "remedy": (!report.is_sound()).then(|| repair_command(dir, report)),
-        "steps": Vec::from_iter(report.steps().iter().map(Step::to_string)),
+        "steps": Vec::from_iter(report.steps().iter().map(RepairStep::to_string)),
         "loses_data": report.loses_data(),
         "kept": bounds(report.kept()),
         "lost": report.lost().map(bounds),

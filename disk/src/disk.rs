@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::{Driver, FileKind, os};
+use crate::{Driver, DriverKind, FileKind, Open, os};
 
 /// Which driver to use on the real file system.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,7 +20,11 @@ pub enum Io {
     Blocking,
 }
 
-/// A handle on a [`Driver`], cheap to clone. All real disks of a process share their threads.
+/// A file system with its threads and clock, real or simulated. It is cheap to clone, and all real
+/// disks of a process share their threads.
+///
+/// An application that writes and reads its snapshots through one can be crash-tested on a
+/// simulated one. These calls block, and sync nothing.
 #[derive(Clone, Debug)]
 pub struct Disk(Arc<dyn Driver>);
 
@@ -38,7 +42,38 @@ impl Disk {
         Ok(Self::from_driver(Arc::new(driver)))
     }
 
+    /// Which driver is at work.
+    pub fn kind(&self) -> DriverKind {
+        self.0.kind()
+    }
+
+    /// The contents of a file.
+    pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let file = self.open(path, Open::READ)?;
+        let mut bytes = vec![0; file.metadata()?.len.try_into().map_err(io::Error::other)?];
+        let len = file.read_full_at(&mut bytes, 0)?;
+        bytes.truncate(len);
+        Ok(bytes)
+    }
+
+    /// Makes a new file with these contents. Fails if the name is taken, since that file may be
+    /// linked from a snapshot.
+    pub fn write_new(&self, path: &Path, bytes: impl AsRef<[u8]>) -> io::Result<()> {
+        self.open(path, Open::CREATE_NEW)?.write_all_at(bytes.as_ref(), 0)
+    }
+
+    /// Makes one directory. Fails if the name is taken.
+    pub fn create_dir(&self, path: &Path) -> io::Result<()> {
+        self.0.create_dir(path)
+    }
+
+    /// Gives the file at `from` the further name `to`.
+    pub fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.0.hard_link(from, to)
+    }
+
     /// A disk on any driver.
+    #[doc(hidden)]
     pub fn from_driver(driver: Arc<dyn Driver>) -> Self {
         Self(driver)
     }
@@ -46,6 +81,7 @@ impl Disk {
     /// Creates `path` and its missing parents, and makes each name on the way durable.
     ///
     /// Names that exist are synced too, since their creator may have been killed before its sync.
+    #[doc(hidden)]
     pub fn create_dir_durably(&self, path: &Path) -> io::Result<()> {
         let Some(parent) = parent_of(path) else { return Ok(()) };
         let existed = match self.metadata(path) {
@@ -75,6 +111,7 @@ impl Disk {
     }
 
     /// Removes a directory and everything in it, without following links or syncing.
+    #[doc(hidden)]
     pub fn remove_tree(&self, path: &Path) -> io::Result<()> {
         use io::ErrorKind::{AlreadyExists, DirectoryNotEmpty};
         // This refuses a link, which listing would follow.
@@ -93,6 +130,7 @@ impl Disk {
     }
 }
 
+#[doc(hidden)]
 impl Deref for Disk {
     type Target = dyn Driver;
 

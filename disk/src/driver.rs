@@ -70,6 +70,7 @@ pub enum FileKind {
 
 /// One name in a directory.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Entry {
     /// The name, without its directory.
     pub name: OsString,

@@ -4,6 +4,8 @@
 //! Everything above this crate goes through a [`Disk`], so the same journal and snapshot code
 //! runs on io_uring, on plain system calls, and on a seeded simulation.
 //!
+//! This crate is internal to cairnlog. Only what the others re-export is kept from release to release.
+//!
 //! ```
 //! use cairnlog_disk::{Disk, Io};
 //!
@@ -14,7 +16,7 @@
 //!
 //! # Rules for code that uses a `Disk`
 //!
-//! Storage logic is plain blocking code, moved to a library thread by [`Disk::run`]. A
+//! Storage logic is plain blocking code, moved to a library thread by `Disk::run`. A
 //! simulation runs all of it on one thread and switches at any call into the disk, so:
 //!
 //! - never hold a blocking mutex across a call that does I/O;

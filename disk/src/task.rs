@@ -73,6 +73,7 @@ impl Future for Delay {
 
 impl Disk {
     /// Starts blocking `work` on a thread of `lane`.
+    #[doc(hidden)]
     pub fn run<T: Send + 'static>(
         &self,
         lane: Lane,
@@ -81,7 +82,7 @@ impl Disk {
         self.start(lane, async move { work() })
     }
 
-    /// Starts a future that never blocks, polled on [`Lane::Task`].
+    /// Starts a future that never blocks, on a thread of the library's or in the simulation.
     pub fn spawn_task<T: Send + 'static>(
         &self,
         future: impl Future<Output = T> + Send + 'static,

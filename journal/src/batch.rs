@@ -10,68 +10,7 @@ use crate::format::op::Op;
 use crate::format::record;
 use crate::limits::{MAX_BATCH_BYTES, MAX_ENCODED_BATCH, MAX_INDEX};
 use crate::read::Watch;
-
-/// A record to append.
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct Entry<'a> {
-    data: &'a [u8],
-    term: Option<u64>,
-    position: Option<u64>,
-}
-
-impl<'a> Entry<'a> {
-    /// Any bytes, or none.
-    pub fn new(data: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
-        Self { data: data.as_ref(), term: None, position: None }
-    }
-
-    /// Its term. The default is that of the record before it, or 1.
-    pub fn term(self, term: u64) -> Self {
-        Self { term: Some(term), ..self }
-    }
-
-    /// The application's own number for it: the highest that the record contains. Positions must
-    /// rise strictly among the records that have one.
-    pub fn position(self, position: u64) -> Self {
-        Self { position: Some(position), ..self }
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.data.len()
-    }
-}
-
-impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Entry<'a> {
-    fn from(data: &'a T) -> Self {
-        Self::new(data)
-    }
-}
-
-/// The last record that compaction or a reset removed: what the log goes on from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Base {
-    /// Its index.
-    pub index: u64,
-    /// Its term.
-    pub term: u64,
-    /// The highest position of it and the records before it.
-    pub position: Option<u64>,
-}
-
-impl Base {
-    /// A base without a position.
-    pub fn new(index: u64, term: u64) -> Self {
-        Self { index, term, position: None }
-    }
-
-    /// The same with a position.
-    #[must_use]
-    pub fn with_position(self, position: impl Into<Option<u64>>) -> Self {
-        Self { position: position.into(), ..self }
-    }
-}
+use crate::{Base, Entry};
 
 /// Changes that happen in the order given, all or none, at the cost of one write and one sync.
 ///
@@ -114,6 +53,11 @@ pub(crate) enum Request {
         force: bool,
     },
     Reset(Base),
+    /// Gives a whole log a base, just before its first record.
+    GoOnFrom {
+        index: u64,
+        term: u64,
+    },
     Commit {
         through: u64,
     },

@@ -9,7 +9,10 @@ use crate::shared::lock;
 
 /// Limits that any number of journals share. Unless told otherwise, all journals of a process
 /// draw on one budget of 256 MiB, 64 descriptors and 1,024 maps.
+///
+/// Clones share the limits. Setting one gives a budget of its own, so set them first.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Budget(Arc<Pools>);
 
 #[derive(Debug)]
@@ -35,12 +38,23 @@ impl Default for Budget {
 }
 
 impl Budget {
-    /// A budget of its own.
-    ///
-    /// `memory` bounds queued batches and cached records; past it, a journal caches nothing and
-    /// queues little. `descriptors` and `maps` bound what stays open for reading, apart from maps
-    /// that records in use keep alive.
-    pub fn new(memory: usize, descriptors: usize, maps: usize) -> Self {
+    /// The memory for queued batches and cached records. Past it, a journal caches nothing and
+    /// queues little.
+    pub fn memory(self, bytes: usize) -> Self {
+        Self::new(bytes, self.0.descriptors.limit, self.0.maps.limit)
+    }
+
+    /// The descriptors that stay open for reading.
+    pub fn descriptors(self, count: usize) -> Self {
+        Self::new(self.0.memory_limit, count, self.0.maps.limit)
+    }
+
+    /// The maps that stay open, apart from those that records in use keep alive.
+    pub fn maps(self, count: usize) -> Self {
+        Self::new(self.0.memory_limit, self.0.descriptors.limit, count)
+    }
+
+    fn new(memory: usize, descriptors: usize, maps: usize) -> Self {
         let clock = |limit| Clock { limit, holders: Mutex::default() };
         Self(Arc::new(Pools {
             memory_limit: memory,

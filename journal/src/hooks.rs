@@ -37,6 +37,11 @@ impl Batch {
         self.with(Request::Stands { watch: Arc::clone(&history.0), through: index })
     }
 
+    /// Records that a log which starts after `index` is not the whole history.
+    pub fn go_on_from(self, index: u64, term: u64) -> Self {
+        self.with(Request::GoOnFrom { index, term })
+    }
+
     /// Makes a hold that is broken from the start.
     pub fn broken_hold(self, name: &str, from: u64) -> Self {
         let hold = HoldState { from, broken: true, checkpoint: None };

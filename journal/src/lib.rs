@@ -19,9 +19,11 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod base;
 mod batch;
 mod budget;
 mod check;
+mod entry;
 mod file;
 mod format;
 #[cfg(feature = "fuzzing")]
@@ -40,12 +42,16 @@ mod segment;
 mod shared;
 mod write;
 
-pub use batch::{Base, Batch, Entry};
+pub use base::Base;
+pub use batch::Batch;
 pub use budget::Budget;
 pub use bytes::Bytes;
 pub use cairnlog_base::{Damage, Error, ErrorKind, Progress, Result};
 pub use cairnlog_disk::{Disk, DriverKind, Io};
-pub use check::{Finding, Loss, Report, Step, repair, repair_blocking, verify, verify_blocking};
+pub use check::{
+    Finding, Loss, RepairStep, Report, repair, repair_blocking, verify, verify_blocking,
+};
+pub use entry::Entry;
 pub use histogram::Histogram;
 pub use inspect::{Hold, Stats};
 pub use journal::Journal;

@@ -4,10 +4,10 @@
 //! costs only the files that it does not share with an earlier one.
 //!
 //! ```
-//! use cairnlog_snapshot::{Covers, Disk, Io, Options, Progress, Snapshots};
+//! use cairnlog_snapshot::{Covers, Options, Progress, Snapshots};
 //!
 //! # let dir = tempfile::tempdir()?;
-//! let snapshots = Snapshots::open_blocking(&Disk::new(Io::Auto)?, &dir, Options::new())?;
+//! let snapshots = Snapshots::open_blocking(&dir, Options::default())?;
 //!
 //! let pending = snapshots.begin_blocking()?;
 //! std::fs::write(pending.dir().join("balance"), "40")?;
@@ -59,7 +59,7 @@ mod workdir;
 mod workers;
 
 pub use cairnlog_base::{Damage, Error, ErrorKind, Progress, Result};
-pub use cairnlog_disk::{Disk, Io};
+pub use cairnlog_disk::Disk;
 pub use covers::{Covers, Stated};
 pub use id::{Hash, SnapshotId};
 pub use info::{FileInfo, SnapshotInfo, Stats};

@@ -4,21 +4,21 @@
 use crate::{Error, ErrorKind, Result};
 
 /// Files and directories, together.
-pub const ENTRIES: u64 = 2_000_000;
+pub const MAX_ENTRIES: u64 = 2_000_000;
 /// The bytes of all files: 16 TiB.
-pub const DATA_BYTES: u64 = 16 << 40;
+pub const MAX_DATA_BYTES: u64 = 16 << 40;
 /// The bytes of the manifest: 512 MiB.
-pub const MANIFEST_BYTES: u64 = 512 << 20;
+pub const MAX_MANIFEST_BYTES: u64 = 512 << 20;
 /// The bytes of a file's path within the snapshot.
-pub const PATH_BYTES: u64 = 2048;
+pub const MAX_PATH_BYTES: u64 = 2048;
 /// The names in a file's path within the snapshot.
-pub const DEPTH: u64 = 128;
+pub const MAX_DEPTH: u64 = 128;
 /// The application's own bytes in the manifest: 1 MiB.
-pub const METADATA_BYTES: u64 = 1 << 20;
+pub const MAX_METADATA_BYTES: u64 = 1 << 20;
 /// The bytes of the application's label.
-pub const LABEL_BYTES: u64 = 4096;
+pub const MAX_LABEL_BYTES: u64 = 4096;
 /// The bytes of a snapshot that one chunk carries: 16 MiB.
-pub const CHUNK_BYTES: u64 = 16 << 20;
+pub const MAX_CHUNK_BYTES: u64 = 16 << 20;
 
 pub(crate) fn check(found: u64, most: u64, what: &str) -> Result<()> {
     if found <= most {

@@ -24,6 +24,7 @@ pub enum Event {
     /// This snapshot was deleted or quarantined.
     Removed(SnapshotId),
     /// A snapshot was found damaged.
+    #[non_exhaustive]
     Damaged {
         /// Which.
         id: SnapshotId,
@@ -33,6 +34,7 @@ pub enum Event {
     /// This snapshot has begun to arrive.
     ReceiveStarted(SnapshotId),
     /// A transfer has ended.
+    #[non_exhaustive]
     ReceiveEnded {
         /// Of which snapshot.
         id: SnapshotId,

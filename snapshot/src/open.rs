@@ -78,7 +78,7 @@ pub(crate) fn read_manifest(disk: &Disk, dir: &Path) -> Result<(Manifest, i128)>
     let path = dir.join(MANIFEST);
     let file = check::open(disk, &path, Open::READ)?;
     let found = file.metadata().at("inspect", &path)?;
-    if found.len > limits::MANIFEST_BYTES {
+    if found.len > limits::MAX_MANIFEST_BYTES {
         return Err(Damage::new(&path, 0, "it is longer than any manifest").into());
     }
     let mut bytes = vec![0; found.len as usize];

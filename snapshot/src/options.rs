@@ -1,5 +1,7 @@
 //! How to open a directory of snapshots.
 
+use cairnlog_disk::{Disk, Io};
+
 use crate::{Error, ErrorKind, Result, limits};
 
 /// How to open a directory of snapshots.
@@ -9,21 +11,18 @@ pub struct Options {
     pub(crate) label: Option<String>,
     pub(crate) read_only: bool,
     pub(crate) managed: bool,
+    disk: Option<Disk>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { keep: 2, label: None, read_only: false, managed: false }
+        Self { keep: 2, label: None, read_only: false, managed: false, disk: None }
     }
 }
 
 impl Options {
-    /// Writable, keeping two snapshots, with no label.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// How many sound snapshots stay after a persist, besides reserved ones. At least 1.
+    /// How many sound snapshots stay after a persist, besides reserved ones; 2 by default, and
+    /// at least 1.
     #[must_use]
     pub fn keep(self, keep: usize) -> Self {
         Self { keep, ..self }
@@ -43,6 +42,12 @@ impl Options {
         Self { read_only, ..self }
     }
 
+    /// The disk to use in place of the real file system, such as a simulated one.
+    #[must_use]
+    pub fn disk(self, disk: Disk) -> Self {
+        Self { disk: Some(disk), ..self }
+    }
+
     /// For a store, where a received snapshot must be installed together with the log.
     #[doc(hidden)]
     #[must_use]
@@ -50,11 +55,16 @@ impl Options {
         Self { managed: true, ..self }
     }
 
+    /// Only a journal's commits go through io_uring, so snapshots alone need no ring.
+    pub(crate) fn open_disk(&self) -> Result<Disk> {
+        Ok(self.disk.clone().map_or_else(|| Disk::new(Io::Blocking), Ok)?)
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         if self.keep == 0 {
             return Err(Error::new(ErrorKind::InvalidInput, "at least one snapshot must be kept"));
         }
         let label = self.label.as_ref().map_or(0, String::len);
-        limits::check(label as u64, limits::LABEL_BYTES, "bytes of label")
+        limits::check(label as u64, limits::MAX_LABEL_BYTES, "bytes of label")
     }
 }

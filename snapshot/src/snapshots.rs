@@ -22,8 +22,8 @@ impl Snapshots {
     ///
     /// After a writable open, all that is listed is durable, and what interrupted work left in
     /// `pending/` is gone. Dropping the future is harmless.
-    pub async fn open(disk: &Disk, dir: impl AsRef<Path>, options: Options) -> Result<Self> {
-        let this = Self::look(disk, dir, options).await?;
+    pub async fn open(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
+        let this = Self::look(&options.open_disk()?, dir, options).await?;
         if let Err(error) = this.activate().await {
             this.close().await;
             return Err(error);
@@ -32,8 +32,8 @@ impl Snapshots {
     }
 
     /// [`open`](Self::open), blocking.
-    pub fn open_blocking(disk: &Disk, dir: impl AsRef<Path>, options: Options) -> Result<Self> {
-        disk.block_on(Self::open(disk, dir, options))
+    pub fn open_blocking(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
+        options.open_disk()?.block_on(Self::open(dir, options))
     }
 
     /// The first half of `open`: locks and reads, creating at most `dir` and the empty lock file.

@@ -48,7 +48,7 @@ fn refuse(path: &Path, kind: FileKind) -> Error {
 pub(crate) fn walk(shared: &Shared, root: &Path) -> Result<Vec<Node>> {
     let mut nodes = Vec::new();
     walk_into(shared, root, Path::new(""), &mut nodes)?;
-    limits::check(size_of(&nodes), limits::DATA_BYTES, "bytes")?;
+    limits::check(size_of(&nodes), limits::MAX_DATA_BYTES, "bytes")?;
     Ok(nodes)
 }
 
@@ -57,7 +57,7 @@ fn walk_into(shared: &Shared, dir: &Path, name: &Path, nodes: &mut Vec<Node>) ->
     let entries = shared.disk.list(dir).at("list", dir)?;
     for entry in entries {
         let (path, name) = (dir.join(&entry.name), name.join(&entry.name));
-        limits::check(nodes.len() as u64 + 1, limits::ENTRIES, "files and directories")?;
+        limits::check(nodes.len() as u64 + 1, limits::MAX_ENTRIES, "files and directories")?;
         check_path(name.as_os_str().as_bytes())
             .map_err(|error| error.wrap(error.kind(), format!("cannot take {}", path.display())))?;
         match entry.kind {

@@ -72,11 +72,11 @@ async fn build(job: &Arc<Job>, manifest: &Manifest, dir: &Path, options: &Option
     let written = write_log(job, manifest, &journal, batch_bytes).await;
     written.map_err(as_bad_stream).and(journal.close().await)?;
 
-    let mut of_snapshots = cairnlog_snapshot::Options::new();
+    let mut of_snapshots = cairnlog_snapshot::Options::default().disk(disk.clone());
     if !manifest.label.is_empty() {
         of_snapshots = of_snapshots.label(&manifest.label);
     }
-    let snapshots = Snapshots::open(&disk, dir, of_snapshots).await?;
+    let snapshots = Snapshots::open(dir, of_snapshots).await?;
     let written = match &manifest.snapshot {
         Some(snapshot) => write_snapshot(job, snapshot, &snapshots).await,
         None => Ok(()),

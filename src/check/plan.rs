@@ -7,7 +7,8 @@ use cairnlog_journal::hooks::{self, Checked};
 use crate::install::Intent;
 use crate::standing::{Standing, Standpoint};
 use crate::{
-    Base, Covers, Damage, Error, ErrorKind, Finding, Report, Result, SnapshotId, SnapshotInfo, Step,
+    Base, Covers, Damage, Error, ErrorKind, Finding, RepairStep, Report, Result, SnapshotId,
+    SnapshotInfo,
 };
 
 /// A snapshot that has been read.
@@ -65,7 +66,7 @@ impl Plan {
             let id = info.id();
             let counts = standing.damaged().any(|damaged| damaged.id == id);
             let costly = counts && need.is_some() && newest < Some(id);
-            let step = (!damage.is_empty()).then(|| Step::QuarantineSnapshot(id.to_string()));
+            let step = (!damage.is_empty()).then(|| RepairStep::QuarantineSnapshot(id.to_string()));
             damaged.extend(step.is_some().then_some(id));
             loses_state |= costly;
             let findings = damage.into_iter().map(|damage| Finding::new(damage, costly));
@@ -73,7 +74,7 @@ impl Plan {
         }
         report.add(
             Vec::new(),
-            Vec::from_iter(need.filter(|_| loses_state).map(Step::LoseState)),
+            Vec::from_iter(need.filter(|_| loses_state).map(RepairStep::LoseState)),
             0,
         );
         standing.snapshots.retain(|snapshot| snapshot.damage.is_none());

@@ -35,9 +35,11 @@ fn gave_up(why: &str) -> Error {
     Error::new(ErrorKind::Aborted, format!("the state was not written: {why}"))
 }
 
-/// Keeps the kind of an I/O error, since a full disk is worth reacting to.
+/// Keeps the kind of an error of ours or of I/O, since a full disk is worth reacting to.
 fn describe(error: BoxError) -> Error {
-    match error.downcast::<std::io::Error>().map(|error| Error::from(*error)) {
+    let ours = error.downcast::<Error>().map(|error| *error);
+    match ours.or_else(|other| other.downcast::<std::io::Error>().map(|error| Error::from(*error)))
+    {
         Ok(error) => error.wrap(error.kind(), "the state was not written"),
         Err(other) => gave_up(&other.to_string()),
     }

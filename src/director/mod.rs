@@ -46,6 +46,8 @@ struct Shared {
     snapshotter: Snapshotter,
     triggers: Triggers,
     running: async_lock::Mutex<()>,
+    /// The end of the committed records as the last attempt began, if that gave nothing new.
+    futile_at: Mutex<Option<u64>>,
     demands: Mutex<Demands>,
     /// Rung when `demands` changes.
     demands_changed: Event,
@@ -62,8 +64,15 @@ struct Demands {
 impl Director {
     /// A director that does nothing until it is [run](Self::run).
     pub fn new(snapshotter: Snapshotter, triggers: Triggers) -> Self {
-        let (running, demands, demands_changed) = Default::default();
-        Self(Arc::new(Shared { snapshotter, triggers, running, demands, demands_changed }))
+        let (running, futile_at, demands, demands_changed) = Default::default();
+        Self(Arc::new(Shared {
+            snapshotter,
+            triggers,
+            running,
+            futile_at,
+            demands,
+            demands_changed,
+        }))
     }
 
     /// Takes snapshots until the store is closed. Spawn it on the application's executor.
@@ -100,7 +109,8 @@ impl Director {
     }
 
     /// Has the running director take a snapshot now, unless nothing has changed, and gives the
-    /// latest one, which is durable. If the future is dropped, the snapshot is still taken.
+    /// latest one, which is durable. It waits for [`run`](Self::run) if that has not begun. If the
+    /// future is dropped, the snapshot is still taken.
     pub async fn snapshot_now(&self) -> Result<Option<SnapshotId>> {
         let ticket = self.change_demands(|demands| {
             demands.made += 1;
@@ -151,7 +161,10 @@ impl Director {
                 }
                 Step::Decline => Ok(self.inner().standing().newest().map(|newest| newest.id)),
                 Step::Take => {
+                    let end = self.inner().standing().committed.end;
                     let taken = self.take(write_state).await;
+                    let futile = taken.as_ref().is_ok_and(|(_, outcome)| *outcome != Outcome::New);
+                    *lock(&self.0.futile_at) = futile.then_some(end);
                     match &taken {
                         // One that was not new has not mended a need, so it must not be repeated at once.
                         Ok((_, outcome)) if *outcome == Outcome::New || !facts.needs_snapshot => {
@@ -240,8 +253,10 @@ impl Director {
         let inner = self.inner();
         let (standing, journal) = (inner.standing(), &inner.journal);
         let changed = standing.newest().map_or(!standing.committed.is_empty(), |latest| {
-            // Records without a position cannot move a snapshot that goes by positions.
-            let has_more = journal.last_position().is_none_or(|last| last > latest.id.processed());
+            // Records without a position cannot move a snapshot that goes by positions, and only
+            // an attempt shows whether this application's do.
+            let has_more = journal.last_position().is_none_or(|last| last > latest.id.processed())
+                || *lock(&self.0.futile_at) != Some(standing.committed.end);
             let held =
                 unexported_from(&inner.journal).map_or(u64::MAX, |from| from.saturating_sub(1));
             (has_more && standing.committed.end > latest.processed_index.saturating_add(1))

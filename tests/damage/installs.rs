@@ -1,7 +1,7 @@
 //! Damage to a store that was killed in the middle of an install.
 
 use cairnlog::sim::{Fault, Sim};
-use cairnlog::{Batch, Loss, Progress, Step};
+use cairnlog::{Batch, Loss, Progress, RepairStep};
 
 use crate::support::*;
 
@@ -74,7 +74,7 @@ fn an_unfinished_install_of_a_damaged_snapshot_is_undone() {
         if report.loses_data() {
             assert_eq!(
                 (report.kept().start, report.steps().last()),
-                (AHEAD + 1, Some(&Step::LoseState(AHEAD)))
+                (AHEAD + 1, Some(&RepairStep::LoseState(AHEAD)))
             );
         } else {
             assert!(!is_installed(sim));

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use cairnlog::sim::Sim;
-use cairnlog::{Batch, CommitBy, Entry, ErrorKind, Health, Loss, Progress, Step};
+use cairnlog::{Batch, CommitBy, Entry, ErrorKind, Health, Loss, Progress, RepairStep};
 
 use crate::support::*;
 
-fn quarantine(index: u64) -> Step {
-    Step::QuarantineSnapshot(format!("{index}-1-{index}-{index}"))
+fn quarantine(index: u64) -> RepairStep {
+    RepairStep::QuarantineSnapshot(format!("{index}-1-{index}-{index}"))
 }
 
 #[test]
@@ -16,7 +16,7 @@ fn damage_that_a_snapshot_covers_is_compacted_away() {
     let sim = sample().close();
     spoil_record(&sim, 6);
     let report = judge(&sim);
-    assert_eq!(report.steps(), [Step::Rebuild(7..11), Step::Compact(6)]);
+    assert_eq!(report.steps(), [RepairStep::Rebuild(7..11), RepairStep::Compact(6)]);
     assert!(!report.loses_data());
 }
 
@@ -26,7 +26,10 @@ fn a_damaged_snapshot_covers_nothing() {
     spoil_record(&sim, 5);
     spoil_snapshot(&sim, 6);
     let report = judge(&sim);
-    assert_eq!((report.lost(), report.steps().last()), (Some(5..11), Some(&Step::LoseState(6))));
+    assert_eq!(
+        (report.lost(), report.steps().last()),
+        (Some(5..11), Some(&RepairStep::LoseState(6)))
+    );
     assert!(report.findings().iter().all(|finding| finding.loses_data()));
 }
 
@@ -56,7 +59,7 @@ fn the_last_copy_of_the_state_goes_only_on_the_operators_word() {
     let sim = sample().close();
     sim.flip_bit(in_snapshot(2, "data/tables/shared"), 0, 0).unwrap();
     let report = judge(&sim);
-    assert_eq!(report.steps(), [quarantine(2), quarantine(6), Step::LoseState(2)]);
+    assert_eq!(report.steps(), [quarantine(2), quarantine(6), RepairStep::LoseState(2)]);
     assert_eq!((report.loses_data(), report.needs_snapshot()), (true, Some(2)));
 }
 
@@ -77,7 +80,12 @@ fn a_missing_journal_starts_again_behind_the_newest_snapshot() {
             sim.create_dir_all(JOURNAL).unwrap();
         }
         let report = judge(&sim);
-        let steps = [Step::Rebuild(7..7), Step::Compact(6), Step::GoOnStale, Step::AssumeIdentity];
+        let steps = [
+            RepairStep::Rebuild(7..7),
+            RepairStep::Compact(6),
+            RepairStep::GoOnStale,
+            RepairStep::AssumeIdentity,
+        ];
         assert_eq!((report.steps(), report.loses_data()), (&steps[..], true));
         assert_eq!(open(&sim).unwrap().journal().append_blocking("next").unwrap(), 7);
     }
@@ -94,7 +102,10 @@ fn an_old_copy_of_the_journal_is_damage_and_starts_again_behind_the_newest_snaps
     }
     let report = judge(&sim);
     assert_eq!(report.findings()[0].damage().indexes(), Some(6..7));
-    assert_eq!(report.steps(), [Step::Rebuild(7..7), Step::Compact(6), Step::GoOnStale]);
+    assert_eq!(
+        report.steps(),
+        [RepairStep::Rebuild(7..7), RepairStep::Compact(6), RepairStep::GoOnStale]
+    );
     assert!(report.loses_data());
 }
 
@@ -137,8 +148,11 @@ fn a_log_is_not_cut_beneath_the_state_where_replay_would_skip_new_records() {
         let sim = behind_an_exporter(CommitBy::Journal, step);
         assert_eq!(repair(&sim, Loss::Refuse).unwrap_err().kind(), ErrorKind::Protected);
         let report = repair(&sim, Loss::Accept).unwrap();
-        let broken = Step::BreakHold("export".into());
-        assert_eq!(report.steps(), [Step::Rebuild(7..11), Step::LoseUnexported(3..7), broken]);
+        let broken = RepairStep::BreakHold("export".into());
+        assert_eq!(
+            report.steps(),
+            [RepairStep::Rebuild(7..11), RepairStep::LoseUnexported(3..7), broken]
+        );
         let store = open(&sim).unwrap();
         let base = store.journal().base().unwrap();
         assert_eq!((base.term, base.position), (2, (step > 1).then_some(60)));

@@ -32,7 +32,7 @@ async fn work(store: Store) -> Result<(), Error> {
 
 async fn run(io: Io) {
     let scratch = tempfile::tempdir().unwrap();
-    let budget = Budget::default().journals(MEMORY, 64, 1024);
+    let budget = Budget::default().memory(MEMORY);
     let options =
         Options::default().io(io).segment_size(64 << 10).keep_snapshots(1).budget(budget.clone());
     let open = |n| tokio::spawn(Store::open(scratch.path().join(format!("{n}")), options.clone()));

@@ -87,7 +87,15 @@ fn two_snapshots_that_link_one_bad_file_both_count_as_damaged() {
 }
 
 #[test]
-fn damage_in_a_sealed_segment_is_an_event_until_a_snapshot_compacts_it_away() {
+fn damage_in_a_sealed_segment_is_an_event_until_it_is_compacted_or_truncated_away() {
+    let compacted = with_a_damaged_segment();
+    compacted.persist(&compacted.snapshotter(), "", Covers::through(20)).unwrap();
+    let truncated = with_a_damaged_segment();
+    truncated.write(Batch::new().truncate_after(1)).unwrap();
+    assert!(compacted.store.health().is_sound() && truncated.store.health().is_sound());
+}
+
+fn with_a_damaged_segment() -> Node {
     let node = Node::open(&Sim::new(0), options().scrub_interval(HOUR));
     for _ in 0..20 {
         node.store.journal().append_blocking(&[7; 10_000]).unwrap();
@@ -100,8 +108,7 @@ fn damage_in_a_sealed_segment_is_an_event_until_a_snapshot_compacts_it_away() {
     assert_eq!((damage.file(), damage.indexes()), (&**first, Some(2..3)));
     assert!(matches!(&damage_heard(&node)[..], [Event::JournalDamaged(told)] if *told == damage));
     assert_eq!(node.store.stats().journal_damage, 1);
-    node.persist(&node.snapshotter(), "", Covers::through(20)).unwrap();
-    assert!(node.store.health().is_sound());
+    node
 }
 
 #[test]

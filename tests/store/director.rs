@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use cairnlog::sim::Task;
 use cairnlog::{Batch, Budget, Covers, Director, Entry, ErrorKind, Store, Triggers};
-use cairnlog_disk::Task;
 use futures_lite::future;
 
 use crate::support::*;
@@ -212,4 +212,22 @@ fn stores_on_one_budget_take_turns() {
     }
     let begun = [5, 10, 10].map(|minutes| (sim.advance(minutes * MINUTE), calls.load(Relaxed)).1);
     assert_eq!(begun, [2, 4, 5]);
+}
+
+#[test]
+fn records_without_a_position_are_snapshotted_if_they_can_be_and_tried_once_if_not() {
+    for by_index in [true, false] {
+        let node = Node::open(&Sim::new(0), options());
+        node.write(Batch::new().append(Entry::new("a").position(7))).unwrap();
+        let journal = node.store.journal().clone();
+        let (_, calls, _) = direct(&node, Triggers::default(), move |_, _| {
+            let last = Covers::through(journal.next_index() - 1);
+            future::ready(Ok(if by_index { last } else { Covers::processed_through(7) }))
+        });
+        node.sim.advance(10 * MINUTE);
+        node.append(2..=3, 1);
+        node.sim.advance(60 * MINUTE);
+        let expected = if by_index { vec![1, 3] } else { vec![1] };
+        assert_eq!((calls.load(Relaxed), node.snapshot_indexes()), (2, expected));
+    }
 }

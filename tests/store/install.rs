@@ -221,3 +221,40 @@ fn another_snapshot_of_the_same_id_does_not_finish_an_install() {
     }
     assert_eq!(vote(&Node::open(&node.sim, replica())), "old");
 }
+
+#[test]
+fn a_log_that_starts_after_a_snapshot_is_not_taken_for_the_whole_history() {
+    for has_records in [false, true] {
+        let node = Node::open(&Sim::new(0), options());
+        node.write(Batch::new().start_at(41)).unwrap();
+        if has_records {
+            node.append(41..=42, 1);
+        }
+        let id = node.install(&leaders_snapshot(40, 1)).unwrap().snapshot.id();
+        let node = node.after_a_power_cut(options());
+        assert_eq!(node.recover().unwrap(), state(1..=if has_records { 42 } else { 40 }, 1));
+        assert_eq!(kind(node.store.delete_snapshot_blocking(id)), Some(ErrorKind::Protected));
+        node.sim.flip_bit(state_file(id), 0, 0).unwrap();
+        assert_eq!(kind(node.recover()), Some(ErrorKind::NeedsSnapshot));
+    }
+}
+
+#[test]
+fn a_snapshot_that_leaves_a_gap_before_the_log_is_not_recovered_from() {
+    let node = Node::open(&Sim::new(0), options());
+    node.write(Batch::new().start_at(50).append("a").commit_through(50)).unwrap();
+    node.install(&leaders_snapshot(40, 1)).unwrap();
+    assert_eq!(node.recover().unwrap(), "a");
+}
+
+#[test]
+fn an_installs_batch_compacts_no_further_than_its_snapshot() {
+    let node = Node::with_log(options().auto_compact(false), 30);
+    let install = |through| {
+        let received = node.receive(&leaders_snapshot(20, 1)).unwrap();
+        kind(node.store.install_blocking(received, Batch::new().compact_through(through)))
+    };
+    assert_eq!(install(21), Some(ErrorKind::Protected));
+    assert_eq!(kind(node.write(Batch::new().compact_through(1))), Some(ErrorKind::Protected));
+    assert_eq!((install(20), node.store.journal().first_index()), (None, Some(21)));
+}

@@ -157,3 +157,26 @@ fn an_idle_store_does_no_io_but_its_scrub() {
         assert!(log.iter().all(|op| !OpKind::CHANGES.contains(&op.kind)), "{log:?}");
     }
 }
+
+#[test]
+fn close_does_not_wait_behind_a_submit_that_nobody_polls() {
+    let node = Node::with_log(options().queue_bytes(1), 10);
+    let (journal, pending) = (node.store.journal(), node.snapshotter().begin_blocking().unwrap());
+    let cx = &mut std::task::Context::from_waker(std::task::Waker::noop());
+    let mut appends = [(); 3].map(|()| Box::pin(journal.append(&[0; 5000])));
+    assert!(appends.iter_mut().all(|append| append.as_mut().poll(cx).is_pending()));
+    let persist = node.disk.spawn_task(pending.persist(Covers::through(10)));
+    node.sim.advance(Duration::from_secs(1));
+    node.store.close_blocking().unwrap();
+    assert_eq!(kind(node.disk.block_on(persist)), Some(ErrorKind::Closed));
+}
+
+#[test]
+fn a_listener_ends_when_the_last_handle_is_dropped() {
+    let Node { store, sim, .. } = Node::with_log(options(), 1);
+    let mut listener = store.listen();
+    drop(store);
+    assert!(listener.recv_blocking().is_none());
+    drop(listener);
+    Node::open(&sim, options());
+}

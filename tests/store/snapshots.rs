@@ -162,11 +162,15 @@ fn a_snapshot_past_the_log_is_refused() {
 }
 
 #[test]
-fn an_empty_log_can_be_snapshotted() {
+fn state_from_before_the_first_record_is_kept_and_missed() {
     let node = Node::open(&Sim::new(0), options());
-    node.persist(&node.snapshotter(), "initial ", Covers::through(0)).unwrap();
+    let id = node.persist(&node.snapshotter(), "initial ", Covers::through(0)).unwrap();
+    assert_eq!(kind(node.write(Batch::new().start_at(0))), Some(ErrorKind::Conflict));
     node.append(1..=1, 1);
-    assert_eq!(node.after_a_power_cut(options()).recover().unwrap(), "initial 1/1 ");
+    let node = node.after_a_power_cut(options());
+    assert_eq!(node.recover().unwrap(), "initial 1/1 ");
+    node.sim.flip_bit(state_file(id), 0, 0).unwrap();
+    assert_eq!(kind(node.recover()), Some(ErrorKind::NeedsSnapshot));
 }
 
 #[test]
@@ -216,4 +220,32 @@ fn a_replica_replays_only_what_is_committed_and_then_follows() {
     let mut follow = replay.follow();
     node.write(Batch::new().truncate_after(5).append("new").commit_through(6)).unwrap();
     assert_eq!(follow.recv_blocking().unwrap().unwrap().data(), "new");
+}
+
+#[test]
+fn a_delete_and_a_compaction_never_take_both_copies() {
+    for delay in 0..40 {
+        let node = Node::with_log(options().auto_compact(false), 30);
+        let id = node.snapshot(20);
+        let compact = async {
+            node.disk.delay(Duration::from_micros(delay * 10)).await;
+            node.store.journal().write(Batch::new().compact_through(20)).await
+        };
+        _ = node.disk.block_on(zip(node.store.delete_snapshot(id), compact));
+        assert_eq!(node.recover().unwrap(), state(1..=30, 1));
+    }
+}
+
+#[test]
+fn a_newer_snapshot_that_misses_the_log_is_an_error_not_superseded() {
+    let node = Node::with_log(options(), 30);
+    node.snapshot(10);
+    let covers = Covers::processed_through(20).with_exported(3);
+    assert_eq!(kind(node.persist(&node.snapshotter(), "", covers)), Some(ErrorKind::Compacted));
+}
+
+#[test]
+fn state_ahead_of_the_log_is_refused_unless_a_replica_may_catch_up() {
+    let from = |options| kind(Node::with_log(options, 10).store.recover_from_blocking(12));
+    assert_eq!([from(options()), from(replica())], [Some(ErrorKind::Conflict), None]);
 }

@@ -9,7 +9,6 @@ use cairnlog::{
     Batch, Chunk, CommitBy, Covers, Disk, Entry, ErrorKind, Installed, Options, Progress, Received,
     Recovered, Result, SnapshotId, Snapshotter, Store,
 };
-use cairnlog_disk::Open;
 
 pub(crate) const DIR: &str = "/store";
 
@@ -35,7 +34,7 @@ pub(crate) fn kind<T>(result: Result<T>) -> Option<ErrorKind> {
 }
 
 pub(crate) fn write_state(disk: &Disk, dir: &Path, state: &str) -> std::io::Result<()> {
-    disk.open(&dir.join("state"), Open::CREATE_NEW)?.write_all_at(state.as_bytes(), 0)
+    disk.write_new(&dir.join("state"), state)
 }
 
 pub(crate) fn state_file(id: SnapshotId) -> PathBuf {

@@ -36,7 +36,10 @@ impl Style {
     pub(super) fn options(&self, dice: &mut Dice) -> (Options, Budget) {
         let sizes = if self.bulk { [1 << 20, 3 << 20, 300_000] } else { [65_536, 65_536, 100_001] };
         let memory = dice.pick(&[1 << 30, 0, 20_000]);
-        let budget = Budget::new(memory, dice.pick(&[64, 1, 0]), dice.pick(&[64, 1, 0]));
+        let budget = Budget::default()
+            .memory(memory)
+            .descriptors(dice.pick(&[64, 1, 0]))
+            .maps(dice.pick(&[64, 1, 0]));
         let (size, cache) = (dice.pick(&sizes), dice.pick(&[0, 4 << 20, 5000]));
         let (direct, mmap) = (!dice.one_in(3), !dice.one_in(3));
         note!("segments of {size}, cache {cache}, memory {memory}, direct {direct}, mmap {mmap}");

@@ -162,7 +162,7 @@ impl World {
         }
         note!("{to}: it follows {from}");
         self.model().replicas[to].streamed_to = true;
-        let follower = self.store(from).replicator(ReplicatorOptions::new()).follower("other");
+        let follower = self.store(from).replicator(ReplicatorOptions::default()).follower("other");
         self.follower = Some(follower.clone());
         let (store, streams) = (self.store(to), Arc::clone(&self.streams));
         let mut dice = crate::dice::Dice::seeded(self.machine.dice.seed());

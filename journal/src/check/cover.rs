@@ -7,7 +7,7 @@ use bytes::Bytes;
 use cairnlog_base::{Damage, Result};
 
 use super::ledger::Ledger;
-use super::{Checked, Finding, Plan, Step};
+use super::{Checked, Finding, Plan, RepairStep};
 use crate::batch::Request;
 use crate::format::op::Op;
 use crate::log::Identity;
@@ -88,8 +88,8 @@ impl Checked {
         let mut behind = self.plan(&[Base::new(index, term).with_position(position)]);
         let unexported = self.ledger.state.first.max(newest.index + 1)..index + 1;
         for step in &mut behind.report.steps {
-            if matches!(step, Step::Compact(_)) {
-                *step = Step::LoseUnexported(unexported.clone());
+            if matches!(step, RepairStep::Compact(_)) {
+                *step = RepairStep::LoseUnexported(unexported.clone());
             }
         }
         let either = plan.report.findings.iter().zip(&behind.report.findings);

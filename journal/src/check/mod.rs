@@ -22,7 +22,7 @@ use cairnlog_base::{Progress, Result};
 use cairnlog_disk::{Disk, Lane};
 pub use plan::{Checked, Plan};
 pub use repair::Repair;
-pub use report::{Finding, Loss, Report, Step};
+pub use report::{Finding, Loss, RepairStep, Report};
 pub use scrub::Scrub;
 
 use crate::Options;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use cairnlog_base::Damage;
 
 use super::ledger::{Blame, Ledger, Origin};
-use super::{Finding, Report, Step};
+use super::{Finding, RepairStep, Report};
 use crate::Base;
 use crate::format::Stamp;
 use crate::format::name::Name;
@@ -140,7 +140,8 @@ impl Checked {
             for blame in holes.map(|(_, blame)| blame).chain(stale) {
                 costly[blame.clone()].fill(true);
             }
-            let lossy = |step: &Step| matches!(step, Step::Lose(_) | Step::CancelInstall);
+            let lossy =
+                |step: &RepairStep| matches!(step, RepairStep::Lose(_) | RepairStep::CancelInstall);
             if !costly.contains(&true) && (!restated || steps.iter().any(lossy)) {
                 costly
                     .iter_mut()
@@ -162,23 +163,23 @@ impl Checked {
     }
 
     /// Fits `state` to a log of only the records `kept`, and says what that changes.
-    fn steps(&self, kept: &Range<u64>, state: &mut State) -> Vec<Step> {
+    fn steps(&self, kept: &Range<u64>, state: &mut State) -> Vec<RepairStep> {
         let Ledger { state: old, stale, restated, .. } = &self.ledger;
-        let mut steps = vec![Step::Rebuild(kept.clone())];
-        steps.extend((kept.start > old.first).then(|| Step::Compact(kept.start - 1)));
-        steps.extend((kept.end < old.next).then_some(Step::Lose(kept.end..old.next)));
-        steps.extend(stale.is_some().then_some(Step::GoOnStale));
-        steps.extend((!restated).then_some(Step::AssumeIdentity));
-        steps.extend((kept.end < old.commit_end).then_some(Step::Uncommit(kept.end)));
+        let mut steps = vec![RepairStep::Rebuild(kept.clone())];
+        steps.extend((kept.start > old.first).then(|| RepairStep::Compact(kept.start - 1)));
+        steps.extend((kept.end < old.next).then_some(RepairStep::Lose(kept.end..old.next)));
+        steps.extend(stale.is_some().then_some(RepairStep::GoOnStale));
+        steps.extend((!restated).then_some(RepairStep::AssumeIdentity));
+        steps.extend((kept.end < old.commit_end).then_some(RepairStep::Uncommit(kept.end)));
         if self.has_intent() && (*kept != (old.first..old.next) || stale.is_some()) {
             state.apply(&Op::Intent { intent: Default::default() });
-            steps.push(Step::CancelInstall);
+            steps.push(RepairStep::CancelInstall);
         }
         for (name, hold) in old.named.holds.iter().filter(|(_, hold)| !hold.broken) {
             let (from, broken) = (hold.from.min(kept.end), hold.from < kept.start);
             state.apply(&HoldState { from, broken, ..*hold }.op(name));
-            steps.extend(broken.then(|| Step::BreakHold(name.clone())));
-            steps.extend((from < hold.from).then(|| Step::PullBackHold(name.clone())));
+            steps.extend(broken.then(|| RepairStep::BreakHold(name.clone())));
+            steps.extend((from < hold.from).then(|| RepairStep::PullBackHold(name.clone())));
         }
         state.end_checkpoints(kept.end);
         state.commit_end = old.commit_end.clamp(kept.start, kept.end);

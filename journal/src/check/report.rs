@@ -8,6 +8,7 @@ use cairnlog_base::{Damage, Error, ErrorKind, Result};
 
 /// Whether a repair may give up data that it cannot save.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Loss {
     /// If the plan [loses data](Report::loses_data), fail with [`ErrorKind::Protected`] and change
     /// nothing.
@@ -43,7 +44,7 @@ impl Finding {
 /// One thing that a repair does. It displays as a sentence without a full stop.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Step {
+pub enum RepairStep {
     /// Copies these records and the newest named values into a new journal, and moves the old one
     /// into quarantine.
     Rebuild(Range<u64>),
@@ -73,7 +74,7 @@ pub enum Step {
     LoseUnexported(Range<u64>),
 }
 
-impl fmt::Display for Step {
+impl fmt::Display for RepairStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Rebuild(kept) => {
@@ -123,7 +124,7 @@ impl fmt::Display for Records<'_> {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
     pub(super) findings: Vec<Finding>,
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<RepairStep>,
     pub(super) kept: Range<u64>,
     pub(super) bytes: u64,
     pub(super) needs_snapshot: Option<u64>,
@@ -143,7 +144,7 @@ impl Report {
     }
 
     /// What a repair does.
-    pub fn steps(&self) -> &[Step] {
+    pub fn steps(&self) -> &[RepairStep] {
         &self.steps
     }
 
@@ -160,7 +161,7 @@ impl Report {
     /// The records that a repair drops and no snapshot covers.
     pub fn lost(&self) -> Option<Range<u64>> {
         self.steps.iter().find_map(|step| match step {
-            Step::Lose(lost) => Some(lost.clone()),
+            RepairStep::Lose(lost) => Some(lost.clone()),
             _ => None,
         })
     }
@@ -168,7 +169,9 @@ impl Report {
     /// Whether named values, holds or the commit index may be older after a repair than they were.
     /// A replica must then not trust its vote.
     pub fn may_be_stale(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step, Step::GoOnStale | Step::CancelInstall))
+        self.steps
+            .iter()
+            .any(|step| matches!(step, RepairStep::GoOnStale | RepairStep::CancelInstall))
     }
 
     /// The index that a snapshot must cover before a store can recover, even after a repair. That
@@ -190,7 +193,7 @@ impl Report {
 
 #[doc(hidden)]
 impl Report {
-    pub fn add(&mut self, findings: Vec<Finding>, steps: Vec<Step>, bytes: u64) {
+    pub fn add(&mut self, findings: Vec<Finding>, steps: Vec<RepairStep>, bytes: u64) {
         self.findings.extend(findings);
         self.steps.extend(steps);
         self.bytes += bytes;
@@ -209,12 +212,14 @@ impl Report {
         if loss == Loss::Accept || !self.loses_data() {
             return Ok(());
         }
-        use Step::{AssumeIdentity, CancelInstall, GoOnStale, Lose, LoseState, LoseUnexported};
-        let costly = |step: &&Step| {
+        use RepairStep::{
+            AssumeIdentity, CancelInstall, GoOnStale, Lose, LoseState, LoseUnexported,
+        };
+        let costly = |step: &&RepairStep| {
             matches!(step, Lose(_) | LoseState(_) | LoseUnexported(_))
                 || matches!(step, GoOnStale | AssumeIdentity | CancelInstall)
         };
-        let costs: Vec<_> = self.steps.iter().filter(costly).map(Step::to_string).collect();
+        let costs: Vec<_> = self.steps.iter().filter(costly).map(RepairStep::to_string).collect();
         let costs = if costs.is_empty() { "lose data".to_owned() } else { costs.join("; ") };
         let message = format!("the loss was not accepted, and a repair would {costs}");
         Err(Error::new(ErrorKind::Protected, message))

@@ -114,7 +114,8 @@ fn golden_bytes_open_by_the_footer_and_by_the_frames() {
             sim.set_len(Name::Segment(Seq(1)).to_string(), 2 * BLOCK as u64).unwrap();
         }
         let options = Options::default().label("golden").commit_by(CommitBy::Caller);
-        let options = options.budget(Budget::new(0, 1, 1)).disk(sim.process());
+        let options =
+            options.budget(Budget::default().memory(0).descriptors(1).maps(1)).disk(sim.process());
         let journal = Journal::open_blocking("/", options).unwrap();
         let report = journal.open_report();
         assert_eq!((report.unclean, report.harmless_damage.len()), (false, by_frames.into()));

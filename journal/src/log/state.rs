@@ -104,7 +104,10 @@ impl State {
         match *op {
             Op::Append { first, next, .. } => first == self.next && next > first,
             Op::Cut { next, .. } => (self.commit_end..self.next).contains(&next),
-            Op::Compact { first, .. } => first > self.first,
+            // Dropping nothing gives a whole log a base, when a snapshot lies before it.
+            Op::Compact { first, .. } => {
+                first > self.first || (first == self.first && first > 0 && self.base.is_none())
+            }
             Op::Reset { first, base: Some(_) } => {
                 first > 0 && (first >= self.commit_end || !self.has_committed())
             }

@@ -58,7 +58,10 @@ impl Exclusive<'_> {
         let batch = batch.freeze(self.shared.options.max_batch_bytes)?;
         let mut lookups = Lookups { rewinds: self.shared.core().log.rewinds, found: Vec::new() };
         let ops = loop {
-            let resolved = resolve(&batch, &self.shared.core().log, &lookups, None);
+            let resolved = {
+                let core = self.shared.core();
+                resolve(&batch, &core.log, &lookups, core.writer.compaction_limit)
+            };
             match resolved {
                 Ok(resolved) => break resolved.ops,
                 Err(Unresolved::Refused(error)) => return Err(error),

@@ -100,6 +100,14 @@ impl Resolver<'_> {
                 check_uncommitted(state, after(index)?, "reset the log to")?;
                 Some(Op::Reset { first: index + 1, base: Some(Stamp { term, position }) })
             }
+            Request::GoOnFrom { .. } if state.base.is_some() => None,
+            Request::GoOnFrom { index, term } if after(index)? == state.first => {
+                Some(Op::Compact { first: state.first, base: Stamp { term, position: None } })
+            }
+            Request::GoOnFrom { index, .. } => {
+                let message = format!("the log starts at {}, not after {index}", state.first);
+                return Err(Error::new(ErrorKind::Conflict, message).into());
+            }
             Request::Commit { through } => commit(state, through)?,
             Request::SetValue { ref name, ref value } => {
                 Some(Op::SetValue { name: checked_name(name)?, value: value.clone() })

@@ -60,7 +60,7 @@ fn full_queue_holds_submits_back_in_their_order() {
 
 #[test]
 fn journals_keep_to_a_shared_budget_and_give_it_back_when_idle() {
-    let (sim, budget) = (machine(), Budget::new(200_000, 4, 4));
+    let (sim, budget) = (machine(), Budget::default().memory(200_000).descriptors(4).maps(4));
     let options = roomy().budget(budget.clone()).disk(sim.process());
     let open = |n| Journal::open_blocking(format!("/{n}"), options.clone()).unwrap();
     let journals: Vec<_> = (0..3).map(open).collect();

@@ -69,7 +69,12 @@ fn options(rng: &mut Rng) -> Options {
         .segment_size(pick(rng, &[SEGMENT, SEGMENT, 100_001, 1 << 20]))
         .cache_bytes(pick(rng, &[0, 0, 20_000, 4 << 20]))
         .queue_bytes(pick(rng, &[0, 50_000, 16 << 20]))
-        .budget(Budget::new(pick(rng, &[0, 256 << 20]), rng.usize(..4), rng.usize(..4)))
+        .budget(
+            Budget::default()
+                .memory(pick(rng, &[0, 256 << 20]))
+                .descriptors(rng.usize(..4))
+                .maps(rng.usize(..4)),
+        )
         .pad_commits(rng.u8(..4) == 0)
         .direct_io(rng.u8(..4) > 0)
         .mmap(rng.u8(..4) > 0)

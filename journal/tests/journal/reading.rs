@@ -161,7 +161,10 @@ fn maps_and_descriptors_keep_to_the_budget() {
     let dir = tempfile::tempdir().unwrap();
     fill(&Journal::open_blocking(dir.path(), small()).unwrap(), 20, 5 * FIFTH);
     for mmap in [true, false] {
-        let options = small().read_only(true).mmap(mmap).budget(Budget::new(0, 2, 3));
+        let options = small()
+            .read_only(true)
+            .mmap(mmap)
+            .budget(Budget::default().memory(0).descriptors(2).maps(3));
         let journal = Journal::open_blocking(dir.path(), options).unwrap();
         assert_eq!(in_use(dir.path()), (1, 0), "only the lock file");
         for index in (1..=20).chain([3, 17, 3, 9]) {

@@ -40,7 +40,10 @@ fn until_closed(mut step: impl FnMut() -> Result<()>) {
 fn writers_readers_and_compaction_agree_until_a_close_in_mid_flight() {
     for io in drivers() {
         let dir = tempfile::tempdir().unwrap();
-        let options = small().io(io).queue_bytes(100_000).budget(Budget::new(1 << 20, 2, 2));
+        let options = small()
+            .io(io)
+            .queue_bytes(100_000)
+            .budget(Budget::default().memory(1 << 20).descriptors(2).maps(2));
         let journal = &Journal::open_blocking(dir.path(), options.cache_bytes(50_000)).unwrap();
         let other = &Journal::open_blocking(dir.path(), small().io(io).read_only(true)).unwrap();
         let (ids, seen) = (AtomicU64::new(0), Mutex::new(BTreeMap::new()));

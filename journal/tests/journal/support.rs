@@ -22,7 +22,7 @@ pub(crate) fn machine() -> Sim {
 
 /// The defaults, with a budget that no other test draws on.
 pub(crate) fn roomy() -> Options {
-    Options::default().budget(Budget::new(256 << 20, 64, 1024))
+    Options::default().budget(Budget::default())
 }
 
 /// The smallest segments and no cache, so that reads come from the files.

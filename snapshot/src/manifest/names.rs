@@ -18,8 +18,8 @@ fn refuse(path: &[u8], why: &str) -> Error {
 
 /// Accepts only relative paths made of plain names.
 pub(crate) fn check_path(path: &[u8]) -> Result<()> {
-    limits::check(path.len() as u64, limits::PATH_BYTES, "bytes in one path")?;
-    limits::check(parts(path).count() as u64, limits::DEPTH, "levels of directories")?;
+    limits::check(path.len() as u64, limits::MAX_PATH_BYTES, "bytes in one path")?;
+    limits::check(parts(path).count() as u64, limits::MAX_DEPTH, "levels of directories")?;
     if path.starts_with(b"/") || parts(path).any(|part| part == b"..") {
         return Err(refuse(path, "leaves the snapshot's directory"));
     }

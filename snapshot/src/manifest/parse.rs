@@ -24,7 +24,7 @@ fn invalid(error: Invalid) -> Error {
 /// The fields and the hash. The hash is checked first, so that damage never passes for a newer
 /// format.
 fn open_envelope(bytes: &[u8]) -> Result<(&[u8], Hash)> {
-    limits::check(bytes.len() as u64, limits::MANIFEST_BYTES, "bytes of manifest")?;
+    limits::check(bytes.len() as u64, limits::MAX_MANIFEST_BYTES, "bytes of manifest")?;
     let (hashed, hash) = bytes.split_last_chunk().ok_or_else(|| malformed("is cut short"))?;
     let rest = hashed.strip_prefix(MAGIC).ok_or_else(|| malformed("lacks its magic number"))?;
     if blake3::hash(hashed) != *hash {
@@ -76,7 +76,7 @@ impl Manifest {
                     let len = field.number().map_err(invalid)?;
                     files.push(Slot { start: size, field: place(field.body) });
                     size = size.saturating_add(len);
-                    limits::check(size, limits::DATA_BYTES, "bytes")?;
+                    limits::check(size, limits::MAX_DATA_BYTES, "bytes")?;
                     let sums = field.bytes(32 + len.div_ceil(BLOCK) * 4).map_err(invalid)?;
                     // No block will ever be checked against this one.
                     if len == 0 && sums != blake3::hash(b"").as_bytes() {
@@ -87,16 +87,16 @@ impl Manifest {
                 _ => field.skip().map_err(invalid)?,
             }
             let entries = (directories.len() + files.len()) as u64;
-            limits::check(entries, limits::ENTRIES, "files and directories")?;
+            limits::check(entries, limits::MAX_ENTRIES, "files and directories")?;
         }
         let covers = covers.ok_or_else(|| malformed("does not say what it covers"))?;
         // A copy, or whoever keeps the metadata would keep the whole manifest.
         let metadata = metadata.unwrap_or_default();
-        limits::check(metadata.len() as u64, limits::METADATA_BYTES, "bytes of metadata")?;
+        limits::check(metadata.len() as u64, limits::MAX_METADATA_BYTES, "bytes of metadata")?;
         let covers = covers.with_metadata(Bytes::copy_from_slice(metadata));
         covers.check()?;
         let label = label.unwrap_or_default();
-        limits::check(label.len() as u64, limits::LABEL_BYTES, "bytes of label")?;
+        limits::check(label.len() as u64, limits::MAX_LABEL_BYTES, "bytes of label")?;
         let label =
             str::from_utf8(label).map_err(|_| malformed("has a label that is not UTF-8"))?;
         Ok(Self { label: label.to_owned(), bytes, hash, covers, size, directories, files })

@@ -28,9 +28,9 @@ const EARLY_BYTES: usize = 8 << 20;
 ///
 /// ```
 /// # use cairnlog_snapshot::*;
-/// # let (disk, a, b) = (Disk::new(Io::Auto)?, tempfile::tempdir()?, tempfile::tempdir()?);
-/// # let leader = Snapshots::open_blocking(&disk, &a, Options::new())?;
-/// # let follower = Snapshots::open_blocking(&disk, &b, Options::new())?;
+/// # let (a, b) = (tempfile::tempdir()?, tempfile::tempdir()?);
+/// # let leader = Snapshots::open_blocking(&a, Options::default())?;
+/// # let follower = Snapshots::open_blocking(&b, Options::default())?;
 /// # let pending = leader.begin_blocking()?;
 /// # std::fs::write(pending.dir().join("state"), "40")?;
 /// # let snapshot = pending.persist_blocking(Covers::through(7))?.snapshot;

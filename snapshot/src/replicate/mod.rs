@@ -13,7 +13,8 @@ pub use lead::{Follower, FollowerStatus};
 
 use crate::Snapshots;
 
-/// How a [`Replicator`] paces itself.
+/// How a [`Replicator`] paces itself. By default there is no rate limit, pauses run from 100 ms
+/// to 10 s, and the timeout is a minute.
 #[derive(Clone, Debug)]
 pub struct ReplicatorOptions {
     rate: Option<NonZeroU64>,
@@ -34,11 +35,6 @@ impl Default for ReplicatorOptions {
 }
 
 impl ReplicatorOptions {
-    /// No rate limit, pauses from 100 ms to 10 s, and a timeout of a minute.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     /// The most bytes a second, for all followers together. 0 means no limit.
     #[must_use]
     pub fn rate_limit(self, bytes_per_second: u64) -> Self {
@@ -69,7 +65,7 @@ impl ReplicatorOptions {
 /// # use std::{net::TcpStream, time::Duration};
 /// # use cairnlog_snapshot::{Replicator, ReplicatorOptions, Snapshots};
 /// # fn example(snapshots: &Snapshots) {
-/// let replicator = Replicator::new(snapshots, ReplicatorOptions::new().rate_limit(50 << 20));
+/// let replicator = Replicator::new(snapshots, ReplicatorOptions::default().rate_limit(50 << 20));
 /// let follower = replicator.follower("b");
 /// follower.run_blocking(|| {
 ///     let stream = TcpStream::connect("127.0.0.1:7000")?;

@@ -56,7 +56,8 @@ mod tests {
     #[test]
     fn pauses_double_and_a_snapshot_is_let_go_unless_the_follower_gets_further() {
         let second = Duration::from_millis(1024);
-        let options = ReplicatorOptions::new().back_off(second, second * 4).timeout(second * 10);
+        let options =
+            ReplicatorOptions::default().back_off(second, second * 4).timeout(second * 10);
         let fail =
             |retry: &mut Retry, at| retry.failed(&options, ErrorKind::BadStream, second * at, 512);
         let mut retry = Retry::default();

@@ -61,7 +61,7 @@ impl Chunk {
     }
 
     /// The hash of the manifest of its snapshot.
-    pub fn snapshot(&self) -> Hash {
+    pub fn manifest_hash(&self) -> Hash {
         self.offer().hash
     }
 
@@ -90,6 +90,9 @@ impl Chunk {
 
 impl fmt::Debug for Chunk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Chunk").field("of", &self.snapshot()).field("range", &self.range()).finish()
+        f.debug_struct("Chunk")
+            .field("of", &self.manifest_hash())
+            .field("range", &self.range())
+            .finish()
     }
 }

@@ -45,9 +45,11 @@ impl Offer {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        limits::check(self.manifest_len, limits::MANIFEST_BYTES, "bytes of manifest")?;
+        limits::check(self.manifest_len, limits::MAX_MANIFEST_BYTES, "bytes of manifest")?;
         match self.total.checked_sub(self.manifest_len) {
-            Some(data) if self.manifest_len > 0 => limits::check(data, limits::DATA_BYTES, "bytes"),
+            Some(data) if self.manifest_len > 0 => {
+                limits::check(data, limits::MAX_DATA_BYTES, "bytes")
+            }
             _ => Err(bad_stream("a frame gives its snapshot impossible lengths")),
         }
     }
@@ -69,7 +71,7 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    /// `len` is at most [`limits::CHUNK_BYTES`].
+    /// `len` is at most [`limits::MAX_CHUNK_BYTES`].
     pub(crate) fn new(kind: u16, offer: Offer, offset: u64, len: usize, payload_crc: u32) -> Self {
         let header = Self {
             magic: MAGIC,
@@ -110,7 +112,7 @@ impl Header {
             let message = format!("the stream has format {}, from a newer release", header.version);
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        limits::check(header.len.get().into(), limits::CHUNK_BYTES, "bytes in one chunk")?;
+        limits::check(header.len.get().into(), limits::MAX_CHUNK_BYTES, "bytes in one chunk")?;
         Ok(header)
     }
 

@@ -75,10 +75,10 @@ pub struct ChunkReader {
 
 impl Snapshot {
     /// Starts reading the snapshot as chunks of at most `chunk_size` bytes and an 80-byte header.
-    /// 1 MiB is fastest; a size outside 1 to [`limits::CHUNK_BYTES`] is taken as that bound.
+    /// 1 MiB is fastest; a size outside 1 to [`limits::MAX_CHUNK_BYTES`] is taken as that bound.
     pub fn chunks(&self, chunk_size: usize) -> ChunkReader {
         let (pool, ranges, reading, ready) = Default::default();
-        let chunk_size = (chunk_size as u64).clamp(1, limits::CHUNK_BYTES);
+        let chunk_size = (chunk_size as u64).clamp(1, limits::MAX_CHUNK_BYTES);
         let mut reader =
             ChunkReader { snapshot: self.clone(), chunk_size, pool, ranges, reading, ready };
         reader.seek(0);

@@ -64,7 +64,7 @@ fn huge(size: u64, crcs: usize) -> Vec<u8> {
 
 #[test]
 fn sizes_past_the_limits_are_refused() {
-    for size in [limits::DATA_BYTES + 1, u64::MAX] {
+    for size in [limits::MAX_DATA_BYTES + 1, u64::MAX] {
         manifest_refused(&[huge(size, 0)], TooLarge, "bytes, over the limit");
     }
     manifest_refused(&[file(&"n".repeat(256), b"")], TooLarge, "in one name");
@@ -84,14 +84,14 @@ fn sizes_past_the_limits_are_refused() {
 #[test]
 #[ignore = "parses two million names, which takes long without optimisation"]
 fn a_count_past_the_limit_is_refused() {
-    let fields: Vec<_> = (0..=limits::ENTRIES).map(|n| directory(&format!("{n:07}"))).collect();
+    let fields: Vec<_> = (0..=limits::MAX_ENTRIES).map(|n| directory(&format!("{n:07}"))).collect();
     manifest_refused(&fields, TooLarge, "2000001 files and directories");
 }
 
 #[test]
 fn a_snapshot_that_will_not_fit_is_refused_before_any_data() {
     let size = disk().free_space(&std::env::temp_dir()).unwrap() + (1 << 40);
-    if size > limits::DATA_BYTES {
+    if size > limits::MAX_DATA_BYTES {
         return eprintln!("skipped: this disk has room for the largest snapshot");
     }
     let manifest = listing(&[huge(size, size.div_ceil(MIB as u64) as usize)]);
@@ -100,7 +100,7 @@ fn a_snapshot_that_will_not_fit_is_refused_before_any_data() {
 
 #[test]
 fn another_label_is_refused_and_the_sender_is_told() {
-    let (leader, follower) = (Node::new(), Node::with(Options::new().label("ledger")));
+    let (leader, follower) = (Node::new(), Node::with(Options::default().label("ledger")));
     let (sent, received) = send(&leader.take(1, 4 * MIB), &follower);
     assert_eq!([sent.unwrap_err().kind(), received.unwrap_err().kind()], [WrongLabel; 2]);
     assert!(leader.stats().bytes_sent < 1000 && follower.names_in("pending").is_empty());

@@ -97,8 +97,8 @@ fn follower_behind(sim: &Sim) {
 
 fn send_latest(sim: &Sim, _: &Disk, follower: &Snapshots) -> Result<()> {
     let disk = sim.process();
-    let options = cairnlog_snapshot::Options::new().read_only(true);
-    let leader = Snapshots::open_blocking(&disk, "/l", options)?;
+    let options = cairnlog_snapshot::Options::default().read_only(true);
+    let leader = Snapshots::open_blocking("/l", options.disk(disk.clone()))?;
     send(&disk, &leader.latest()?.unwrap(), follower).0.map(drop)
 }
 

@@ -66,7 +66,7 @@ fn damage_found_between_seal_and_publish_stops_the_publish() {
 
 #[test]
 fn a_damaged_snapshot_is_neither_counted_nor_deleted() {
-    let node = Node::with(Options::new().keep(2));
+    let node = Node::with(Options::default().keep(2));
     node.take(1, 10);
     let bad = node.take(2, 10);
     flip(&bad.dir().join("state"), 0);

@@ -90,7 +90,9 @@ fn a_pinned_snapshot_goes_once_its_reader_has_and_then_all_is_idle() {
     let (disk, node) = open(&sim, "/f");
     take(&disk, &node, 1, 10).unwrap();
     let other = sim.process();
-    let _reader = Snapshots::open_blocking(&other, "/f", Options::new().read_only(true)).unwrap();
+    let _reader =
+        Snapshots::open_blocking("/f", Options::default().read_only(true).disk(other.clone()))
+            .unwrap();
     take(&disk, &node, 2, 10).unwrap();
     sim.advance(Duration::from_secs(60));
     assert_eq!(node.list().len(), 2);
@@ -116,7 +118,8 @@ fn a_reader_finds_a_whole_snapshot_whenever_the_writer_replaces_it() {
             }
         });
         let reader =
-            Snapshots::open_blocking(&other, "/f", Options::new().read_only(true)).unwrap();
+            Snapshots::open_blocking("/f", Options::default().read_only(true).disk(other.clone()))
+                .unwrap();
         reader.latest().unwrap().unwrap().verify_blocking(quiet()).unwrap();
         if node.stats().persisted == 1 {
             assert!(n > 10);

@@ -67,7 +67,7 @@ fn hex(bytes: &[u8]) -> String {
 
 #[test]
 fn the_manifest_and_a_chunk_have_their_golden_bytes() {
-    let node = Node::with(Options::new().label("ledger"));
+    let node = Node::with(Options::default().label("ledger"));
     let pending = node.begin_blocking().unwrap();
     fs::create_dir(pending.dir().join("d")).unwrap();
     fs::write(pending.dir().join("d/f"), "abc").unwrap();
@@ -125,7 +125,6 @@ fn a_stored_snapshot_in_a_newer_format_is_refused_not_called_damaged() {
     node.take(1, 1);
     node.close_blocking();
     fs::write(node.path("snapshots/1-1-1-1/manifest"), manifest(2, &[])).unwrap();
-    let opened =
-        cairnlog_snapshot::Snapshots::open_blocking(&disk(), node.path(""), Options::new());
+    let opened = cairnlog_snapshot::Snapshots::open_blocking(node.path(""), Options::default());
     assert_eq!(opened.unwrap_err().kind(), cairnlog_snapshot::ErrorKind::Unsupported);
 }

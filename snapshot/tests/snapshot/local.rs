@@ -82,12 +82,12 @@ fn a_reserved_snapshot_goes_only_when_it_is_let_go() {
 
 #[test]
 fn held_retention_and_a_smaller_keep_delete_nothing_unasked() {
-    let node = Node::with(Options::new().keep(1));
+    let node = Node::with(Options::default().keep(1));
     let hold = node.hold_retention();
     (1..=3).for_each(|index| drop(node.take(index, 1)));
     node.close_blocking();
     drop(hold);
-    let again = Snapshots::open_blocking(&disk(), node.path(""), Options::new()).unwrap();
+    let again = Snapshots::open_blocking(node.path(""), Options::default()).unwrap();
     assert_eq!(again.list().len(), 3);
     again.retire(|id| id.index() < 3);
     disk().block_on(again.apply_retention()).unwrap();
@@ -171,7 +171,7 @@ fn close_frees_the_lock_and_aborts_while_handles_live() {
     let node = Node::new();
     let (snapshot, pending) = (node.take(1, 1), node.begin_blocking().unwrap());
     let mut listener = node.listen();
-    let open = || Snapshots::open_blocking(&disk(), node.path(""), Options::new());
+    let open = || Snapshots::open_blocking(node.path(""), Options::default());
     assert_eq!(open().unwrap_err().kind(), ErrorKind::Locked);
     node.close_blocking();
     assert!(node.names_in("pending").is_empty());
@@ -183,10 +183,10 @@ fn close_frees_the_lock_and_aborts_while_handles_live() {
 
 #[test]
 fn a_reader_keeps_the_writer_from_deleting() {
-    let node = Node::with(Options::new().keep(1));
+    let node = Node::with(Options::default().keep(1));
     node.take(1, 10);
-    let options = Options::new().read_only(true);
-    let reader = Snapshots::open_blocking(&disk(), node.path(""), options).unwrap();
+    let options = Options::default().read_only(true);
+    let reader = Snapshots::open_blocking(node.path(""), options).unwrap();
     assert_eq!(reader.begin_blocking().unwrap_err().kind(), ErrorKind::ReadOnly);
     node.take(2, 10);
     reader.latest().unwrap().unwrap().verify_blocking(quiet()).unwrap();
@@ -198,16 +198,16 @@ fn a_reader_keeps_the_writer_from_deleting() {
 
 #[test]
 fn another_label_fails_the_open() {
-    let node = Node::with(Options::new().label("ledger"));
+    let node = Node::with(Options::default().label("ledger"));
     node.take(1, 1);
     node.close_blocking();
-    let opened = Snapshots::open_blocking(&disk(), node.path(""), Options::new().label("audit"));
+    let opened = Snapshots::open_blocking(node.path(""), Options::default().label("audit"));
     assert_eq!(opened.unwrap_err().kind(), ErrorKind::WrongLabel);
 }
 
 #[test]
 fn a_slow_listener_is_told_that_it_lagged() {
-    let node = Node::with(Options::new().keep(1));
+    let node = Node::with(Options::default().keep(1));
     let mut listener = node.listen();
     (1..=130).for_each(|index| drop(node.take_with(index, |_| {})));
     assert_eq!(heard(&mut listener), ["Lagged", "persisted 130"]);

@@ -46,7 +46,7 @@ impl Drop for Stop<'_> {
 fn followers_catch_up_and_heal_over_tcp_that_is_cut_at_random() {
     let (leader, nodes, stopped) =
         (Node::new(), [Node::new(), Node::new()], AtomicBool::new(false));
-    let options = ReplicatorOptions::new().back_off(SECOND / 1000, SECOND / 50);
+    let options = ReplicatorOptions::default().back_off(SECOND / 1000, SECOND / 50);
     let replicator = Replicator::new(&leader, options);
     let ports = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let followers = ports.iter().map(|port| (replicator.follower("f"), port.local_addr().unwrap()));
@@ -117,7 +117,7 @@ fn link(disk: &Disk, follower: &Follower, node: &Snapshots, install: Duration) {
 fn the_rate_is_shared_and_newer_snapshots_restart_nothing() {
     let sim = Sim::new(1);
     let (disk, leader) = open(&sim, "/l");
-    let replicator = Replicator::new(&leader, ReplicatorOptions::new().rate_limit(20_000));
+    let replicator = Replicator::new(&leader, ReplicatorOptions::default().rate_limit(20_000));
     let first = take(&disk, &leader, 1, 100_000).unwrap().id();
     let followers = ["/a", "/b"].map(|dir| {
         let follower = replicator.follower(dir);
@@ -148,7 +148,7 @@ fn the_rate_is_shared_and_newer_snapshots_restart_nothing() {
 fn a_stalled_follower_keeps_no_snapshot_for_ever_and_a_busy_one_is_not_given_up() {
     let sim = Sim::new(1);
     let (disk, leader) = open(&sim, "/l");
-    let replicator = Replicator::new(&leader, ReplicatorOptions::new().timeout(5 * SECOND));
+    let replicator = Replicator::new(&leader, ReplicatorOptions::default().timeout(5 * SECOND));
     let (stalled, busy) = (replicator.follower("stalled"), replicator.follower("busy"));
     take(&disk, &leader, 1, 10).unwrap();
     link(&disk, &busy, &open(&sim, "/b").1, 20 * SECOND);
@@ -173,7 +173,7 @@ fn a_stalled_follower_keeps_no_snapshot_for_ever_and_a_busy_one_is_not_given_up(
 fn a_follower_that_asks_or_was_wiped_is_sent_the_newest_again() {
     let sim = Sim::new(1);
     let ((disk, leader), (_, node)) = (open(&sim, "/l"), open(&sim, "/f"));
-    let follower = Replicator::new(&leader, ReplicatorOptions::new()).follower("f");
+    let follower = Replicator::new(&leader, ReplicatorOptions::default()).follower("f");
     link(&disk, &follower, &node, Duration::ZERO);
     let id = take(&disk, &leader, 1, 10).unwrap().id();
     sim.advance(SECOND);

@@ -20,7 +20,8 @@ pub(crate) fn seeds() -> std::ops::Range<u64> {
 /// Opens `dir` in a new process.
 pub(crate) fn open(sim: &Sim, dir: &str) -> (Disk, Snapshots) {
     let disk = sim.process();
-    let snapshots = Snapshots::open_blocking(&disk, dir, Options::new().keep(1)).unwrap();
+    let snapshots =
+        Snapshots::open_blocking(dir, Options::default().keep(1).disk(disk.clone())).unwrap();
     (disk, snapshots)
 }
 

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use cairnlog_snapshot::{
-    Chunk, Covers, Disk, Event, Io, Listener, Options, Persisted, Progress, Received, Result, Sent,
+    Chunk, Covers, Disk, Event, Listener, Options, Persisted, Progress, Received, Result, Sent,
     Snapshot, Snapshots,
 };
 use tempfile::TempDir;
@@ -15,7 +15,7 @@ use tempfile::TempDir;
 pub(crate) const MIB: usize = 1 << 20;
 
 pub(crate) fn disk() -> Disk {
-    Disk::new(Io::Blocking).unwrap()
+    Disk::new(cairnlog_disk::Io::Blocking).unwrap()
 }
 
 pub(crate) fn quiet() -> Progress {
@@ -37,12 +37,12 @@ pub(crate) struct Node {
 
 impl Node {
     pub(crate) fn new() -> Self {
-        Self::with(Options::new())
+        Self::with(Options::default())
     }
 
     pub(crate) fn with(options: Options) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let snapshots = Snapshots::open_blocking(&disk(), &dir, options.clone()).unwrap();
+        let snapshots = Snapshots::open_blocking(&dir, options.clone()).unwrap();
         Self { snapshots, options, dir }
     }
 
@@ -52,8 +52,7 @@ impl Node {
 
     pub(crate) fn reopen(&mut self) {
         self.snapshots.close_blocking();
-        self.snapshots =
-            Snapshots::open_blocking(&disk(), &self.dir, self.options.clone()).unwrap();
+        self.snapshots = Snapshots::open_blocking(&self.dir, self.options.clone()).unwrap();
     }
 
     pub(crate) fn take_with(&self, index: u64, write: impl FnOnce(&Path)) -> Snapshot {
@@ -146,7 +145,7 @@ pub(crate) fn heard(listener: &mut Listener) -> Vec<String> {
         Event::Removed(id) => format!("removed {}", id.index()),
         Event::Damaged { id, .. } => format!("damaged {}", id.index()),
         Event::ReceiveStarted(id) => format!("started {}", id.index()),
-        Event::ReceiveEnded { id, outcome } => {
+        Event::ReceiveEnded { id, outcome, .. } => {
             format!("ended {} {:?}", id.index(), outcome.map_err(|error| error.kind()))
         }
         other => format!("{other:?}"),
