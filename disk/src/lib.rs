@@ -24,6 +24,8 @@
 //! - take threads, time and randomness from the disk, never from `std`.
 
 mod buffer;
+#[doc(hidden)]
+pub mod cpu;
 mod disk;
 mod driver;
 mod file;

@@ -129,7 +129,7 @@ impl From<Invalid> for Flaw {
 /// Stores in the first four bytes of `item` the checksum of the rest.
 fn seal(item: &mut [u8]) {
     let (crc, rest) = item.split_at_mut(4);
-    crc.copy_from_slice(&crc32c::crc32c(rest).to_le_bytes());
+    crc.copy_from_slice(&cairnlog_disk::cpu::crc32c(rest).to_le_bytes());
 }
 
 fn is_sealed(item: &[u8]) -> bool {

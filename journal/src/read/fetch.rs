@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cairnlog_base::{Damage, Error, ErrorKind, Result};
-use cairnlog_disk::{File, Open};
+use cairnlog_disk::{File, Open, cpu};
 
 use super::locate::{Home, InFile, Location, READ_AHEAD};
 use super::window::{Halt, Source, Walk, Window};
@@ -183,6 +183,8 @@ impl Target<'_> {
             }
         } else {
             let mut walk = self.walk(0);
+            // Each step of the walk would otherwise wait for memory in turn.
+            cpu::prefetch(map.bytes.get(walk.at..self.span.starts_before).unwrap_or_default());
             match walk.take(&map.bytes, self.file.frames_end as usize, self.index, self.term, false)
             {
                 Ok(record) => (record, walk, 0),
