@@ -32,6 +32,8 @@ pub struct Probe {
 #[non_exhaustive]
 pub struct ProbeResult {
     /// See [`Options::io`](crate::Options::io).
+    pub io: Io,
+    /// The driver that this gave.
     pub driver: DriverKind,
     /// See [`Options::direct_io`](crate::Options::direct_io).
     pub direct: bool,
@@ -89,7 +91,13 @@ pub fn probe_blocking(dir: impl AsRef<Path>, time: Duration, progress: &Progress
 
 fn probe_in(plain: &Disk, scratch: &Path, time: Duration, progress: &Progress) -> Result<Probe> {
     let (mut results, mut notes) = (Vec::new(), Vec::new());
-    let uring = Disk::new(Io::Uring).map_err(|error| notes.push(format!("{error}."))).ok();
+    let mut disks = vec![(Io::Blocking, plain.clone())];
+    match Disk::new(Io::Uring) {
+        Ok(uring) => {
+            drop(disks.splice(..0, [(Io::Auto, Disk::new(Io::Auto)?), (Io::Uring, uring)]))
+        }
+        Err(error) => notes.push(format!("{error}.")),
+    }
     let path = scratch.join("direct");
     let can_bypass =
         plain.open(&path, Open::CREATE.direct(true)).at("create", &path)?.alignment() > 1;
@@ -97,13 +105,18 @@ fn probe_in(plain: &Disk, scratch: &Path, time: Duration, progress: &Progress) -
         notes.push("The file system refuses O_DIRECT, so writes are buffered.".to_owned());
     }
     let modes: &[bool] = if can_bypass { &[true, false] } else { &[false] };
-    let disks: Vec<_> = uring.iter().chain([plain]).collect();
     let steps = (3 * disks.len() * modes.len()) as u32;
     progress.expect(steps.into());
-    for disk in disks {
+    for &(io, ref disk) in &disks {
         for &direct in modes {
-            let run =
-                Run { disk, direct, dir: &scratch.join("journal"), time: time / steps, progress };
+            let run = Run {
+                io,
+                disk,
+                direct,
+                dir: &scratch.join("journal"),
+                time: time / steps,
+                progress,
+            };
             results.push(run.all()?);
         }
     }
@@ -115,6 +128,7 @@ fn probe_in(plain: &Disk, scratch: &Path, time: Duration, progress: &Progress) -
 }
 
 struct Run<'a> {
+    io: Io,
     disk: &'a Disk,
     direct: bool,
     dir: &'a Path,
@@ -129,6 +143,7 @@ impl Run<'_> {
         times.sort_unstable();
         let bulk = (1 << 20) / RECORD;
         Ok(ProbeResult {
+            io: self.io,
             driver: self.disk.kind(),
             direct: self.direct,
             commit_p50: times[times.len() / 2],
@@ -206,6 +221,7 @@ mod tests {
     #[test]
     fn the_default_is_best_unless_clearly_beaten() {
         let result = |direct, rate| ProbeResult {
+            io: Io::Auto,
             driver: DriverKind::Uring,
             direct,
             commit_p50: Duration::ZERO,

@@ -30,13 +30,16 @@ pub enum Meanwhile {
     Persist,
     /// That snapshot is read, checked and sent nowhere, over and over, with no rate limit.
     Send,
+    /// The same at about 100 MiB/s, as over a gigabit link.
+    Paced,
     /// It is scrubbed at the default rate.
     Scrub,
 }
 
 impl Meanwhile {
     /// All of them.
-    pub const ALL: [Self; 5] = [Self::Quiet, Self::Rolls, Self::Persist, Self::Send, Self::Scrub];
+    pub const ALL: [Self; 6] =
+        [Self::Quiet, Self::Rolls, Self::Persist, Self::Send, Self::Paced, Self::Scrub];
 
     /// The latencies of `count` appends to a new store in `dir`, sorted.
     pub fn measure(self, dir: &Path, count: u64) -> Result<Vec<Duration>> {
@@ -77,9 +80,10 @@ impl Meanwhile {
                 persist(store.journal(), snapshotter)?;
                 thread::sleep(Duration::from_millis(500));
             }
-            Self::Send => {
+            Self::Send | Self::Paced => {
                 let snapshot = store.latest_snapshot()?.context("the snapshot is gone")?;
-                snapshot.write_to_blocking(io::sink(), Progress::default())?;
+                snapshot
+                    .write_to_blocking(Link { paced: self == Self::Paced }, Progress::default())?;
             }
             // A whole pass takes longer than a measurement.
             Self::Scrub => {
@@ -90,6 +94,23 @@ impl Meanwhile {
                 }
             }
         }
+        Ok(())
+    }
+}
+
+struct Link {
+    paced: bool,
+}
+
+impl io::Write for Link {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.paced {
+            thread::sleep(Duration::from_secs_f64(bytes.len() as f64 / (100.0 * crate::MIB)));
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }

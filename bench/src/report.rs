@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use crate::compare::{Effort, compare, in_turn};
 use crate::figures::{Spread, short, table};
 use crate::latency::{Meanwhile, RATE};
-use crate::logs::{CAIRNLOG, COMPACTING, PEERS, SYSCALLS};
+use crate::logs::{CAIRNLOG, COMPACTING, PEERS, SYSCALLS, URING};
 use crate::trial::Job;
 use crate::writes::Load;
 use crate::{Trial, Workload, reads};
@@ -14,7 +14,7 @@ use crate::{Trial, Workload, reads};
 /// One table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Topic {
-    /// io_uring beside plain system calls.
+    /// The default beside io_uring alone and plain system calls alone.
     Drivers,
     /// A new journal beside a store that takes snapshots and compacts.
     Steady,
@@ -31,14 +31,17 @@ pub enum Topic {
 impl Topic {
     /// Measures it.
     pub fn report(self, effort: &Effort) -> Result<String> {
-        use Workload::{BigBatches, LoneAsync, LoneWriter, ManyWriters, Pipelined};
+        use Workload::{BigBatches, LoneAsync, ManyWriters, Pipelined};
         let mut sheet = Sheet::default();
         match self {
             Self::Drivers => {
-                let workloads = [LoneWriter, LoneAsync, ManyWriters, BigBatches, Pipelined];
-                return Ok(
-                    compare(effort, &workloads, &[CAIRNLOG, SYSCALLS].map(String::from))?.table()
-                );
+                let workloads = [LoneAsync, ManyWriters, BigBatches, Pipelined];
+                return Ok(compare(
+                    effort,
+                    &workloads,
+                    &[CAIRNLOG, URING, SYSCALLS].map(String::from),
+                )?
+                .table());
             }
             Self::Steady => steady(effort, &mut sheet)?,
             Self::Cold => cold(effort, &mut sheet)?,

@@ -51,13 +51,18 @@ impl Bench {
     }
 }
 
+/// As `--io` names it.
+fn io(result: &ProbeResult) -> String {
+    if result.io == cairnlog::Io::Auto { "auto".to_owned() } else { result.driver.to_string() }
+}
+
 fn mode(result: &ProbeResult) -> &'static str {
     if result.direct { "direct" } else { "buffered" }
 }
 
 fn object(result: &ProbeResult) -> Value {
     json!({
-        "io": result.driver.to_string(),
+        "io": io(result),
         "direct": result.direct,
         "commit_p50_seconds": result.commit_p50.as_secs_f64(),
         "commit_p99_seconds": result.commit_p99.as_secs_f64(),
@@ -71,7 +76,7 @@ fn report(probe: &Probe, output: &mut Output) -> Result {
     let heads = ["io", "writes", "latency p50", "p99", "1 writer", "64 writers", "bulk"];
     let row = |result: &ProbeResult| {
         [
-            result.driver.to_string(),
+            io(result),
             mode(result).to_owned(),
             format!("{} µs", result.commit_p50.as_micros()),
             format!("{} µs", result.commit_p99.as_micros()),
@@ -82,7 +87,7 @@ fn report(probe: &Probe, output: &mut Output) -> Result {
     };
     let rows = [heads.map(String::from)].into_iter().chain(probe.results().iter().map(row));
     output.table(&Vec::from_iter(rows))?;
-    let (driver, mode) = (probe.best().driver, mode(probe.best()));
+    let (driver, mode) = (io(probe.best()), mode(probe.best()));
     output.line(format_args!("This disk suits the {driver} driver with {mode} writes."))?;
     probe.notes().iter().try_for_each(|note| output.line(note))
 }

@@ -2,12 +2,31 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use memmap2::{Advice, MmapMut};
+
+/// A buffer of more than `LARGE` bytes and at most this many is one huge page. The kernel pins
+/// that at once and hands it to the device in one piece, where small pages take hundreds.
+const HUGE_PAGE: usize = 2 << 20;
+const LARGE: usize = 256 << 10;
+/// How many huge pages the process keeps for the next buffers: a journal's writes in flight, and
+/// the one being encoded.
+const KEPT: usize = 5;
+
+fn kept() -> MutexGuard<'static, Vec<MmapMut>> {
+    static PAGES: Mutex<Vec<MmapMut>> = Mutex::new(Vec::new());
+    PAGES.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// A byte buffer of fixed capacity whose address is a multiple of [`ALIGN`](Self::ALIGN).
 pub struct AlignedBuf {
-    /// Starts with `start` bytes of padding, and never reallocates.
-    bytes: Vec<u8>,
+    /// Holds the bytes, or else `heap` does.
+    page: Option<MmapMut>,
+    heap: Box<[u8]>,
+    /// The padding at the start of `heap`.
     start: usize,
+    len: usize,
 }
 
 impl AlignedBuf {
@@ -16,10 +35,12 @@ impl AlignedBuf {
 
     /// An empty buffer with room for `capacity` bytes.
     pub fn with_capacity(capacity: usize) -> Self {
-        let mut bytes = Vec::<u8>::with_capacity(capacity + Self::ALIGN);
-        let start = bytes.as_ptr().addr().wrapping_neg() % Self::ALIGN;
-        bytes.resize(start, 0);
-        Self { bytes, start }
+        let is_large = (LARGE + 1..=HUGE_PAGE).contains(&capacity);
+        let page = is_large.then(huge_page).flatten();
+        let heap_len = if page.is_some() { 0 } else { capacity + Self::ALIGN };
+        let heap = vec![0; heap_len].into_boxed_slice();
+        let start = heap.as_ptr().addr().wrapping_neg() % Self::ALIGN;
+        Self { page, heap, start, len: 0 }
     }
 
     /// A buffer of `len` zeros.
@@ -35,8 +56,7 @@ impl AlignedBuf {
     /// If they exceed the capacity.
     #[inline]
     pub fn extend_from_slice(&mut self, bytes: &[u8]) {
-        assert!(bytes.len() <= self.bytes.capacity() - self.bytes.len(), "buffer overfilled");
-        self.bytes.extend_from_slice(bytes);
+        self.grow(bytes.len()).copy_from_slice(bytes);
     }
 
     /// Cuts the buffer to `len` bytes, or pads it with zeros.
@@ -44,13 +64,38 @@ impl AlignedBuf {
     /// # Panics
     /// If `len` exceeds the capacity.
     pub fn resize(&mut self, len: usize) {
-        assert!(len <= self.bytes.capacity() - self.start, "buffer overfilled");
-        self.bytes.resize(self.start + len, 0);
+        self.grow(len.saturating_sub(self.len)).fill(0);
+        self.len = len;
     }
 
-    /// The allocation, and where the contents start in it.
-    pub(crate) fn into_parts(self) -> (Vec<u8>, usize) {
-        (self.bytes, self.start)
+    /// Adds `more` bytes, which the caller must overwrite: a page has its last user's.
+    #[inline]
+    fn grow(&mut self, more: usize) -> &mut [u8] {
+        let room = self.page.as_deref_mut().unwrap_or_else(|| &mut self.heap[self.start..]);
+        let added = room[self.len..].get_mut(..more).expect("buffer overfilled");
+        self.len += more;
+        added
+    }
+}
+
+fn huge_page() -> Option<MmapMut> {
+    let reused = kept().pop();
+    reused.or_else(|| {
+        let page = MmapMut::map_anon(HUGE_PAGE).ok()?;
+        // Without huge pages it is still a buffer that need not be faulted in again.
+        _ = page.advise(Advice::HugePage);
+        Some(page)
+    })
+}
+
+impl Drop for AlignedBuf {
+    fn drop(&mut self) {
+        if let Some(page) = self.page.take()
+            && let mut kept = kept()
+            && kept.len() < KEPT
+        {
+            kept.push(page);
+        }
     }
 }
 
@@ -59,19 +104,38 @@ impl Deref for AlignedBuf {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.bytes[self.start..]
+        &self.page.as_deref().unwrap_or_else(|| &self.heap[self.start..])[..self.len]
     }
 }
 
 impl DerefMut for AlignedBuf {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.bytes[self.start..]
+        &mut self.page.as_deref_mut().unwrap_or_else(|| &mut self.heap[self.start..])[..self.len]
     }
 }
 
 impl fmt::Debug for AlignedBuf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("AlignedBuf").field("len", &self.len()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buffer_is_aligned_and_shows_nothing_of_an_earlier_one() {
+        for len in [0, 1, LARGE, LARGE + 1, HUGE_PAGE, HUGE_PAGE + 1].repeat(2) {
+            let mut buf = AlignedBuf::zeroed(len);
+            assert!(buf.as_ptr().addr().is_multiple_of(AlignedBuf::ALIGN));
+            assert!(buf.len() == len && buf.iter().all(|&byte| byte == 0));
+            buf.fill(7);
+            buf.resize(len / 2);
+            buf.resize(len);
+            assert!(buf[..len / 2].iter().all(|&byte| byte == 7));
+            assert!(buf[len / 2..].iter().all(|&byte| byte == 0));
+        }
     }
 }

@@ -12,9 +12,10 @@ use crate::{Driver, DriverKind, FileKind, Open, os};
 #[non_exhaustive]
 pub enum Io {
     /// io_uring where the kernel allows it, and otherwise plain system calls, with a warning.
+    /// Either way a small commit takes plain calls, which are quicker for it.
     #[default]
     Auto,
-    /// io_uring, or an error.
+    /// io_uring for all that the library's threads commit, or an error.
     Uring,
     /// Plain system calls.
     Blocking,
@@ -34,7 +35,7 @@ impl Disk {
         let driver = match io {
             Io::Blocking => os::Os::blocking(),
             Io::Uring => os::Os::uring()?,
-            Io::Auto => os::Os::uring().unwrap_or_else(|error| {
+            Io::Auto => os::Os::mixed().unwrap_or_else(|error| {
                 tracing::warn!(%error, "using plain system calls");
                 os::Os::blocking()
             }),

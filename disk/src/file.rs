@@ -121,6 +121,12 @@ pub trait File: fmt::Debug + Send + Sync {
     /// has less to wait for. It makes nothing durable, and leaves errors for that sync to report.
     fn start_writeback(&self, _range: Range<u64>) {}
 
+    /// Waits for the writeback that was started within `range`. It makes nothing durable. An error
+    /// counts as a failed sync, and no later sync need report it again.
+    fn await_writeback(&self, _range: Range<u64>) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Fills `buf`, or as much of it as the file has, and returns how much that is.
     fn read_full_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize> {
         let mut done = 0;

@@ -23,6 +23,8 @@ use crate::records::{Records, Tally};
 
 /// cairnlog with its default options.
 pub const CAIRNLOG: &str = "cairnlog";
+/// cairnlog with all that its threads commit on io_uring.
+pub const URING: &str = "cairnlog-uring";
 /// cairnlog on plain system calls.
 pub const SYSCALLS: &str = "cairnlog-syscalls";
 /// A cairnlog store in a steady state: it takes snapshots, compacts, and recycles its segments.
@@ -110,6 +112,7 @@ pub fn open(name: &str, dir: &Path, plan: Plan) -> Result<Arc<dyn Log>> {
     Ok(match name {
         _ if plan.logs > 1 => Arc::new(several::Several::open(name, dir, plan)?),
         CAIRNLOG => Arc::new(Cairnlog::open(dir, Options::default())?),
+        URING => Arc::new(Cairnlog::open(dir, Options::default().io(Io::Uring))?),
         SYSCALLS => Arc::new(Cairnlog::open(dir, Options::default().io(Io::Blocking))?),
         COMPACTING => Arc::new(Cairnlog::compacting(dir)?),
         #[cfg(feature = "peers")]

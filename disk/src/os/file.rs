@@ -10,7 +10,7 @@ use std::{fs, io};
 use rustix::fs::{Advice, AtFlags, FallocateFlags, Mode, OFlags, StatxFlags};
 use rustix::io::{Errno, retry_on_intr};
 
-use super::uring::Ring;
+use super::route::{Route, is_small_commit};
 use super::{describe, lock, map, pool};
 use crate::{Access, AlignedBuf, Completion, File, Lane, Lock, Mapping, Metadata, Open, Write};
 
@@ -19,7 +19,7 @@ pub(super) struct OsFile {
     pub(super) file: fs::File,
     cache: Cache,
     locks: lock::Held,
-    ring: Option<&'static Ring>,
+    route: Route,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +33,7 @@ enum Cache {
 }
 
 impl OsFile {
-    pub(super) fn open(path: &Path, how: Open, ring: Option<&'static Ring>) -> io::Result<Self> {
+    pub(super) fn open(path: &Path, how: Open, route: Route) -> io::Result<Self> {
         let access = match how.access {
             Access::Read => OFlags::RDONLY,
             Access::Write => OFlags::RDWR,
@@ -60,21 +60,26 @@ impl OsFile {
                 if asked.is_some() { Cache::Evicted } else { Cache::Used }
             }
         };
-        Ok(Self { file, cache, locks: lock::Held::default(), ring })
+        Ok(Self { file, cache, locks: lock::Held::default(), route })
     }
 
     /// Starts a write, or without one a sync.
     fn start(self: Arc<Self>, write: Option<Write>, done: Completion) {
-        if let Some(ring) = self.ring {
+        if let Some(ring) = self.route.ring_for(write.as_ref()) {
             return ring.start(self, write, done);
         }
+        let is_small = write.as_ref().is_some_and(is_small_commit);
         let job = move || {
             let result = self.perform(write);
             // Whoever hears the completion may count on the descriptor being closed.
             drop(self);
             done(result);
         };
-        pool::spawn(Lane::Io, Box::new(job));
+        if is_small {
+            pool::spawn_io_next(Box::new(job));
+        } else {
+            pool::spawn(Lane::Io, Box::new(job));
+        }
     }
 
     /// Carries out a started operation with plain system calls.
@@ -95,6 +100,20 @@ impl OsFile {
         let len = read.saturating_sub(skip).min(buf.len());
         buf[..len].copy_from_slice(&blocks[skip..skip + len]);
         Ok(len)
+    }
+
+    #[allow(unsafe_code)]
+    fn sync_range(&self, range: Range<u64>, flags: libc::c_uint) -> io::Result<()> {
+        // To the kernel a length of zero means "to the end".
+        let len = range.end.saturating_sub(range.start);
+        let (Ok(start), Ok(len @ 1..)) = (range.start.try_into(), len.try_into()) else {
+            return Ok(());
+        };
+        // SAFETY: the descriptor is open, and the call takes no pointer.
+        match unsafe { libc::sync_file_range(self.file.as_raw_fd(), start, len, flags) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
     }
 
     /// Reserves space by writing, for file systems without `fallocate`.
@@ -173,15 +192,18 @@ impl File for OsFile {
         self.start(None, done);
     }
 
-    #[allow(unsafe_code)]
     fn start_writeback(&self, range: Range<u64>) {
-        // To the kernel a length of zero means "to the end".
-        let len = range.end.saturating_sub(range.start);
-        if let (Ok(start), Ok(len @ 1..)) = (range.start.try_into(), len.try_into()) {
-            // Without a WAIT flag, the call does not use up an error that a sync should report.
-            let flags = libc::SYNC_FILE_RANGE_WRITE;
-            // SAFETY: the descriptor is open, and the call takes no pointer.
-            unsafe { libc::sync_file_range(self.file.as_raw_fd(), start, len, flags) };
+        // Without a WAIT flag, the call does not use up an error that a sync should report.
+        _ = self.sync_range(range, libc::SYNC_FILE_RANGE_WRITE);
+    }
+
+    fn await_writeback(&self, range: Range<u64>) -> io::Result<()> {
+        match self.sync_range(range, libc::SYNC_FILE_RANGE_WAIT_BEFORE) {
+            // A sandbox that lacks or forbids the call started no writeback either.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM)) => {
+                Ok(())
+            }
+            waited => waited,
         }
     }
 

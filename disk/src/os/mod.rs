@@ -4,6 +4,7 @@ mod file;
 mod lock;
 mod map;
 mod pool;
+mod route;
 mod timer;
 mod uring;
 
@@ -18,30 +19,35 @@ use std::{fs, io};
 use rustix::fs::{CWD, Mode, OFlags, RenameFlags};
 
 use crate::{Driver, DriverKind, Entry, File, FileKind, Job, Lane, Metadata, Open};
+use route::Route;
 use uring::Ring;
 
 #[derive(Debug)]
 pub(crate) struct Os {
-    ring: Option<&'static Ring>,
+    route: Route,
 }
 
 impl Os {
     pub(crate) fn blocking() -> Self {
-        Self { ring: None }
+        Self { route: Route::Plain }
     }
 
     pub(crate) fn uring() -> io::Result<Self> {
-        Ok(Self { ring: Some(Ring::shared()?) })
+        Ok(Self { route: Route::Ring(Ring::shared()?) })
+    }
+
+    pub(crate) fn mixed() -> io::Result<Self> {
+        Ok(Self { route: Route::Mixed(Ring::shared()?) })
     }
 }
 
 impl Driver for Os {
     fn kind(&self) -> DriverKind {
-        if self.ring.is_some() { DriverKind::Uring } else { DriverKind::Blocking }
+        if matches!(self.route, Route::Plain) { DriverKind::Blocking } else { DriverKind::Uring }
     }
 
     fn open(&self, path: &Path, how: Open) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(file::OsFile::open(path, how, self.ring)?))
+        Ok(Arc::new(file::OsFile::open(path, how, self.route)?))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
@@ -97,19 +103,19 @@ impl Driver for Os {
     }
 
     fn spawn(&self, lane: Lane, job: Job) {
-        match (lane, self.ring) {
-            (Lane::Io, Some(ring)) => ring.run(job),
-            _ => pool::spawn(lane, job),
+        match (lane == Lane::Io).then(|| self.route.ring_for_job()).flatten() {
+            Some(ring) => ring.run(job),
+            None => pool::spawn(lane, job),
         }
     }
 
     fn spawn_after(&self, delay: Duration, lane: Lane, job: Job) {
-        let driver = Self { ring: self.ring };
+        let driver = Self { route: self.route };
         timer::after(delay, Box::new(move || driver.spawn(lane, job)), None);
     }
 
     fn spawn_after_for(&self, delay: Duration, lane: Lane, job: Job, waiter: crate::Waiter) {
-        let driver = Self { ring: self.ring };
+        let driver = Self { route: self.route };
         timer::after(delay, Box::new(move || driver.spawn(lane, job)), Some(waiter));
     }
 

@@ -14,6 +14,7 @@ const IDLE_LIMIT: Duration = Duration::from_secs(10);
 
 thread_local! {
     static LIBRARY_THREAD: Cell<bool> = const { Cell::new(false) };
+    static IO_THREAD: Cell<bool> = const { Cell::new(false) };
 }
 
 pub(super) fn is_library_thread() -> bool {
@@ -34,8 +35,21 @@ pub(super) fn run_contained(job: impl FnOnce()) {
     drop(catch_unwind(AssertUnwindSafe(job)));
 }
 
+static IO: Pool = Pool::new("cairnlog-io", 8);
+
+/// Whether a job for [`Lane::Io`] would get a thread now, or the caller's own next.
+pub(super) fn has_io_thread() -> bool {
+    let queue = IO.lock();
+    queue.jobs.len() + queue.workers - queue.idle < IO.most + usize::from(IO_THREAD.get())
+}
+
+/// Spawns on [`Lane::Io`]. A job of that lane is about to end, so its own thread gets to this one
+/// sooner than another could be woken.
+pub(super) fn spawn_io_next(job: Job) {
+    if IO_THREAD.get() { IO.lock().jobs.push_back(job) } else { IO.push(job) }
+}
+
 pub(super) fn spawn(lane: Lane, job: Job) {
-    static IO: Pool = Pool::new("cairnlog-io", 8);
     static COMMIT: Pool = Pool::new("cairnlog-commit", 4);
     static READ: Pool = Pool::new("cairnlog-read", 4);
     static CHORE: Pool = Pool::new("cairnlog-chore", 2);
@@ -90,6 +104,7 @@ impl Pool {
     }
 
     fn work(&self) {
+        IO_THREAD.set(std::ptr::eq(self, &IO));
         let mut queue = self.lock();
         loop {
             if let Some(job) = queue.jobs.pop_front() {

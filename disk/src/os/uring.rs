@@ -6,11 +6,11 @@ use std::io;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio_uring::buf::BoundedBuf;
+use tokio_uring::buf::{BoundedBuf, IoBuf};
 
 use super::file::OsFile;
 use super::pool;
-use crate::{Completion, Job, Write};
+use crate::{AlignedBuf, Completion, Job, Write};
 
 const ENTRIES: u32 = 256;
 
@@ -101,6 +101,25 @@ async fn serve(mut inbox: UnboundedReceiver<Request>) {
     }
 }
 
+struct InFlight(AlignedBuf);
+
+#[allow(unsafe_code)]
+// SAFETY: the bytes are all initialised, and lie on the heap or in a map, so they do not move with
+// this value. Nothing can change them while the ring owns it.
+unsafe impl IoBuf for InFlight {
+    fn stable_ptr(&self) -> *const u8 {
+        self.0.as_ptr()
+    }
+
+    fn bytes_init(&self) -> usize {
+        self.0.len()
+    }
+
+    fn bytes_total(&self) -> usize {
+        self.0.len()
+    }
+}
+
 async fn perform(file: Arc<OsFile>, write: Option<Write>) -> io::Result<()> {
     // tokio-uring closes the descriptor that it is given. The copy shares the file's locks.
     let Ok(copy) = file.file.try_clone() else {
@@ -113,8 +132,8 @@ async fn perform(file: Arc<OsFile>, write: Option<Write>) -> io::Result<()> {
         if i64::try_from(offset).is_err() {
             return Err(io::Error::from_raw_os_error(libc::EINVAL));
         }
-        let (mut bytes, mut start) = buf.into_parts();
-        while start < bytes.len() {
+        let (mut bytes, mut start) = (InFlight(buf), 0);
+        while start < bytes.0.len() {
             let (written, slice) = ring_file.write_at(bytes.slice(start..), offset).submit().await;
             bytes = slice.into_inner();
             match written {

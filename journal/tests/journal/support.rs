@@ -48,7 +48,7 @@ pub(crate) fn open(sim: &Sim) -> Journal {
 /// The real drivers that work here.
 pub(crate) fn drivers() -> Vec<Io> {
     match Disk::new(Io::Uring) {
-        Ok(_) => vec![Io::Blocking, Io::Uring],
+        Ok(_) => vec![Io::Blocking, Io::Uring, Io::Auto],
         Err(error) => {
             // Not `eprintln!`, which the harness hides.
             let note = format!("skipped on io_uring: {error}\n");

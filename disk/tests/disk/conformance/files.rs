@@ -11,6 +11,7 @@ on_every_driver! {
         let file = rig.file("f", b"ab");
         file.write_all_at(b"yz", 8191).unwrap();
         file.start_writeback(0..8193);
+        file.await_writeback(0..8193).unwrap();
         file.sync_data().unwrap();
         assert_eq!(contents(&*file), [b"ab", &[0; 8189][..], b"yz"].concat());
         for how in [Open::READ, Open::READ.direct(true)] {

@@ -1,6 +1,6 @@
-//! What every driver must do. Each case runs on io_uring, on plain calls and on the simulation.
+//! What every driver must do. Each case runs on io_uring, plain calls, their mix and the simulation.
 
-/// Makes each case three tests.
+/// Makes each case four tests.
 macro_rules! on_every_driver {
     ($(fn $name:ident($rig:ident) $body:block)*) => {$(
         fn $name($rig: &crate::rig::Rig) $body
@@ -9,6 +9,11 @@ macro_rules! on_every_driver {
             #[test]
             fn uring() {
                 crate::rig::Rig::real(cairnlog_disk::Io::Uring).inspect(super::$name);
+            }
+
+            #[test]
+            fn auto() {
+                super::$name(&crate::rig::Rig::real(cairnlog_disk::Io::Auto).unwrap());
             }
 
             #[test]

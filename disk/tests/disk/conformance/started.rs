@@ -1,6 +1,6 @@
 use std::sync::{Arc, Mutex};
 
-use cairnlog_disk::{Open, Write};
+use cairnlog_disk::{Completion, File, Open, Write};
 use libc::{EBADF, EINVAL};
 
 use crate::rig::{Reply, contents, errno, filled, start_sync, start_write};
@@ -15,6 +15,25 @@ on_every_driver! {
             start_sync(&file).wait(&rig.disk).unwrap();
             let expected: Vec<_> = (0..600).map(|n| [n as u8; 4096]).collect();
             assert!(contents(&*file) == expected.concat());
+        }
+    }
+
+    fn more_chains_of_commits_than_there_are_threads_all_end(rig) {
+        fn commit(file: Arc<dyn File>, left: u8, done: Completion) {
+            let write = Write { buf: filled(left, 1), offset: left.into(), sync: true };
+            file.clone().start_write(write, Box::new(move |written| match written {
+                Ok(()) if left > 0 => commit(file, left - 1, done),
+                outcome => done(outcome),
+            }));
+        }
+        let start = |n: u8| {
+            let (file, (send, reply)) = (rig.file(&n.to_string(), b""), Reply::new());
+            commit(file.clone(), 3, Box::new(send));
+            (file, reply)
+        };
+        for (file, reply) in (0..24).map(start).collect::<Vec<_>>() {
+            reply.wait(&rig.disk).unwrap();
+            assert_eq!(contents(&*file), [0, 1, 2, 3]);
         }
     }
 
