@@ -6,6 +6,7 @@
 
 #[macro_use]
 mod trace;
+mod backup;
 mod dice;
 mod harm;
 mod journal;
@@ -27,17 +28,20 @@ pub enum Subject {
     Journal,
     /// One store, or two with snapshots travelling between them.
     Store,
+    /// A store and its backups.
+    Backup,
 }
 
 impl Subject {
     /// All of them.
-    pub const ALL: [Self; 2] = [Self::Journal, Self::Store];
+    pub const ALL: [Self; 3] = [Self::Journal, Self::Store, Self::Backup];
 
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
         match self {
             Self::Journal => "journal",
             Self::Store => "store",
+            Self::Backup => "backup",
         }
     }
 
@@ -45,6 +49,7 @@ impl Subject {
         match self {
             Self::Journal => world::play::<journal::World>(dice),
             Self::Store => world::play::<store::World>(dice),
+            Self::Backup => world::play::<backup::World>(dice),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Building a new store from a backup, through the ordinary writers, which check all they are given.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -78,7 +79,7 @@ async fn build(job: &Arc<Job>, manifest: &Manifest, dir: &Path, options: &Option
     }
     let snapshots = Snapshots::open(dir, of_snapshots).await?;
     let written = match &manifest.snapshot {
-        Some(snapshot) => write_snapshot(job, snapshot, &snapshots).await,
+        Some(snapshot) => write_snapshot(job, snapshot, &manifest.indexes, &snapshots).await,
         None => Ok(()),
     };
     snapshots.close().await;
@@ -140,7 +141,12 @@ async fn write_log(
     journal.write(closing).await.map(drop)
 }
 
-async fn write_snapshot(job: &Arc<Job>, saved: &SavedSnapshot, to: &Snapshots) -> Result<()> {
+async fn write_snapshot(
+    job: &Arc<Job>,
+    saved: &SavedSnapshot,
+    log: &Range<u64>,
+    to: &Snapshots,
+) -> Result<()> {
     let total = saved.pieces.iter().map(|(_, object)| object.len).sum();
     let (chunker, mut end) = (Chunker::new(saved.hash, saved.manifest_len, total), 0);
     let mut work = (0..saved.pieces.len()).map(|number| {
@@ -154,5 +160,11 @@ async fn write_snapshot(job: &Arc<Job>, saved: &SavedSnapshot, to: &Snapshots) -
             receiver.accept(chunk).await?;
         }
     }
-    receiver.finish().await?.persist().await.map(drop)
+    let received = receiver.finish().await?;
+    let covers = received.covers();
+    let reaches = covers.processed_index().saturating_add(1) >= log.start;
+    if received.id() != saved.id || !reaches || covers.last_written_index() >= log.end {
+        return Err(Error::new(ErrorKind::BadStream, "its snapshot does not go with its log"));
+    }
+    received.persist().await.map(drop)
 }

@@ -26,6 +26,15 @@ fn a_store_keeps_its_promises() {
 }
 
 #[test]
+fn backups_keep_their_promises() {
+    let mut tally = Tally::default();
+    for seed in 0..40 {
+        tally += Subject::Backup.run(seed).unwrap_or_else(|failure| panic!("{failure}"));
+    }
+    assert!(tally.crashes > 100 && tally.failures > 10 && tally.snapshots > 50, "{tally:?}");
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     for subject in Subject::ALL {
         assert_eq!(subject.run(7).unwrap(), subject.run(7).unwrap());
