@@ -1,6 +1,6 @@
 //! A repair that meets a crash, an error, a full disk or another process.
 
-use cairnlog_disk::sim::{Fault, OpKind, Sim, Unsynced};
+use cairnlog_disk::sim::{Effect, Fault, OpKind, Rule, Sim, Unsynced};
 use cairnlog_journal::{ErrorKind, Journal, Loss, Report};
 
 use crate::support::*;
@@ -91,16 +91,19 @@ fn each_step_of_a_repair_is_durable_before_the_next_also_after_a_kill() {
                 assert!(names.is_empty(), "{names:?} before {op}");
             }
         });
-        sim.fault_at(n, Fault::Kill);
+        sim.inject(Rule::new(Fault::Kill).on_any(OpKind::CHANGES).nth(n).effect(Effect::None));
         let done = repair(&sim, Loss::Accept).is_ok();
         sim.clear_faults();
         repair(&sim, Loss::Accept).unwrap();
         assert_eq!(unsynced_names(&sim), [""; 0]);
         if done {
-            // What is left of a journal that had no files.
-            sim.write("/data/journal.repair/lock", "").unwrap();
-            repair(&sim, Loss::Refuse).unwrap();
-            return assert_eq!(unsynced_names(&sim), [""; 0]);
+            // What is left of a journal that had no files, and of a copy that was never finished.
+            for left in ["lock", "unfinished-repair"] {
+                sim.write(format!("/data/journal.repair/{left}"), "").unwrap();
+                repair(&sim, Loss::Refuse).unwrap();
+                assert_eq!(unsynced_names(&sim), [""; 0]);
+            }
+            return;
         }
     }
 }

@@ -171,6 +171,17 @@ fn unvouched_frames_are_written_again_unless_that_could_spoil_them() {
 }
 
 #[test]
+fn first_padded_commit_shares_no_block_with_unpadded_ones() {
+    let sim = machine();
+    fill(&open(&sim), 1, 10);
+    let journal = open_with(&sim, small().pad_commits(true));
+    let block = || sim.read(segment(1)).unwrap()[4096..8192].to_vec();
+    let before = block();
+    fill(&journal, 1, 10);
+    assert!(block() == before);
+}
+
+#[test]
 fn late_zero_fill_of_a_spare_cannot_hit_commits() {
     const LATE: Duration = Duration::from_secs(1);
     let sim = machine();
