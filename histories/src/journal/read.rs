@@ -109,7 +109,7 @@ impl World {
                 let mut bytes = 0;
                 let timeline = self.timeline();
                 let fitting = (from..end).take_while(|&index| {
-                    bytes += timeline.versions[version].log.get(index).unwrap().data.len();
+                    bytes += timeline.versions[version].log.get(index).unwrap().data.len().max(1);
                     bytes <= max_bytes || index == from
                 });
                 // After a first record that is too large, empty ones still fit.
