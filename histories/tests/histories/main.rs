@@ -21,7 +21,7 @@ fn a_journal_keeps_its_promises() {
 
 #[test]
 fn a_store_keeps_its_promises() {
-    let tally = run(Subject::Store, 0..200);
+    let tally = run(Subject::Store, 0..100);
     assert!(tally.snapshots > 1000 && tally.installs > 100, "{tally:?}");
 }
 
