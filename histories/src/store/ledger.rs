@@ -62,7 +62,7 @@ impl Index<Tip> for Ledger {
 
 impl Ledger {
     pub(super) fn new() -> Self {
-        Self { links: vec![Link::default()], decided: Tip::default() }
+        Self { links: vec![Link { term: 1, ..Link::default() }], decided: Tip::default() }
     }
 
     /// Adds a record whose position, if any, rises by `rise`. As in Raft each branch has a term of

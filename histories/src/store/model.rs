@@ -124,7 +124,7 @@ impl Model {
 
     pub(super) fn shown_by(&self, journal: &Journal) -> Version {
         let last = journal.next_index() - 1;
-        let term = journal.showing(Visibility::Accepted).term(last).unwrap_or(0);
+        let term = journal.showing(Visibility::Accepted).term(last).unwrap_or(1);
         let vote = journal.value(VOTE).map_or(0, |v| u64::from_le_bytes(v[..].try_into().unwrap()));
         Version { tip: self.ledger.find(last, term), vote }
     }

@@ -78,12 +78,13 @@ impl World {
         let committed = store.journal().showing(Visibility::Committed).indexes();
         let sound = self.sound_snapshots(name);
         let reached = sound.iter().filter_map(|info| Some(info.covers()?.processed_index()));
-        let reached = reached.max().unwrap_or(0);
+        let reaches = reached.max().is_some_and(|reached| reached + 1 >= committed.start);
+        let whole = store.journal().base().is_none();
         let ahead = store.snapshots().iter().any(|info| {
             let processed = info.covers().map_or(info.id().index(), |it| it.processed_index());
             info.damage().is_some() && processed >= committed.end
         });
-        assert!(ahead || reached + 1 < committed.start, "it could have fallen back");
+        assert!(ahead || !(reaches || whole), "it could have fallen back");
         // An application whose state is in memory can still take one.
         let recovered = store.recover_from_blocking(committed.end);
         self.run(name).snapshotter = recovered.ok().map(|recovered| recovered.snapshotter);
