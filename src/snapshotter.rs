@@ -11,7 +11,6 @@ use futures_lite::future;
 
 use crate::cover::{self, Surroundings};
 use crate::inner::{Generation, Inner};
-use crate::install::starts_after;
 use crate::standing::unexported_from;
 use crate::{
     Batch, Covers, Error, ErrorKind, Health, Journal, Persisted, Progress, Result, Store,
@@ -225,11 +224,7 @@ impl Attempt {
         let publish = move |inner: Arc<Inner>| async move {
             let alive = inner.state().check(generation);
             // From here on nothing beneath the snapshot can be truncated, even after a crash.
-            let mut pin = Batch::new().expect_history(&history, through).commit_through(through);
-            if starts_after(&inner.journal, covers.processed_index()) {
-                // Replaying the whole log would not give this state.
-                pin = pin.go_on_from(covers.index(), covers.term());
-            }
+            let pin = Batch::new().expect_history(&history, through).commit_through(through);
             if let Err(error) = async {
                 alive?;
                 inner.write(pin).await

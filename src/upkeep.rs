@@ -6,12 +6,20 @@ use std::time::Duration;
 use futures_lite::future;
 
 use crate::inner::{Inner, Timing};
+use crate::install::starts_after;
 use crate::{Batch, Error, ErrorKind, Result, SnapshotEvent, SnapshotId};
 
 impl Inner {
     /// Sets aside damaged snapshots that nothing depends on, asks for a snapshot if one is needed,
     /// and tells the journal what it must keep. Needs the turn.
     pub(crate) async fn heal(&self) -> Result<()> {
+        // Replaying the whole log would not give the state of a snapshot that sits just before it.
+        // The log says so only once that is durable, or a failed attempt would leave it in need.
+        let mut snapshots = self.standing().snapshots.into_iter();
+        if let Some(seed) = snapshots.find(|it| starts_after(&self.journal, it.processed_index)) {
+            let go_on = Batch::new().go_on_from(seed.id.index(), seed.id.term());
+            tolerate(self.write(go_on).await.map(drop), "give the log a base")?;
+        }
         self.reserve_for_checkpoints();
         self.journal.limit_compaction(self.standing().first_needed());
         for id in self.standing().dispensable() {
