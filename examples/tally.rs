@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use cairnlog::{Batch, Covers, Options, Recovered, Snapshotter, Store};
+use cairnlog::{Batch, Covers, Disk, Io, Options, Recovered, Snapshotter, Store};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -67,7 +67,10 @@ pub(crate) fn run(path: &Path, dir: &Path) -> Result<()> {
     // The label keeps the tally of one file from being continued with another.
     let label =
         format!("tally-{:08x}", crc32c::crc32c(path.canonicalize()?.as_os_str().as_bytes()));
-    let store = Store::open_blocking(dir, Options::default().label(label).keep_snapshots(1))?;
+    // The default would hand the few commits of a small file to plain calls.
+    let disk = Disk::new(Io::Uring).or_else(|_| Disk::new(Io::Blocking))?;
+    let store =
+        Store::open_blocking(dir, Options::default().disk(disk).label(label).keep_snapshots(1))?;
     let journal = store.journal();
 
     let Recovered { snapshot, replay, snapshotter, .. } = store.recover_blocking()?;

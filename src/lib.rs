@@ -29,6 +29,13 @@
 //! ```
 //!
 //! Every async call runs on any executor, and has a twin ending in `_blocking`.
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `backup` | backups to a directory |
+//! | `s3` | backups to S3 as well |
+//! | `metrics` | each store's figures through the `metrics` crate |
+//! | `sim` | a simulated disk, to crash-test a service on |
 
 #[cfg(feature = "backup")]
 pub mod backup;
