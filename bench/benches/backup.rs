@@ -37,8 +37,12 @@ fn grow(dir: &Path, bytes: u64, percent: u64, index: u64) {
         store.journal().submit_blocking(batch).unwrap();
     });
     if percent > 0 {
-        let pending =
-            store.recover_from_blocking(u64::MAX).unwrap().snapshotter.begin_blocking().unwrap();
+        let pending = store
+            .recover_from_blocking(store.journal().indexes().start)
+            .unwrap()
+            .snapshotter
+            .begin_blocking()
+            .unwrap();
         if let Some(latest) = store.latest_snapshot().unwrap() {
             let link = |name| fs::hard_link(latest.dir().join(name), pending.dir().join(name));
             latest.files().try_for_each(|file| link(file.name())).unwrap();

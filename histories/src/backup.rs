@@ -90,7 +90,10 @@ impl World {
         let written = self.machine.dice.within(index..indexes.end);
         note!("snapshot at {index}, last written {written}");
         let take = || {
-            let pending = store.recover_from_blocking(u64::MAX)?.snapshotter.begin_blocking()?;
+            let pending = store
+                .recover_from_blocking(store.journal().indexes().start)?
+                .snapshotter
+                .begin_blocking()?;
             let file = disk.open(&pending.dir().join("state"), Open::CREATE_NEW)?;
             file.write_all_at(&state(index), 0)?;
             pending.persist_blocking(Covers::through(index).with_last_written(written * 10))

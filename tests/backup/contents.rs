@@ -13,7 +13,7 @@ fn records(store: &Store) -> Vec<Record> {
 }
 
 fn take(store: &Store, covers: Covers, fill: impl FnOnce(&Path)) {
-    let recovered = store.recover_from_blocking(u64::MAX).unwrap();
+    let recovered = store.recover_from_blocking(store.journal().indexes().start).unwrap();
     let pending = recovered.snapshotter.begin_blocking().unwrap();
     fill(pending.dir());
     pending.persist_blocking(covers).unwrap();

@@ -121,7 +121,8 @@ impl Node {
     }
 
     pub(crate) fn snapshot_with(&self, covers: Covers, fill: impl FnOnce(&Path)) {
-        let recovered = self.store.recover_from_blocking(u64::MAX).unwrap();
+        let recovered =
+            self.store.recover_from_blocking(self.store.journal().indexes().start).unwrap();
         let pending = recovered.snapshotter.begin_blocking().unwrap();
         fill(pending.dir());
         pending.persist_blocking(covers).unwrap();

@@ -249,3 +249,16 @@ fn state_ahead_of_the_log_is_refused_unless_a_replica_may_catch_up() {
     let from = |options| kind(Node::with_log(options, 10).store.recover_from_blocking(12));
     assert_eq!([from(options()), from(replica())], [Some(ErrorKind::Conflict), None]);
 }
+
+#[test]
+fn a_crash_in_a_snapshot_before_the_first_record_leaves_no_need_for_it() {
+    let set_up = |sim: &Sim| Node::open(sim, options());
+    let seed =
+        |node: &Node| node.persist(&node.snapshotter(), "seed", Covers::through(0)).map(drop);
+    at_every_operation(Fault::PowerCut, set_up, seed, |sim, done| {
+        let node = Node::open(sim, options());
+        let state = node.recover().unwrap();
+        assert!(state == "seed" || (state.is_empty() && !done));
+        assert_eq!(node.store.journal().base().is_some(), state == "seed");
+    });
+}
