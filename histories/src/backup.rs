@@ -151,6 +151,8 @@ impl World {
                         None
                     }
                     Err(error) if may_be_impossible && error.kind() == ErrorKind::Compacted => None,
+                    // A reader that runs in the midst of the writer's deletion keeps that from ending.
+                    Err(error) if error.kind() == ErrorKind::Locked => None,
                     Err(error) => Some(error),
                 },
                 Work::Delete(task) => process.block_on(task).err(),

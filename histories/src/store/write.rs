@@ -26,6 +26,7 @@ impl World {
         let batch = Batch::new().expect_history(&journal.history(), u64::MAX - 1).then(batch);
         let batch =
             vote.iter().fold(batch, |batch, vote| batch.set_value(VOTE, vote.to_le_bytes()));
+        let base = journal.base();
         let mut submit = pin!(journal.submit(batch));
         let accepted = journal.disk().block_on(poll_fn(|cx| {
             self.model().catch_up(name, &journal);
@@ -34,7 +35,9 @@ impl World {
         let accepted = match accepted {
             Ok(accepted) => accepted,
             Err(error) => {
-                let overtaken = error.kind() == ErrorKind::Aborted && self.tip(name) != before;
+                // An install over a blank log gives it a base, and may leave its end where it was.
+                let moved = self.tip(name) != before || journal.base() != base;
+                let overtaken = error.kind() == ErrorKind::Aborted && moved;
                 if !overtaken && !refusals.contains(&error.kind()) {
                     self.excuse(name, &error);
                 }
