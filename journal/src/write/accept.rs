@@ -117,7 +117,11 @@ impl Shared {
         size: Size,
         no_space: Option<&Error>,
     ) -> Result<Option<u64>> {
-        let claim = if size.terms > 0 {
+        // No open succeeds, and so nothing is compacted, until an intent has ended.
+        let ends_intent = after.named.intent.is_empty() && !core.log.state.named.intent.is_empty();
+        let claim = if ends_intent {
+            Claim::Compaction
+        } else if size.terms > 0 {
             Claim::Records
         } else if ops.iter().any(|(op, _)| matches!(op, Op::Compact { .. } | Op::Reset { .. })) {
             Claim::Compaction

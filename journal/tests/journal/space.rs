@@ -170,6 +170,25 @@ fn last_of_the_reserve_is_kept_for_a_compaction() {
 }
 
 #[test]
+fn last_of_the_reserve_ends_an_intent() {
+    let sim = machine();
+    let journal = on_a_full_disk(&sim);
+    sim.set_capacity(Some(0));
+    let batch = Batch::new().append(&data(0, 2 * FIFTH));
+    let disk = journal.disk();
+    disk.block_on(async { journal.exclusive().await?.announce(b"note", batch).await }).unwrap();
+    let mut votes = (0..200).map(|vote| Batch::new().set_value("vote", data(vote, FIFTH)));
+    assert_eq!(votes.find_map(|vote| journal.write_blocking(vote).err()).unwrap().kind(), DiskFull);
+    // After a crash the next write needs a new segment.
+    sim.power_cut();
+    let journal = open(&sim);
+    assert_eq!(kind(journal.write_blocking(Batch::new().set_value("vote", "x"))), DiskFull);
+    let next = journal.next_index();
+    journal.disk().block_on(async { journal.exclusive().await?.fulfil().await }).unwrap();
+    assert_eq!(journal.next_index(), next + 1);
+}
+
+#[test]
 fn open_needs_no_space_however_often_it_crashes() {
     let sim = machine();
     let mut journal = on_a_full_disk(&sim);
