@@ -45,6 +45,15 @@ pub(crate) fn create(disk: &Disk, dir: &Path, journal: JournalId) -> Result<Wate
     Ok(first.advanced())
 }
 
+/// Syncs the slot that a killed writer may have left unsynced, so that the other can be written
+/// without both being at the mercy of one power cut.
+pub(crate) fn settle(disk: &Disk, dir: &Path) -> Result<()> {
+    let path = Name::Watermark.within(dir);
+    let file = disk.open(&path, Open::WRITE).at("open", &path)?;
+    lock_for_writing(disk, &*file, &path)?;
+    file.sync_data().at("sync", &path)
+}
+
 /// Writes `watermark` into its slot and syncs it.
 pub(crate) fn save(disk: &Disk, dir: &Path, watermark: Watermark) -> Result<Watermark> {
     let path = Name::Watermark.within(dir);

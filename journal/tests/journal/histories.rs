@@ -273,3 +273,23 @@ fn record_kept_past_close_is_not_changed_by_the_next_run() {
         assert!(*kept.data() == data(2, FIFTH));
     }
 }
+
+#[test]
+fn kill_and_power_cut_never_spoil_both_watermark_slots() {
+    use cairnlog_disk::sim::{Config, Effect, Fault, OpKind, Rule, Sim};
+    for seed in 0..300 {
+        let sim = Sim::with(Config::new(seed).spoil(Some(4096)));
+        let open = || {
+            cairnlog_journal::Journal::open_blocking(
+                DIR,
+                small().pad_commits(true).disk(sim.process()),
+            )
+        };
+        drop(open().unwrap());
+        for fault in [Fault::Kill, Fault::PowerCut] {
+            sim.inject(Rule::new(fault).on(OpKind::Write).path("watermark").effect(Effect::All));
+            open().unwrap_err();
+        }
+        open().unwrap();
+    }
+}
