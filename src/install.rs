@@ -11,8 +11,8 @@ use cairnlog_journal::hooks::Exclusive;
 
 use crate::inner::Inner;
 use crate::{
-    Base, Batch, Covers, Error, ErrorKind, Hash, Journal, Outcome, Persisted, Received, Result,
-    Snapshot, SnapshotId, SnapshotInfo, Store, Visibility,
+    Base, Batch, Covers, Digest, Error, ErrorKind, Journal, PersistOutcome, Persisted, Received,
+    Result, Snapshot, SnapshotId, SnapshotInfo, Store, Visibility,
 };
 
 const INSTALL: u16 = REQUIRED | 1;
@@ -37,7 +37,7 @@ pub struct Installed {
     /// The latest snapshot, which is durable.
     pub snapshot: Snapshot,
     /// Whether that is the one which was handed in. If not, only the batch was carried out.
-    pub outcome: Outcome,
+    pub outcome: PersistOutcome,
     /// Whether the log was dropped, to go on after the snapshot.
     pub log_reset: bool,
 }
@@ -92,7 +92,7 @@ impl Store {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Intent {
     id: SnapshotId,
-    hash: Hash,
+    hash: Digest,
     log_reset: bool,
 }
 
@@ -127,7 +127,7 @@ impl Intent {
             let log_reset = field.number()? != 0;
             let (hash, id) = field.body.split_first_chunk::<32>().ok_or(Invalid::Malformed)?;
             let id = str::from_utf8(id).ok().and_then(|id| id.parse().ok());
-            intent = id.map(|id| Self { id, hash: Hash::from(*hash), log_reset });
+            intent = id.map(|id| Self { id, hash: Digest::from(*hash), log_reset });
         }
         intent.ok_or(Invalid::Malformed)
     }
@@ -160,7 +160,7 @@ impl Inner {
         batch: Batch,
     ) -> Result<Installed> {
         let (id, covers) = (received.id(), received.covers().clone());
-        if self.snapshots.outcome_for(id) != Outcome::New {
+        if self.snapshots.outcome_for(id) != PersistOutcome::New {
             // Not published, since damage found just now would let it in with the log out of step.
             let Persisted { snapshot, outcome, .. } = received.yield_to_held().await?;
             self.write(batch).await?;

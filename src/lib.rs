@@ -72,8 +72,8 @@ pub use cairnlog_journal::{
     Visibility,
 };
 pub use cairnlog_snapshot::{
-    Chunk, ChunkReader, Covers, Event as SnapshotEvent, FileInfo, Follower, FollowerStatus, Hash,
-    Outcome, Persisted, Received, Receiver, Replicator, ReplicatorOptions, Sent, Snapshot,
+    Chunk, ChunkReader, Covers, Digest, Event as SnapshotEvent, FileInfo, Follower, FollowerStatus,
+    PersistOutcome, Persisted, Received, Receiver, Replicator, ReplicatorOptions, Sent, Snapshot,
     SnapshotId, SnapshotInfo, Stats as SnapshotStats,
 };
 pub use check::{repair, repair_blocking, verify, verify_blocking};

@@ -8,7 +8,7 @@ use cairnlog_base::{Error, ErrorKind, Result};
 
 use crate::format::op::Op;
 use crate::format::record;
-use crate::limits::{MAX_BATCH_BYTES, MAX_ENCODED_BATCH, MAX_INDEX};
+use crate::limits::{MAX_BATCH_BYTES, MAX_ENCODED_BATCH_BYTES, MAX_INDEX};
 use crate::read::Watch;
 use crate::{Base, Entry};
 
@@ -24,7 +24,7 @@ use crate::{Base, Entry};
 ///     .truncate_after(41)
 ///     .append(Entry::new(b"from the new leader").term(7))
 ///     .set_value("vote", b"node-3");
-/// assert_eq!(batch.records(), 1);
+/// assert_eq!(batch.record_count(), 1);
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -112,7 +112,8 @@ impl Batch {
 
     /// An empty batch with room for `records` records holding `data_bytes` in all.
     pub fn with_capacity(records: usize, data_bytes: usize) -> Self {
-        let bytes = records.saturating_mul(16).saturating_add(data_bytes).min(MAX_ENCODED_BATCH);
+        let bytes =
+            records.saturating_mul(16).saturating_add(data_bytes).min(MAX_ENCODED_BATCH_BYTES);
         Self { encoded: Vec::with_capacity(bytes), ..Self::default() }
     }
 
@@ -127,7 +128,7 @@ impl Batch {
         let Entry { data, term, position } = entry.into();
         self.records += 1;
         self.data_bytes = self.data_bytes.saturating_add(data.len());
-        if self.data_bytes > MAX_BATCH_BYTES || self.encoded.len() > MAX_ENCODED_BATCH {
+        if self.data_bytes > MAX_BATCH_BYTES || self.encoded.len() > MAX_ENCODED_BATCH_BYTES {
             return; // No journal will take it, so it need not grow.
         }
         let start = self.encoded.len();
@@ -238,7 +239,7 @@ impl Batch {
     }
 
     /// How many records it appends.
-    pub fn records(&self) -> u64 {
+    pub fn record_count(&self) -> u64 {
         self.records
     }
 
@@ -259,7 +260,7 @@ impl Batch {
 
     pub(crate) fn freeze(self, max_batch_bytes: usize) -> Result<Frozen> {
         check_size(self.data_bytes, max_batch_bytes)?;
-        check_size(self.encoded.len(), MAX_ENCODED_BATCH)?;
+        check_size(self.encoded.len(), MAX_ENCODED_BATCH_BYTES)?;
         let frozen = Frozen { encoded: self.encoded.into(), requests: self.requests };
         self.mistake.map_or(Ok(frozen), Err)
     }

@@ -24,6 +24,9 @@ pub struct Hold {
 }
 
 /// A journal's figures. Totals count since it was opened.
+///
+/// A *commit* here is one write of the batches that had gathered, and has nothing to do with the
+/// [commit index](Journal::commit_index).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Stats {

@@ -69,7 +69,7 @@ pub mod limits {
     /// The highest that [`Options::max_batch_bytes`](crate::Options::max_batch_bytes) can be set.
     pub const MAX_BATCH_BYTES: usize = 512 << 20;
     /// The most that a batch may take on disk, with all its headers.
-    pub const MAX_ENCODED_BATCH: usize = 1 << 30;
+    pub const MAX_ENCODED_BATCH_BYTES: usize = 1 << 30;
     /// The most that all named values may take: names, contents and 22 bytes each.
     pub const MAX_VALUES_BYTES: usize = 64 << 10;
     /// The most holds that a journal keeps.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::listener::History;
 use crate::stored::{Stamp, Stored};
-use crate::{Damage, Event, Hash, Outcome, SnapshotId, SnapshotInfo, Stats};
+use crate::{Damage, Digest, Event, PersistOutcome, SnapshotId, SnapshotInfo, Stats};
 
 #[derive(Debug, Default)]
 pub(crate) struct Entry {
@@ -38,7 +38,7 @@ impl Entry {
 #[derive(Clone, Debug)]
 pub(crate) struct BadFile {
     pub(crate) stamp: Stamp,
-    pub(crate) hash: Hash,
+    pub(crate) hash: Digest,
     pub(crate) damage: Damage,
 }
 
@@ -78,11 +78,11 @@ impl Catalog {
     }
 
     /// What persisting `id` comes to, and the snapshot that the caller then gets.
-    pub(crate) fn outcome(&self, id: SnapshotId) -> (Outcome, SnapshotId) {
+    pub(crate) fn outcome(&self, id: SnapshotId) -> (PersistOutcome, SnapshotId) {
         match (self.usable().next(), self.entries.get(&id)) {
-            (Some(latest), _) if latest > id => (Outcome::Superseded, latest),
-            (_, Some(entry)) if entry.damage.is_none() => (Outcome::Existing, id),
-            _ => (Outcome::New, id),
+            (Some(latest), _) if latest > id => (PersistOutcome::Superseded, latest),
+            (_, Some(entry)) if entry.damage.is_none() => (PersistOutcome::Existing, id),
+            _ => (PersistOutcome::New, id),
         }
     }
 

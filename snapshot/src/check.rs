@@ -12,7 +12,7 @@ use crate::manifest::BLOCK;
 use crate::shared::Shared;
 use crate::stored::{MANIFEST, Stamp, Stored};
 use crate::workers::{Results, Step, Work, scratch, work_through};
-use crate::{Damage, Error, Hash, Progress, Result};
+use crate::{Damage, Digest, Error, Progress, Result};
 
 /// EIO, and what ext4 and XFS return for a failed checksum of their own: EBADMSG and EUCLEAN.
 const MEDIA_ERRORS: [i32; 3] = [5, 74, 117];
@@ -69,7 +69,7 @@ pub(crate) fn read(file: &dyn File, path: &Path, buf: &mut [u8], offset: u64) ->
 }
 
 /// If `error` is damage, records it against `stored`, and against whatever else links `file`.
-fn condemn(shared: &Shared, stored: &Arc<Stored>, file: Option<(Stamp, Hash)>, error: &Error) {
+fn condemn(shared: &Shared, stored: &Arc<Stored>, file: Option<(Stamp, Digest)>, error: &Error) {
     if let Some(damage) = error.damage() {
         let bad = file.map(|(stamp, hash)| BadFile { stamp, hash, damage: damage.clone() });
         shared.update(|state| state.catalog.condemn(stored, damage, bad));
@@ -150,7 +150,7 @@ impl Scan {
             self.hasher.update(block);
             return Ok(Some(block));
         }
-        if Hash::of(&self.hasher) != listed.hash {
+        if Digest::of(&self.hasher) != listed.hash {
             let damage = Damage::new(&self.file.path, 0, "it fails its hash");
             self.file.judge(shared, Err(damage.into()))?;
         }

@@ -189,6 +189,10 @@ impl Covers {
                 return Err(Error::new(ErrorKind::InvalidInput, message));
             }
         }
-        limits::check(self.metadata.len() as u64, limits::MAX_METADATA_BYTES, "bytes of metadata")
+        limits::check(
+            self.metadata.len() as u64,
+            limits::MAX_METADATA_BYTES as u64,
+            "bytes of metadata",
+        )
     }
 }

@@ -7,7 +7,7 @@ use zerocopy::FromBytes;
 use crate::manifest::Manifest;
 use crate::transfer::Message;
 use crate::transfer::frame::{Header, Offer};
-use crate::{Chunk, Hash, Result, SnapshotId};
+use crate::{Chunk, Digest, Result, SnapshotId};
 
 /// Parses a manifest, and walks all that it lists.
 ///
@@ -42,7 +42,7 @@ pub fn mend_stream(mut stream: &mut [u8]) {
 
 /// A well-framed one-way stream of any `manifest`, and of any `data` as its files.
 pub fn stream_of(manifest: &[u8], data: &[u8], chunk_size: usize) -> Vec<u8> {
-    let hash = Hash::from(manifest.last_chunk().copied().unwrap_or([0; 32]));
+    let hash = Digest::from(manifest.last_chunk().copied().unwrap_or([0; 32]));
     let manifest_len = manifest.len() as u64;
     let offer = Offer { hash, manifest_len, total: manifest_len + data.len() as u64 };
     let (mut stream, mut offset, size) = (Vec::new(), 0, chunk_size.max(1));

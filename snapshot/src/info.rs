@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::manifest::{Listed, Manifest};
-use crate::{Covers, Damage, Hash, SnapshotId};
+use crate::{Covers, Damage, Digest, SnapshotId};
 
 /// Describes a snapshot, sound or damaged. It reserves nothing.
 #[derive(Clone, Debug)]
@@ -32,7 +32,7 @@ impl SnapshotInfo {
     }
 
     /// The hash of its manifest, unless that is damaged.
-    pub fn hash(&self) -> Option<Hash> {
+    pub fn hash(&self) -> Option<Digest> {
         self.manifest.as_ref().map(|manifest| manifest.hash)
     }
 
@@ -68,7 +68,7 @@ impl<'a> FileInfo<'a> {
     }
 
     /// The hash of its contents.
-    pub fn hash(&self) -> Hash {
+    pub fn hash(&self) -> Digest {
         self.0.hash
     }
 }

@@ -61,12 +61,12 @@ mod workers;
 pub use cairnlog_base::{Damage, Error, ErrorKind, Progress, Result};
 pub use cairnlog_disk::Disk;
 pub use covers::{Covers, Stated};
-pub use id::{Hash, SnapshotId};
+pub use id::{Digest, SnapshotId};
 pub use info::{FileInfo, SnapshotInfo, Stats};
 pub use listener::{Event, Listener};
 pub use options::Options;
 pub use pending::Pending;
-pub use publish::{Outcome, Persisted};
+pub use publish::{PersistOutcome, Persisted};
 pub use receive::{Received, Receiver};
 #[doc(hidden)]
 pub use remove::RetentionHold;

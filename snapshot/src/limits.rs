@@ -14,11 +14,11 @@ pub const MAX_PATH_BYTES: u64 = 2048;
 /// The names in a file's path within the snapshot.
 pub const MAX_DEPTH: u64 = 128;
 /// The application's own bytes in the manifest: 1 MiB.
-pub const MAX_METADATA_BYTES: u64 = 1 << 20;
+pub const MAX_METADATA_BYTES: usize = 1 << 20;
 /// The bytes of the application's label.
 pub const MAX_LABEL_BYTES: u64 = 4096;
 /// The bytes of a snapshot that one chunk carries: 16 MiB.
-pub const MAX_CHUNK_BYTES: u64 = 16 << 20;
+pub const MAX_CHUNK_BYTES: usize = 16 << 20;
 
 pub(crate) fn check(found: u64, most: u64, what: &str) -> Result<()> {
     if found <= most {

@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind, Result, Snapshot, remove};
 /// What a persist came to. None is an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Outcome {
+pub enum PersistOutcome {
     /// The snapshot was added.
     New,
     /// A sound snapshot of that id was there already, and stays.
@@ -31,14 +31,14 @@ pub struct Persisted {
     /// The latest sound snapshot, which is durable.
     pub snapshot: Snapshot,
     /// Whether that is the one which was handed in.
-    pub outcome: Outcome,
+    pub outcome: PersistOutcome,
 }
 
 impl Persisted {
     /// What a persist comes to whose snapshot is older than `snapshot`.
     #[doc(hidden)]
     pub fn superseded_by(snapshot: Snapshot) -> Self {
-        Self { snapshot, outcome: Outcome::Superseded }
+        Self { snapshot, outcome: PersistOutcome::Superseded }
     }
 
     /// Applies retention. The snapshot is safe whatever comes of that.
@@ -70,7 +70,7 @@ pub(crate) async fn publish(
     let (stored, dir) = (Stored::new(target, manifest, stamps), work.clone());
     let result = work.shared.change(move |_, turn| enter(&dir, stored, turn)).await;
     match &result {
-        Ok(Persisted { outcome: Outcome::New, .. }) => {}
+        Ok(Persisted { outcome: PersistOutcome::New, .. }) => {}
         Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {}
         _ => work.discard().await,
     }
@@ -81,7 +81,7 @@ fn enter(work: &WorkDir, stored: Arc<Stored>, turn: &Turn) -> Result<Persisted> 
     let (shared, id) = (&work.shared, stored.id());
     let mut state = shared.state();
     let (outcome, winner) = state.catalog.outcome(id);
-    if outcome != Outcome::New {
+    if outcome != PersistOutcome::New {
         state.catalog.entries.entry(winner).and_modify(|entry| entry.retired = false);
         return Ok(Persisted { snapshot: Snapshot::reserve(shared, &mut state, winner), outcome });
     }

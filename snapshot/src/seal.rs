@@ -15,7 +15,7 @@ use crate::stored::{DATA, Stamp};
 use crate::tree::{self, Found, Node, sync_file};
 use crate::workdir::WorkDir;
 use crate::workers::{Results, Step, Work, for_each, scratch, work_through};
-use crate::{Covers, Error, ErrorKind, Hash, Persisted, Progress, Result, Snapshot};
+use crate::{Covers, Digest, Error, ErrorKind, Persisted, Progress, Result, Snapshot};
 
 /// A pending snapshot whose files are hashed and durable. Dropping it aborts it.
 pub struct Sealed {
@@ -146,7 +146,7 @@ impl Work for Seal {
         if at.hasher.count() < found.size {
             return Ok(Step::Again(at));
         }
-        self.sums.put(item, Sums { size: found.size, hash: Hash::of(&at.hasher), crcs: at.crcs });
+        self.sums.put(item, Sums { size: found.size, hash: Digest::of(&at.hasher), crcs: at.crcs });
         Ok(Step::Done)
     }
 }

@@ -11,7 +11,7 @@ use cairnlog_disk::{Disk, Lane, Task};
 
 use crate::catalog::Catalog;
 use crate::receive::Claim;
-use crate::{Error, ErrorKind, Hash, Options, Result};
+use crate::{Digest, Error, ErrorKind, Options, Result};
 
 #[derive(Debug)]
 pub(crate) struct Shared {
@@ -46,7 +46,7 @@ pub(crate) struct State {
     pub(crate) retention_holds: usize,
     pub(crate) retention_timer: bool,
     /// Who receives into each resumable directory.
-    pub(crate) receiving: BTreeMap<Hash, Weak<Claim>>,
+    pub(crate) receiving: BTreeMap<Digest, Weak<Claim>>,
     /// Whether the application has asked for a snapshot that has not yet come.
     pub(crate) requested: bool,
     pub(crate) requests: u64,

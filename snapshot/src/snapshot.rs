@@ -9,7 +9,9 @@ use cairnlog_disk::Open;
 
 use crate::shared::{Shared, State};
 use crate::stored::Stored;
-use crate::{Covers, FileInfo, Hash, Progress, Result, Scrub, SnapshotId, check, remove, restore};
+use crate::{
+    Covers, Digest, FileInfo, Progress, Result, Scrub, SnapshotId, check, remove, restore,
+};
 
 /// A persisted snapshot. It is not deleted while this value or a clone lives, and its
 /// [`Snapshots`](crate::Snapshots) is open; only one that is found damaged may be moved aside.
@@ -72,7 +74,7 @@ impl Snapshot {
     }
 
     /// The hash of its manifest, which is the same wherever the snapshot is sent.
-    pub fn hash(&self) -> Hash {
+    pub fn hash(&self) -> Digest {
         self.stored().manifest.hash
     }
 

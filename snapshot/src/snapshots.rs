@@ -8,8 +8,8 @@ use cairnlog_disk::{Disk, Lane};
 
 use crate::shared::{Shared, State};
 use crate::{
-    Damage, Error, Listener, Options, Outcome, Pending, Progress, Result, RetentionHold, Snapshot,
-    SnapshotId, SnapshotInfo, Stats, check, open, remove,
+    Damage, Error, Listener, Options, Pending, PersistOutcome, Progress, Result, RetentionHold,
+    Snapshot, SnapshotId, SnapshotInfo, Stats, check, open, remove,
 };
 
 /// The snapshots in one directory. Cheap to clone, and usable from any thread.
@@ -181,7 +181,7 @@ impl Snapshots {
 
     /// What publishing a snapshot with this id would come to just now.
     #[doc(hidden)]
-    pub fn outcome_for(&self, id: SnapshotId) -> Outcome {
+    pub fn outcome_for(&self, id: SnapshotId) -> PersistOutcome {
         self.0.state().catalog.outcome(id).0
     }
 

@@ -31,7 +31,7 @@ pub fn records<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Option<u64> {
     for piece in pieces {
         unspent += piece.len();
         for batch in decoder.batches(piece, 64).ok()? {
-            records += batch.records();
+            records += batch.record_count();
             unspent = unspent.checked_sub(batch.data_bytes()).expect("data from nowhere");
         }
     }

@@ -7,7 +7,7 @@ use cairnlog_base::tagged::{self, Field, Invalid, REQUIRED};
 
 use super::{BackupId, BackupInfo, PIECE};
 use crate::limits::journal::{MAX_HOLDS, MAX_NAME_BYTES};
-use crate::{Base, Bytes, CommitBy, FORMAT_VERSION, Hash, SnapshotId};
+use crate::{Base, Bytes, CommitBy, Digest, FORMAT_VERSION, SnapshotId};
 
 /// Enough for a store of 40 TiB.
 pub(super) const MAX_BYTES: u64 = 1 << 30;
@@ -41,14 +41,14 @@ impl Object {
     }
 
     pub(super) fn name(&self) -> String {
-        Hash::from(self.hash).to_string()
+        Digest::from(self.hash).to_string()
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct SavedSnapshot {
     pub(super) id: SnapshotId,
-    pub(super) hash: Hash,
+    pub(super) hash: Digest,
     pub(super) manifest_len: u64,
     /// Each after what tells, without reading, that a piece of a later snapshot is the same.
     pub(super) pieces: Vec<([u8; 32], Object)>,

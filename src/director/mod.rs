@@ -17,7 +17,7 @@ use self::plan::{Facts, Plan, Step};
 use crate::inner::{Inner, lock};
 use crate::scrub::jittered;
 use crate::standing::unexported_from;
-use crate::{Covers, Error, ErrorKind, Health, Outcome, Result, SnapshotId, Snapshotter};
+use crate::{Covers, Error, ErrorKind, Health, PersistOutcome, Result, SnapshotId, Snapshotter};
 
 /// A busy log is looked at no more often than this.
 const SETTLE: Duration = Duration::from_millis(20);
@@ -163,11 +163,14 @@ impl Director {
                 Step::Take => {
                     let end = self.inner().standing().committed.end;
                     let taken = self.take(write_state).await;
-                    let futile = taken.as_ref().is_ok_and(|(_, outcome)| *outcome != Outcome::New);
+                    let futile =
+                        taken.as_ref().is_ok_and(|(_, outcome)| *outcome != PersistOutcome::New);
                     *lock(&self.0.futile_at) = futile.then_some(end);
                     match &taken {
                         // One that was not new has not mended a need, so it must not be repeated at once.
-                        Ok((_, outcome)) if *outcome == Outcome::New || !facts.needs_snapshot => {
+                        Ok((_, outcome))
+                            if *outcome == PersistOutcome::New || !facts.needs_snapshot =>
+                        {
                             plan.succeeded(facts, disk.now(), period());
                         }
                         _ => plan.failed(disk.now()),
@@ -183,7 +186,7 @@ impl Director {
     async fn take<F, E>(
         &self,
         write_state: &mut impl FnMut(PathBuf) -> F,
-    ) -> Result<(SnapshotId, Outcome)>
+    ) -> Result<(SnapshotId, PersistOutcome)>
     where
         F: Future<Output = Result<Covers, E>>,
         E: Into<BoxError>,

@@ -1,7 +1,7 @@
 //! Installing a snapshot that has arrived.
 
 use cairnlog::sim::{Effect, Fault, OpKind, Rule};
-use cairnlog::{Batch, Covers, ErrorKind, Event, Health, LogMatch, Outcome, SnapshotEvent};
+use cairnlog::{Batch, Covers, ErrorKind, Event, Health, LogMatch, PersistOutcome, SnapshotEvent};
 
 use crate::support::*;
 
@@ -86,9 +86,11 @@ fn the_same_index_again_or_an_older_one_leaves_the_records_after_it() {
     node.install(&leaders_snapshot(100, 2)).unwrap();
     node.append(101..=200, 2);
     node.store.journal().advance_commit(200).unwrap();
-    for (index, term, outcome) in
-        [(100, 2, Outcome::Existing), (90, 2, Outcome::Superseded), (100, 3, Outcome::New)]
-    {
+    for (index, term, outcome) in [
+        (100, 2, PersistOutcome::Existing),
+        (90, 2, PersistOutcome::Superseded),
+        (100, 3, PersistOutcome::New),
+    ] {
         let installed = node.install(&leaders_snapshot(index, term)).unwrap();
         assert_eq!((installed.outcome, installed.log_reset), (outcome, false));
         assert_eq!(node.store.journal().indexes(), 101..201);
@@ -185,7 +187,7 @@ fn a_recovery_on_hearing_that_a_transfer_has_ended_is_in_step() {
     };
     let install = node.store.install(received.unwrap(), Batch::new());
     let (next, installed) = node.disk.block_on(futures_lite::future::zip(heard, install));
-    assert_eq!((next.unwrap(), installed.unwrap().outcome), (41, Outcome::New));
+    assert_eq!((next.unwrap(), installed.unwrap().outcome), (41, PersistOutcome::New));
 }
 
 fn install_with_vote(node: &Node, chunks: &[cairnlog::Chunk]) -> cairnlog::Result<()> {

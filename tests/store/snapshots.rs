@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cairnlog::sim::Fault;
-use cairnlog::{Batch, Blocker, Covers, Entry, ErrorKind, Health, Outcome};
+use cairnlog::{Batch, Blocker, Covers, Entry, ErrorKind, Health, PersistOutcome};
 use futures_lite::future::{poll_once, zip};
 
 use crate::support::*;
@@ -135,7 +135,9 @@ fn two_takers_of_one_snapshot_persist_it_once() {
     let persist = || node.snapshotter().begin_blocking().unwrap().persist(Covers::through(15));
     let (a, b) = node.disk.block_on(zip(persist(), persist()));
     let outcomes = [a.unwrap().outcome, b.unwrap().outcome];
-    assert!(outcomes.contains(&Outcome::New) && outcomes.contains(&Outcome::Existing));
+    assert!(
+        outcomes.contains(&PersistOutcome::New) && outcomes.contains(&PersistOutcome::Existing)
+    );
     assert_eq!(node.store.stats().snapshots.persisted, 1);
 }
 
@@ -145,7 +147,7 @@ fn a_snapshot_older_than_the_latest_gets_the_latest_though_its_record_is_compact
     let late = node.snapshotter().begin_blocking().unwrap();
     let latest = node.snapshot(15);
     let persisted = late.persist_blocking(Covers::through(10)).unwrap();
-    assert_eq!((persisted.outcome, persisted.snapshot.id()), (Outcome::Superseded, latest));
+    assert_eq!((persisted.outcome, persisted.snapshot.id()), (PersistOutcome::Superseded, latest));
     assert_eq!(node.names_in("pending"), 0);
 }
 

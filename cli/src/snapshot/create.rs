@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use cairnlog::{Covers, Existence, Outcome, SnapshotId, Store};
+use cairnlog::{Covers, Existence, PersistOutcome, SnapshotId, Store};
 use clap::Args;
 
 use crate::args::{Common, with_store};
@@ -86,8 +86,9 @@ impl Create {
         let persisted =
             pending.with_progress(hashing.progress()).persist_blocking(self.covers())?;
         let id = persisted.snapshot.id();
-        if persisted.outcome != Outcome::New {
-            let which = if persisted.outcome == Outcome::Existing { "" } else { "the newer " };
+        if persisted.outcome != PersistOutcome::New {
+            let which =
+                if persisted.outcome == PersistOutcome::Existing { "" } else { "the newer " };
             let from = self.from.display();
             messages::warn(format_args!("{from} was not stored, as {which}snapshot {id} is there"));
         }

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use cairnlog::{Error, ErrorKind, Outcome, Store};
+use cairnlog::{Error, ErrorKind, PersistOutcome, Store};
 use clap::Args;
 
 use crate::args::{CommitBy, Common, with_store};
@@ -47,12 +47,14 @@ impl Receive {
             let installed = installed.map_err(|error| refusal(store, error))?;
             let (id, next) = (installed.snapshot.id(), store.journal().next_index());
             match installed.outcome {
-                Outcome::Superseded => {
+                PersistOutcome::Superseded => {
                     messages::warn(format_args!(
                         "nothing was installed, as snapshot {id} is newer"
                     ));
                 }
-                Outcome::Existing => messages::note(format_args!("snapshot {id} is here already")),
+                PersistOutcome::Existing => {
+                    messages::note(format_args!("snapshot {id} is here already"))
+                }
                 _ if installed.log_reset => messages::note(format_args!(
                     "installed snapshot {id}, and reset the log to go on at index {next}"
                 )),

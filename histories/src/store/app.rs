@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cairnlog::{
-    Bytes, Covers, Director, Error, ErrorKind, Health, Outcome, Persisted, Result, Snapshot,
+    Bytes, Covers, Director, Error, ErrorKind, Health, PersistOutcome, Persisted, Result, Snapshot,
     SnapshotId, Snapshotter, Store, Triggers,
 };
 use cairnlog_disk::{Disk, Lane, Open};
@@ -201,7 +201,7 @@ impl World {
             Err(error) => return self.excuse(name, &error),
         };
         note!("{name}: {} is {outcome:?}", snapshot.id());
-        self.machine.tally.snapshots += u64::from(outcome == Outcome::New);
+        self.machine.tally.snapshots += u64::from(outcome == PersistOutcome::New);
         app.hear(Ok(Some(snapshot.id())));
         drop(snapshot);
         self.machine.sim.run_until_idle();

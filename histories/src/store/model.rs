@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use cairnlog::{
-    Bytes, CommitBy, Covers, Error, Hash, Journal, SnapshotId, SnapshotInfo, Visibility,
+    Bytes, CommitBy, Covers, Digest, Error, Journal, SnapshotId, SnapshotInfo, Visibility,
 };
 
 use super::Name;
@@ -34,7 +34,7 @@ pub(super) struct Install {
     pub(super) id: SnapshotId,
     pub(super) vote: u64,
     /// Present if nothing but this install can bring the snapshot.
-    pub(super) hash: Option<Hash>,
+    pub(super) hash: Option<Digest>,
 }
 
 #[derive(Clone, Default)]

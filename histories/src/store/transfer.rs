@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cairnlog::{
-    Batch, Chunk, ErrorKind, Installed, Outcome, Progress, Received, ReplicatorOptions, Snapshot,
+    Batch, Chunk, ErrorKind, Installed, PersistOutcome, Progress, Received, ReplicatorOptions,
+    Snapshot,
 };
 
 use super::check::{dir_of, is_intact};
@@ -121,7 +122,7 @@ impl World {
         replica.promise(replica.versions.len() - 1);
         replica.promise_snapshot(Some(snapshot.id()));
         drop((model, snapshot));
-        if outcome != Outcome::New {
+        if outcome != PersistOutcome::New {
             return;
         }
         self.machine.tally.installs += 1;

@@ -11,7 +11,7 @@ use super::{Roll, Ticket};
 use crate::batch::{Frozen, check_size};
 use crate::format::op::Op;
 use crate::format::{BLOCK, Place, block_end, footer, frame, header};
-use crate::limits::MAX_ENCODED_BATCH;
+use crate::limits::MAX_ENCODED_BATCH_BYTES;
 use crate::log::{STRIDE, State};
 use crate::shared::{Core, Shared};
 
@@ -101,7 +101,7 @@ impl Shared {
             return Ok(Attempt::Accepted(core.writer.accepted, indexes));
         }
         let size = Size::of(&ops, &state);
-        check_size(size.bytes, MAX_ENCODED_BATCH)?;
+        check_size(size.bytes, MAX_ENCODED_BATCH_BYTES)?;
         if let Some(len) = self.make_way(core, &ops, &state, size, learned.no_space.as_ref())? {
             return Ok(Attempt::NeedsSpace(len));
         }

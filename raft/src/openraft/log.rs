@@ -186,11 +186,11 @@ impl<C: TypeConfig> RaftLogStorage<C> for LogStore<C> {
         for entry in entries {
             codec::encode_into(&mut bytes, &entry)?;
             // No number of entries may pass the limit on a batch, and a prefix is a valid log.
-            if batch.records() > 0 && batch.data_bytes() + bytes.len() > PAGE_BYTES {
+            if batch.record_count() > 0 && batch.data_bytes() + bytes.len() > PAGE_BYTES {
                 self.journal.submit(std::mem::take(&mut batch)).await?;
             }
             let (leader, index) = entry.log_id_parts();
-            if batch.records() == 0 || next != Some(index) {
+            if batch.record_count() == 0 || next != Some(index) {
                 batch = batch.start_at(index);
             }
             next = index.checked_add(1);

@@ -17,7 +17,7 @@ use cairnlog_base::tagged::REQUIRED;
 pub(crate) use names::check_path;
 pub(crate) use write::{Listing, Sums};
 
-use crate::{Covers, Hash, SnapshotId};
+use crate::{Covers, Digest, SnapshotId};
 
 /// Each stretch of a file this long has its own CRC32C.
 pub(crate) const BLOCK: u64 = 1 << 20;
@@ -32,7 +32,7 @@ const FILE: u16 = REQUIRED | 5;
 /// A manifest that has passed every check of its format.
 pub(crate) struct Manifest {
     pub(crate) bytes: Bytes,
-    pub(crate) hash: Hash,
+    pub(crate) hash: Digest,
     pub(crate) covers: Covers,
     pub(crate) label: String,
     /// The bytes of all files.
@@ -55,7 +55,7 @@ pub(crate) struct Listed<'a> {
     /// Where it starts in a transfer, which is the manifest and then each file.
     pub(crate) start: u64,
     pub(crate) size: u64,
-    pub(crate) hash: Hash,
+    pub(crate) hash: Digest,
     crcs: &'a [[u8; 4]],
 }
 
@@ -113,7 +113,7 @@ impl Manifest {
             name: as_path(name),
             start,
             size,
-            hash: Hash::from(*hash),
+            hash: Digest::from(*hash),
             crcs: crcs.as_chunks().0,
         }
     }

@@ -6,7 +6,7 @@ use cairnlog_base::tagged::{self, Field, Invalid};
 
 use super::names::Walk;
 use super::{BLOCK, COVERS, DIRECTORY, FILE, LABEL, MAGIC, METADATA, Manifest, Slot};
-use crate::{Covers, Error, ErrorKind, Hash, Result, limits};
+use crate::{Covers, Digest, Error, ErrorKind, Result, limits};
 
 fn malformed(why: &str) -> Error {
     Error::new(ErrorKind::InvalidInput, format!("the manifest {why}"))
@@ -23,7 +23,7 @@ fn invalid(error: Invalid) -> Error {
 
 /// The fields and the hash. The hash is checked first, so that damage never passes for a newer
 /// format.
-fn open_envelope(bytes: &[u8]) -> Result<(&[u8], Hash)> {
+fn open_envelope(bytes: &[u8]) -> Result<(&[u8], Digest)> {
     limits::check(bytes.len() as u64, limits::MAX_MANIFEST_BYTES, "bytes of manifest")?;
     let (hashed, hash) = bytes.split_last_chunk().ok_or_else(|| malformed("is cut short"))?;
     let rest = hashed.strip_prefix(MAGIC).ok_or_else(|| malformed("lacks its magic number"))?;
@@ -32,7 +32,7 @@ fn open_envelope(bytes: &[u8]) -> Result<(&[u8], Hash)> {
     }
     let (version, fields) = rest.split_first_chunk().ok_or_else(|| malformed("is cut short"))?;
     match u32::from_le_bytes(*version) {
-        1..=FORMAT_VERSION => Ok((fields, Hash::from(*hash))),
+        1..=FORMAT_VERSION => Ok((fields, Digest::from(*hash))),
         version => {
             let message = format!("the manifest has format {version}, from a newer release");
             Err(Error::new(ErrorKind::Unsupported, message))
@@ -92,7 +92,11 @@ impl Manifest {
         let covers = covers.ok_or_else(|| malformed("does not say what it covers"))?;
         // A copy, or whoever keeps the metadata would keep the whole manifest.
         let metadata = metadata.unwrap_or_default();
-        limits::check(metadata.len() as u64, limits::MAX_METADATA_BYTES, "bytes of metadata")?;
+        limits::check(
+            metadata.len() as u64,
+            limits::MAX_METADATA_BYTES as u64,
+            "bytes of metadata",
+        )?;
         let covers = covers.with_metadata(Bytes::copy_from_slice(metadata));
         covers.check()?;
         let label = label.unwrap_or_default();

@@ -6,13 +6,13 @@ use std::path::Path;
 use cairnlog_base::{FORMAT_VERSION, tagged};
 
 use super::{COVERS, DIRECTORY, FILE, LABEL, MAGIC, METADATA, Manifest};
-use crate::{Covers, Hash, Result};
+use crate::{Covers, Digest, Result};
 
 /// What a manifest says of one file's contents.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Sums {
     pub(crate) size: u64,
-    pub(crate) hash: Hash,
+    pub(crate) hash: Digest,
     pub(crate) crcs: Vec<[u8; 4]>,
 }
 

@@ -9,7 +9,7 @@ use blake3::hazmat::{
     ChainingValue, HasherExt, Mode, merge_subtrees_non_root, merge_subtrees_root,
 };
 
-use crate::Hash;
+use crate::Digest;
 use crate::manifest::BLOCK;
 
 /// The hash of one block: the costly part, which needs no other.
@@ -37,7 +37,7 @@ pub(super) struct HashTree(BTreeMap<(u32, u64), ChainingValue>);
 
 impl HashTree {
     /// Each block is added once. The last gives the file's hash.
-    pub(super) fn add(&mut self, Leaf { mut number, of, mut value }: Leaf) -> Option<Hash> {
+    pub(super) fn add(&mut self, Leaf { mut number, of, mut value }: Leaf) -> Option<Digest> {
         let (mut height, mut width) = (0, of);
         while width > 1 {
             // The last subtree of an odd number has no sibling, and moves up as it is.

@@ -6,13 +6,13 @@ use crate::manifest::Manifest;
 use crate::open::read_manifest;
 use crate::shared::Shared;
 use crate::workdir::{self, TAKE, WorkDir};
-use crate::{Error, ErrorKind, Hash, Result, SnapshotId, tree};
+use crate::{Digest, Error, ErrorKind, Result, SnapshotId, tree};
 
 const RECEIVE: &str = "receive-";
 /// How many interrupted transfers are kept, besides those under way.
 const KEPT: usize = 2;
 
-fn name_for(hash: Hash) -> String {
+fn name_for(hash: Digest) -> String {
     format!("{RECEIVE}{hash}")
 }
 
@@ -30,7 +30,7 @@ enum Held {
 }
 
 impl Claim {
-    pub(super) async fn acquire(shared: &Arc<Shared>, hash: Hash) -> Result<Arc<Self>> {
+    pub(super) async fn acquire(shared: &Arc<Shared>, hash: Digest) -> Result<Arc<Self>> {
         loop {
             let released = shared.changed.listen();
             shared.check_writable()?;
@@ -92,7 +92,7 @@ fn overtaken() -> Error {
 }
 
 /// The manifest with this hash, if an interrupted transfer left it.
-pub(super) fn stored_manifest(shared: &Shared, hash: Hash) -> Option<Manifest> {
+pub(super) fn stored_manifest(shared: &Shared, hash: Digest) -> Option<Manifest> {
     let (manifest, _) = read_manifest(&shared.disk, &shared.pending.join(name_for(hash))).ok()?;
     (manifest.hash == hash).then_some(manifest)
 }
@@ -100,7 +100,7 @@ pub(super) fn stored_manifest(shared: &Shared, hash: Hash) -> Option<Manifest> {
 struct Idle {
     dir: WorkDir,
     /// The id, hash and size of its snapshot, unless the manifest is lost.
-    of: Option<(SnapshotId, Hash, u64)>,
+    of: Option<(SnapshotId, Digest, u64)>,
 }
 
 /// Claims the interrupted transfers that nobody is resuming, oldest snapshot first.

@@ -17,7 +17,7 @@ use crate::publish::write_manifest;
 use crate::shared::Shared;
 use crate::stored::Stamp;
 use crate::workers::{Step, Work, scratch, work_through};
-use crate::{Hash, Result, Snapshot};
+use crate::{Digest, Result, Snapshot};
 
 /// The space that a file or a directory is taken to be rounded up to.
 const PAGE: u64 = 4096;
@@ -27,7 +27,7 @@ struct Prepare {
     resumes: bool,
     held: Vec<Snapshot>,
     /// For each hash that is held: the snapshot, and the file in it.
-    by_hash: BTreeMap<Hash, (usize, usize)>,
+    by_hash: BTreeMap<Digest, (usize, usize)>,
 }
 
 enum Cursor {
@@ -45,7 +45,7 @@ struct Leftover {
     offset: u64,
     sound: Vec<Range<u64>>,
     tree: HashTree,
-    hash: Option<Hash>,
+    hash: Option<Digest>,
 }
 
 impl Prepare {

@@ -10,8 +10,8 @@ use crate::shared::Shared;
 use crate::stored::Stamp;
 use crate::workdir::WorkDir;
 use crate::{
-    Covers, Error, ErrorKind, Event, Hash, Outcome, Persisted, Result, Snapshot, SnapshotId,
-    publish,
+    Covers, Digest, Error, ErrorKind, Event, PersistOutcome, Persisted, Result, Snapshot,
+    SnapshotId, publish,
 };
 
 /// Tells listeners that a transfer has begun, and when it is dropped, how it ended.
@@ -39,7 +39,7 @@ impl Drop for Announcement {
         self.shared.update(|state| {
             let outcome = match (failure, state.catalog.outcome(id).0) {
                 (Some(error), _) => Err(error),
-                (None, Outcome::New) => {
+                (None, PersistOutcome::New) => {
                     Err(Error::new(ErrorKind::Aborted, format!("snapshot {id} was given up")))
                 }
                 (None, _) => Ok(()),
@@ -82,7 +82,7 @@ impl Received {
     }
 
     /// The hash of its manifest.
-    pub fn hash(&self) -> Hash {
+    pub fn hash(&self) -> Digest {
         self.manifest.hash
     }
 
@@ -165,7 +165,7 @@ impl Received {
 pub(super) fn held_instead(shared: &Arc<Shared>, id: SnapshotId) -> Option<Persisted> {
     let mut state = shared.state();
     let (outcome, winner) = state.catalog.outcome(id);
-    let held = outcome != Outcome::New && state.catalog.entries[&winner].is_usable();
+    let held = outcome != PersistOutcome::New && state.catalog.entries[&winner].is_usable();
     held.then(|| Persisted { snapshot: Snapshot::reserve(shared, &mut state, winner), outcome })
 }
 

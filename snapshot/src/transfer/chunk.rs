@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 use super::bad_stream;
 use super::buffer::Buffer;
 use super::frame::{CHUNK, HEADER, Header, Offer};
-use crate::{Hash, Result};
+use crate::{Digest, Result};
 
 /// A stretch of a snapshot, with the checksums that show it arrived unchanged. Cheap to clone.
 #[derive(Clone)]
@@ -61,7 +61,7 @@ impl Chunk {
     }
 
     /// The hash of the manifest of its snapshot.
-    pub fn manifest_hash(&self) -> Hash {
+    pub fn manifest_hash(&self) -> Digest {
         self.offer().hash
     }
 

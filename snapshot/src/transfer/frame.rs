@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::bad_stream;
 use crate::manifest::Manifest;
-use crate::{Error, ErrorKind, Hash, Result, limits};
+use crate::{Digest, Error, ErrorKind, Result, limits};
 
 pub(crate) const HEADER: usize = size_of::<Header>();
 const MAGIC: [u8; 8] = *b"CAIRNCHK";
@@ -25,7 +25,7 @@ pub(crate) const NEED: u16 = 8;
 /// Which transfer a frame belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Offer {
-    pub(crate) hash: Hash,
+    pub(crate) hash: Digest,
     pub(crate) manifest_len: u64,
     pub(crate) total: u64,
 }
@@ -41,7 +41,7 @@ impl Offer {
 
     /// For the frames that name no transfer.
     pub(crate) fn none() -> Self {
-        Self { hash: Hash::from([0; 32]), manifest_len: 0, total: 0 }
+        Self { hash: Digest::from([0; 32]), manifest_len: 0, total: 0 }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -112,7 +112,11 @@ impl Header {
             let message = format!("the stream has format {}, from a newer release", header.version);
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        limits::check(header.len.get().into(), limits::MAX_CHUNK_BYTES, "bytes in one chunk")?;
+        limits::check(
+            header.len.get().into(),
+            limits::MAX_CHUNK_BYTES as u64,
+            "bytes in one chunk",
+        )?;
         Ok(header)
     }
 

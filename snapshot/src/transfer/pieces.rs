@@ -9,7 +9,7 @@ use super::frame::{HEADER, Offer};
 use crate::check::Checked;
 use crate::manifest::{BLOCK, Manifest};
 use crate::workers::within;
-use crate::{Chunk, Hash, Result, Snapshot};
+use crate::{Chunk, Digest, Result, Snapshot};
 
 /// Files below this size share pieces, since a piece costs a sync or a request.
 const SMALL: u64 = 16 << 10;
@@ -34,7 +34,7 @@ struct Cutter {
 }
 
 impl Cutter {
-    fn add(&mut self, of: Hash, offset: u64, len: u64) {
+    fn add(&mut self, of: Digest, offset: u64, len: u64) {
         self.source.update(of.as_bytes()).update(&offset.to_le_bytes()).update(&len.to_le_bytes());
         self.open.end += len;
     }
@@ -48,7 +48,7 @@ impl Cutter {
         }
     }
 
-    fn split(&mut self, of: Hash, size: u64, most: u64) {
+    fn split(&mut self, of: Digest, size: u64, most: u64) {
         self.cut();
         for offset in (0..size).step_by(most as usize) {
             self.add(of, offset, most.min(size - offset));
@@ -60,7 +60,7 @@ impl Cutter {
 fn cut(manifest: &Manifest, most: u64) -> Vec<Piece> {
     let mut cutter = Cutter::default();
     // Not the manifest's own hash, which leaves out its last bytes and could be a file's too.
-    let whole = Hash::of(blake3::Hasher::new().update(&manifest.bytes));
+    let whole = Digest::of(blake3::Hasher::new().update(&manifest.bytes));
     cutter.split(whole, manifest.bytes.len() as u64, most);
     for file in manifest.files().filter(|file| file.size > 0) {
         if file.size >= SMALL {
@@ -110,7 +110,7 @@ pub struct Chunker {
 
 impl Chunker {
     /// For the transfer of `total` bytes whose manifest has this hash and length.
-    pub fn new(hash: Hash, manifest_len: u64, total: u64) -> Self {
+    pub fn new(hash: Digest, manifest_len: u64, total: u64) -> Self {
         Self { offer: Offer { hash, manifest_len, total }, pool: Pool::default() }
     }
 

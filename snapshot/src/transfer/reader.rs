@@ -78,7 +78,7 @@ impl Snapshot {
     /// 1 MiB is fastest; a size outside 1 to [`limits::MAX_CHUNK_BYTES`] is taken as that bound.
     pub fn chunks(&self, chunk_size: usize) -> ChunkReader {
         let (pool, ranges, reading, ready) = Default::default();
-        let chunk_size = (chunk_size as u64).clamp(1, limits::MAX_CHUNK_BYTES);
+        let chunk_size = chunk_size.clamp(1, limits::MAX_CHUNK_BYTES) as u64;
         let mut reader =
             ChunkReader { snapshot: self.clone(), chunk_size, pool, ranges, reading, ready };
         reader.seek(0);

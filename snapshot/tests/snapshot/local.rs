@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use cairnlog_snapshot::{Covers, ErrorKind, Event, Options, Outcome, Snapshots};
+use cairnlog_snapshot::{Covers, ErrorKind, Event, Options, PersistOutcome, Snapshots};
 
 use crate::support::*;
 
@@ -40,7 +40,11 @@ fn two_triggers_persist_once() {
     let persist = || node.begin_blocking().unwrap().persist_blocking(Covers::through(5)).unwrap();
     let both =
         std::thread::scope(|s| [s.spawn(persist), s.spawn(persist)].map(|t| t.join().unwrap()));
-    assert!([Outcome::New, Outcome::Existing].iter().all(|o| both.iter().any(|p| p.outcome == *o)));
+    assert!(
+        [PersistOutcome::New, PersistOutcome::Existing]
+            .iter()
+            .all(|o| both.iter().any(|p| p.outcome == *o))
+    );
     assert_eq!(heard(&mut listener), ["persisted 5"]);
     assert!(node.names_in("pending").is_empty());
 }
@@ -50,7 +54,7 @@ fn an_older_snapshot_gets_the_latest() {
     let node = Node::new();
     node.take(9, 1);
     let late = node.begin_blocking().unwrap().persist_blocking(Covers::through(5)).unwrap();
-    assert_eq!((late.outcome, late.snapshot.id().index()), (Outcome::Superseded, 9));
+    assert_eq!((late.outcome, late.snapshot.id().index()), (PersistOutcome::Superseded, 9));
     assert_eq!(node.indexes(), [9]);
 }
 

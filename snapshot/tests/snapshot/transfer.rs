@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 
-use cairnlog_snapshot::{Chunk, Error, ErrorKind, Outcome, Progress, Received};
+use cairnlog_snapshot::{Chunk, Error, ErrorKind, PersistOutcome, Progress, Received};
 
 use crate::support::*;
 
@@ -109,7 +109,7 @@ fn an_unpersisted_received_blocks_no_other_transfer() {
     let keep = |received| async { Ok(received) };
     let waiting = follower.receive_blocking(&stream_of(&snapshot)[..], Vec::new(), quiet(), keep);
     deliver(&snapshot, &follower);
-    assert_eq!(waiting.unwrap().persist_blocking().unwrap().outcome, Outcome::Existing);
+    assert_eq!(waiting.unwrap().persist_blocking().unwrap().outcome, PersistOutcome::Existing);
     assert!(follower.names_in("pending").is_empty());
 }
 
@@ -136,16 +136,16 @@ fn the_last_chunk_or_all_again_after_the_install_is_done() {
     assert!(receiver.is_complete() && receiver.missing().is_empty());
     assert_eq!(
         receiver.finish_blocking().unwrap().persist_blocking().unwrap().outcome,
-        Outcome::Existing
+        PersistOutcome::Existing
     );
     assert_eq!(deliver(&snapshot, &follower), 0);
     assert_eq!(
         receive_stream(&follower, &stream_of(&snapshot)).unwrap().outcome,
-        Outcome::Existing
+        PersistOutcome::Existing
     );
     let (sent, received) = send(&older, &follower);
     assert_eq!(sent.unwrap().skipped, MIB as u64);
-    assert_eq!(received.unwrap().outcome, Outcome::Superseded);
+    assert_eq!(received.unwrap().outcome, PersistOutcome::Superseded);
     assert!(follower.indexes() == [2] && follower.names_in("pending").is_empty());
 }
 
