@@ -3,10 +3,11 @@
 use std::cmp::Ordering;
 
 use cairnlog::{Batch, Recovered, Result, Snapshot, Store};
+use openraft::type_config::alias::LogIdOf;
 use openraft::vote::RaftVote;
 
 use super::codec::{self, Metadata, VOTE};
-use super::{LogStore, State, StateMachine, TypeConfig};
+use super::{HasTerm, LogStore, State, StateMachine, TypeConfig};
 use crate::replica;
 
 /// Loads the store's snapshot, if it has one, into the empty `state`, and gives what `Raft::new`
@@ -40,7 +41,7 @@ async fn reconcile<C: TypeConfig>(log: &LogStore<C>, snapshot: Option<&Snapshot>
     let mut batch = Batch::new();
     if let Some(last) = last {
         let base = log.journal.base().map(|base| base.index);
-        if log.id_at(last.index).await?.as_ref() != Some(&last) {
+        if !goes_on_from(log, &last).await? {
             // An install that goes by terms cannot tell two leaders of one term apart.
             batch = LogStore::<C>::resetting(&last)?;
         } else if base > log.purged()?.map(|purged| purged.index) {
@@ -53,6 +54,17 @@ async fn reconcile<C: TypeConfig>(log: &LogStore<C>, snapshot: Option<&Snapshot>
         batch = batch.set_value(VOTE, codec::encode(&vote)?);
     }
     Ok(batch)
+}
+
+/// Whether the entries after `last` belong to its history.
+async fn goes_on_from<C: TypeConfig>(log: &LogStore<C>, last: &LogIdOf<C>) -> Result<bool> {
+    if let Some(id) = log.id_at(last.index).await? {
+        return Ok(id == *last);
+    }
+    // A compaction without Raft leaves only the base, which does not name the term's leader.
+    let base = log.journal.base().map(|base| (base.index, base.term));
+    Ok(base == Some((last.index, last.leader_id.term_number()))
+        && log.id_at(last.index + 1).await?.is_none_or(|next| next > *last))
 }
 
 /// The vote to go on with. It is no lower than the snapshot's, or a deposed leader could append

@@ -102,6 +102,37 @@ fn compaction_without_raft_moves_the_purged_id() {
 }
 
 #[test]
+fn compaction_exactly_through_the_snapshot_keeps_the_entries_after_it() {
+    for commit in [6, 7] {
+        let sim = Sim::new(7);
+        let mut node = Node::boot(&sim).unwrap();
+        let log = ids(1, 1, 0..9);
+        node.append(&log);
+        node.commit(log[6]).unwrap();
+        node.snapshot().unwrap();
+        node.commit(log[commit]).unwrap();
+        node.store.journal().write_blocking(Batch::new().compact_through(6)).unwrap();
+
+        let mut node = reboot(&sim, node);
+        assert_eq!(node.ids().unwrap(), log[7..]);
+        assert_eq!((node.purged().unwrap(), node.applied()), (Some(log[6]), Some(log[commit])));
+    }
+}
+
+#[test]
+fn entries_of_the_terms_earlier_leader_do_not_follow_a_snapshot_that_was_compacted_through() {
+    let sim = Sim::new(7);
+    let mut node = Node::boot(&sim).unwrap();
+    node.append(&ids(1, 1, 0..9));
+    let received = support::receive(&node.store, &leaders_snapshot(id(1, 2, 6), 5)).unwrap();
+    node.store.install_blocking(received, Batch::new()).unwrap();
+    node.store.journal().write_blocking(Batch::new().compact_through(6)).unwrap();
+
+    let mut node = reboot(&sim, node);
+    assert_eq!((node.purged().unwrap(), node.ids().unwrap()), (Some(id(1, 2, 6)), vec![]));
+}
+
+#[test]
 fn store_that_commits_or_compacts_by_itself_is_refused() {
     for options in
         [Options::default().auto_compact(false), cairnlog_raft::options().auto_compact(true)]
