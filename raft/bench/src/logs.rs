@@ -36,7 +36,7 @@ pub(crate) struct Cairnlog(Storage);
 impl Cairnlog {
     pub(crate) fn open(dir: &Path) -> Result<Self> {
         let store = Store::open_blocking(dir, cairnlog_raft::options().segment_size(FILE_BYTES))?;
-        Ok(Self(Storage::recover_from_blocking(&store, 0, &members())?.0))
+        Ok(Self(Storage::recover_after_blocking(&store, 0, &members())?.0))
     }
 }
 
@@ -60,11 +60,11 @@ impl Log for Cairnlog {
     }
 
     fn commit(&mut self, index: u64) -> Result<()> {
-        Ok(self.0.commit(index)?)
+        Ok(self.0.advance_commit(index)?)
     }
 
     fn compact(&mut self, through: u64) -> Result<()> {
-        Ok(self.0.compact_blocking(through)?)
+        Ok(self.0.compact_through_blocking(through)?)
     }
 }
 

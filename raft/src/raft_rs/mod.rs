@@ -13,7 +13,7 @@
 //! let founders = ConfState::from(([1], []));
 //! let (storage, recovered) = Storage::recover_blocking(&store, &founders)?;
 //! // Load `recovered.snapshot`, if there is one. Raft hands out the entries after it.
-//! let config = Config { id: 1, applied: storage.applied_at_start(), ..Config::default() };
+//! let config = Config { id: 1, applied: recovered.applied, ..Config::default() };
 //! let mut node = RawNode::new(&config, storage.clone(), &logger)?;
 //!
 //! node.campaign()?;
@@ -21,13 +21,14 @@
 //! let ready = node.ready();
 //! storage.persist_blocking(&ready)?; // snapshot, entries and hard state, all or none
 //! let light = node.advance(ready);
-//! storage.commit(light.commit_index())?;
+//! storage.advance_commit(light.commit_index())?;
 //! assert_eq!(light.committed_entries()[1].data, &b"paid 40"[..]);
 //!
 //! let pending = recovered.snapshotter.begin_blocking()?;
 //! std::fs::write(pending.dir().join("total"), "40")?;
-//! pending.persist_blocking(storage.covers(2, &founders)?)?;
-//! storage.compact_blocking(2)?;
+//! // With the members as of entry 2: these, or what `apply_conf_change` has given since.
+//! pending.persist_blocking(storage.covers(2, &recovered.members)?)?;
+//! storage.compact_through_blocking(2)?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -37,4 +38,4 @@ mod snapshot;
 mod storage;
 mod write;
 
-pub use storage::Storage;
+pub use storage::{Recovered, Storage};

@@ -11,13 +11,15 @@ impl Storage {
     /// What to [persist](cairnlog::Pending::persist) a snapshot with, whose state includes the
     /// entries through `applied`. `members` is what `apply_conf_change` last gave for those.
     ///
+    /// No node can start from a snapshot that was persisted with other covers.
+    ///
     /// Raises the commit index to `applied`. No I/O.
     pub fn covers(&self, applied: u64, members: &ConfState) -> Result<Covers> {
         if applied == 0 || members.voters.is_empty() {
             let message = "a snapshot for raft-rs needs an applied entry and a voter";
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        self.commit(applied)?;
+        self.advance_commit(applied)?;
         let metadata = codec::encode_members(members)?;
         self.state().wants_snapshot = false;
         // Raft's snapshot is at the applied index, whatever holds there are.

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use cairnlog::{Accepted, Batch, Error, ErrorKind, Journal, Received, Recovered, Result, Store};
+use cairnlog::{Accepted, Batch, Error, ErrorKind, Journal, Received, Result};
+use cairnlog::{Snapshot, Snapshotter, Store};
 use raft::eraftpb::ConfState;
 
 use super::codec::{self, FOUNDERS, VOTE, Vote};
@@ -18,6 +19,22 @@ pub struct Storage {
     pub(super) store: Store,
     pub(super) journal: Journal,
     pub(super) shared: Arc<Shared>,
+}
+
+/// What a node starts from. Raft hands out the entries after it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Recovered {
+    /// The state to load, verified. It is reserved until it is dropped, so drop it once it is
+    /// loaded. Absent if the state starts empty, or is the application's own.
+    pub snapshot: Option<Snapshot>,
+    /// For snapshots of the state so built.
+    pub snapshotter: Snapshotter,
+    /// The last entry that the state includes, or 0: what `Config::applied` must be.
+    pub applied: u64,
+    /// The members as of that entry. Hand them to [`Storage::covers`] until `apply_conf_change` or
+    /// an installed snapshot gives others.
+    pub members: ConfState,
 }
 
 #[derive(Debug)]
@@ -46,11 +63,11 @@ pub(super) struct State {
 }
 
 impl Storage {
-    /// Gives the storage, and the verified snapshot to load if there is one. Raft hands out the
-    /// entries after it, so the replay is not needed.
+    /// Gives the storage, and the state to start from.
     ///
     /// `founders` are the members before the first entry: the same on every node, also on one that
-    /// joins later. They are stored the first time, and ignored from then on.
+    /// joins later. They are stored the first time, when they must include a voter, and ignored from
+    /// then on.
     ///
     /// Fails with [`ErrorKind::NeedsSnapshot`] if the state cannot be rebuilt: ask any peer for a
     /// snapshot, [receive](Store::receive) it, and recover again. Call this only while no Raft runs
@@ -65,10 +82,11 @@ impl Storage {
             (None, None) => (0, founders.clone()),
         };
         if journal.value(FOUNDERS).is_none() {
+            check_voters(founders)?;
             batch = batch.set_value(FOUNDERS, codec::encode_members(founders)?);
         }
         let origin = Origin { applied, members, is_own: false };
-        Ok((Self::new(store, journal, origin, batch).await?, recovered))
+        Self::start(store, journal, origin, batch, recovered).await
     }
 
     /// The blocking twin of [`recover`](Self::recover).
@@ -77,38 +95,41 @@ impl Storage {
     }
 
     /// Like [`recover`](Self::recover), for an application that keeps its own state. That includes
-    /// the entries through `applied`, as of which the cluster has these `members`.
+    /// the entries through `applied`, as of which the cluster has these `members`, which must
+    /// include a voter.
     ///
     /// The commit index rises to `applied`, since a crash may have set it back. Fails with
     /// [`ErrorKind::Compacted`] if the log does not go on from there, as after a crash between
     /// installing a snapshot and loading it: use `recover` then.
-    pub async fn recover_from(
+    pub async fn recover_after(
         store: &Store,
         applied: u64,
         members: &ConfState,
     ) -> Result<(Self, Recovered)> {
+        check_voters(members)?;
         let journal = replica::log_of(store)?;
         let recovered = store.recover_from(applied.saturating_add(1)).await?;
         let origin = Origin { applied, members: members.clone(), is_own: true };
         let batch = Batch::new().commit_through(applied);
-        Ok((Self::new(store, journal, origin, batch).await?, recovered))
+        Self::start(store, journal, origin, batch, recovered).await
     }
 
-    /// The blocking twin of [`recover_from`](Self::recover_from).
-    pub fn recover_from_blocking(
+    /// The blocking twin of [`recover_after`](Self::recover_after).
+    pub fn recover_after_blocking(
         store: &Store,
         applied: u64,
         members: &ConfState,
     ) -> Result<(Self, Recovered)> {
-        store.journal().disk().block_on(Self::recover_from(store, applied, members))
+        store.journal().disk().block_on(Self::recover_after(store, applied, members))
     }
 
-    async fn new(
+    async fn start(
         store: &Store,
         journal: Journal,
         origin: Origin,
         mut batch: Batch,
-    ) -> Result<Self> {
+        cairnlog::Recovered { snapshot, snapshotter, .. }: cairnlog::Recovered,
+    ) -> Result<(Self, Recovered)> {
         let indexes = journal.indexes();
         if journal.base().is_none() && indexes.start != 1 {
             let message = format!("raft-rs needs a log that starts at 1, not {}", indexes.start);
@@ -123,12 +144,10 @@ impl Storage {
         let latest = journal.submit(batch).await?;
         latest.durable().await?;
         let state = Mutex::new(State { vote, latest, incoming: None, wants_snapshot: false });
-        Ok(Self { store: store.clone(), journal, shared: Arc::new(Shared { origin, state }) })
-    }
-
-    /// What `Config::applied` must be.
-    pub fn applied_at_start(&self) -> u64 {
-        self.shared.origin.applied
+        let (applied, members) = (origin.applied, origin.members.clone());
+        let this =
+            Self { store: store.clone(), journal, shared: Arc::new(Shared { origin, state }) };
+        Ok((this, Recovered { snapshot, snapshotter, applied, members }))
     }
 
     /// Its store.
@@ -143,4 +162,14 @@ impl Storage {
     pub(super) fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
         self.journal.disk().block_on(future)
     }
+}
+
+/// A node that began with nobody would apply the log's changes to that, and could end up as the
+/// only voter that it knows of.
+fn check_voters(members: &ConfState) -> Result<()> {
+    if members.voters.is_empty() {
+        let message = "the members have no voter: a node that joins needs the cluster's founders";
+        return Err(Error::new(ErrorKind::InvalidInput, message));
+    }
+    Ok(())
 }

@@ -9,10 +9,12 @@ use crate::replica;
 
 impl Storage {
     /// Makes the snapshot, the entries and the hard state of `ready` durable, all or none. Call it
-    /// for each `Ready` in turn, before taking its entries.
+    /// for each `Ready` in turn, before taking its entries. If they were taken, this fails with
+    /// [`ErrorKind::InvalidInput`], unless a new vote or a snapshot hides that they are missing.
     ///
-    /// One that changes only the commit index costs no I/O, like [`commit`](Self::commit). After
-    /// one with a snapshot, [`Store::recover`](cairnlog::Store::recover) gives the state to load.
+    /// One that changes only the commit index costs no I/O, like
+    /// [`advance_commit`](Self::advance_commit). After one with a snapshot,
+    /// [`Store::recover`](cairnlog::Store::recover) gives the state to load.
     ///
     /// [`ErrorKind::DiskFull`] for a `Ready` without a snapshot can be retried. After any other
     /// error, or a dropped future, drop the node and reopen the store.
@@ -25,7 +27,7 @@ impl Storage {
         if !ready.snapshot().is_empty() || !ready.must_sync() {
             return self.block_on(self.persist(ready));
         }
-        self.journal.write_blocking(self.batch(ready, Batch::new()))?;
+        self.journal.write_blocking(self.without_snapshot(ready)?)?;
         self.note(ready, None);
         Ok(())
     }
@@ -46,9 +48,9 @@ impl Storage {
             let batch = self.batch(ready, emptied);
             self.store.install_judged(received, LogMatch::Differs, batch).await?;
         } else if ready.must_sync() {
-            accepted = Some(self.journal.submit(self.batch(ready, Batch::new())).await?);
+            accepted = Some(self.journal.submit(self.without_snapshot(ready)?).await?);
         } else {
-            self.commit(ready.hs().map(|hard| hard.commit))?;
+            self.advance_commit(ready.hs().map(|hard| hard.commit))?;
         }
         Ok(self.note(ready, accepted))
     }
@@ -56,6 +58,17 @@ impl Storage {
     /// The blocking twin of [`submit`](Self::submit).
     pub fn submit_blocking(&self, ready: &Ready) -> Result<Accepted> {
         self.block_on(self.submit(ready))
+    }
+
+    /// The batch for a `Ready` that must be synced, which it then is for its entries or its vote.
+    fn without_snapshot(&self, ready: &Ready) -> Result<Batch> {
+        let same_vote = || ready.hs().is_none_or(|hard| Vote::of(hard) == self.state().vote);
+        if ready.entries().is_empty() && same_vote() {
+            let message = "the Ready must be synced but holds nothing new: \
+                           persist it once, and before taking its entries";
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        Ok(self.batch(ready, Batch::new()))
     }
 
     fn batch(&self, ready: &Ready, start: Batch) -> Batch {
@@ -91,34 +104,37 @@ impl Storage {
 
     /// Raises the commit index, at once and without I/O. Give it `LightReady::commit_index`, which
     /// no later `Ready` repeats. It is saved with the next entries or within a second.
-    pub fn commit(&self, index: impl Into<Option<u64>>) -> Result<()> {
+    pub fn advance_commit(&self, index: impl Into<Option<u64>>) -> Result<()> {
         index.into().map_or(Ok(()), |index| self.journal.advance_commit(index))
     }
 
     /// Drops the entries through `index`, breaking any hold on them. A follower that needs them
     /// then gets a snapshot. Call it where the node is driven.
     ///
-    /// Fails with [`ErrorKind::Protected`] past the newest sound snapshot. After
-    /// [`recover_from`](Self::recover_from) the limit is the commit index, and `index` must be
+    /// Fails with [`ErrorKind::Protected`] past the newest sound snapshot, or if that was not
+    /// persisted with [`covers`](Self::covers), since no node could start from it. After
+    /// [`recover_after`](Self::recover_after) the limit is the commit index, and `index` must be
     /// durable in the application's state. It does not wait for the disk, so a crash may undo it.
     /// If the future is dropped, nothing happens.
-    pub async fn compact(&self, index: u64) -> Result<()> {
+    pub async fn compact_through(&self, index: u64) -> Result<()> {
         let (limit, what) = match self.shared.origin.is_own {
-            true => (self.journal.commit_index(), "the commit index"),
-            false => {
-                let newest = replica::current_snapshot(&self.store);
-                (newest.map(|snapshot| snapshot.id().index()), "the newest sound snapshot")
-            }
+            true => (self.journal.commit_index(), "past the commit index"),
+            false => match replica::current_snapshot(&self.store) {
+                Some(newest) if codec::members(newest.covers()).is_err() => {
+                    (None, "needed, as the newest snapshot was taken without Storage::covers")
+                }
+                newest => (newest.map(|it| it.id().index()), "past the newest sound snapshot"),
+            },
         };
         if index >= self.journal.indexes().start && Some(index) > limit {
-            let message = format!("cannot compact through index {index}, which is past {what}");
+            let message = format!("cannot compact through index {index}, which is {what}");
             return Err(Error::new(ErrorKind::Protected, message));
         }
         self.journal.submit(Batch::new().force_compact_through(index)).await.map(drop)
     }
 
-    /// The blocking twin of [`compact`](Self::compact).
-    pub fn compact_blocking(&self, index: u64) -> Result<()> {
-        self.block_on(self.compact(index))
+    /// The blocking twin of [`compact_through`](Self::compact_through).
+    pub fn compact_through_blocking(&self, index: u64) -> Result<()> {
+        self.block_on(self.compact_through(index))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use cairnlog::{Accepted, Chunk, Disk, Recovered, Result, Snapshotter};
+use cairnlog::{Accepted, Chunk, Disk, Result, Snapshot, Snapshotter};
 use fastrand::Rng;
 use protobuf::Message as _;
 use raft::prelude::{ConfChange, ConfState, Entry, EntryType, Message, MessageType, RawNode};
@@ -68,18 +68,18 @@ impl Member {
         let (storage, recovered) = Storage::recover_blocking(&store, &founders())?;
         let raft::RaftState { hard_state: hard, conf_state: members } =
             storage.initial_state().unwrap();
+        assert_eq!(recovered.members, members);
         let promised = world.promised.get(&id).copied().unwrap_or_default();
         let kept = (hard.term, storage.last_index().unwrap());
         assert!(kept >= promised, "node {id} promised {promised:?} and kept {kept:?}");
         let vote = world.votes.get(&(id, hard.term));
         assert!(vote.is_none_or(|&vote| vote == hard.vote), "node {id} forgot its vote");
 
-        let node = raw_node(&storage, id);
-        let (snapshotter, pipeline) =
-            (recovered.snapshotter.clone(), rng.bool().then(VecDeque::new));
+        let node = raw_node(&storage, &recovered, id);
+        let (snapshotter, pipeline) = (recovered.snapshotter, rng.bool().then(VecDeque::new));
         let mut this =
             Self { node, applied: 0, disk, storage, snapshotter, state: 0, members, pipeline };
-        this.load(recovered, world)?;
+        this.load(recovered.snapshot, world)?;
         Ok(this)
     }
 
@@ -93,9 +93,8 @@ impl Member {
         self.node.raft.state == StateRole::Leader
     }
 
-    fn load(&mut self, recovered: Recovered, world: &World) -> Result<()> {
-        self.snapshotter = recovered.snapshotter;
-        let Some(snapshot) = recovered.snapshot else { return Ok(()) };
+    fn load(&mut self, snapshot: Option<Snapshot>, world: &World) -> Result<()> {
+        let Some(snapshot) = snapshot else { return Ok(()) };
         (self.applied, self.state) = (snapshot.id().index(), support::load(&self.disk, &snapshot)?);
         assert_eq!(world.chosen[&self.applied], (self.state, self.members.clone()));
         Ok(())
@@ -187,7 +186,7 @@ impl Member {
             self.storage.persist_blocking(&ready)?;
             self.send(messages, world)?;
             let mut light = self.node.advance_append(ready);
-            self.storage.commit(light.commit_index())?;
+            self.storage.advance_commit(light.commit_index())?;
             self.send(light.take_messages(), world)?;
             committed.extend(light.take_committed_entries());
         }
@@ -196,7 +195,9 @@ impl Member {
             // It is durable already, and Raft must hear that it is applied before the next tick.
             self.collect_durable(world)?;
             self.members = installed.take_conf_state();
-            self.load(self.storage.store().recover_blocking()?, world)?;
+            let recovered = self.storage.store().recover_blocking()?;
+            self.snapshotter = recovered.snapshotter;
+            self.load(recovered.snapshot, world)?;
             assert_eq!(self.applied, installed.index);
         }
         self.apply(committed, world);
@@ -211,6 +212,6 @@ impl Member {
         let pending = self.snapshotter.begin_blocking()?;
         support::save(&self.disk, pending.dir(), self.state)?;
         pending.persist_blocking(self.storage.covers(self.applied, &self.members)?)?;
-        self.storage.compact_blocking(self.applied.saturating_sub(lag))
+        self.storage.compact_through_blocking(self.applied.saturating_sub(lag))
     }
 }

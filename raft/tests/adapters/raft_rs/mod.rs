@@ -2,7 +2,7 @@ mod cluster;
 mod member;
 mod single;
 
-use cairnlog_raft::raft_rs::Storage;
+use cairnlog_raft::raft_rs::{Recovered, Storage};
 use raft::prelude::{ConfState, Config, RawNode};
 
 const DIR: &str = "/node";
@@ -11,10 +11,10 @@ fn founders() -> ConfState {
     ConfState::from(([1, 2, 3], []))
 }
 
-fn raw_node(storage: &Storage, id: u64) -> RawNode<Storage> {
+fn raw_node(storage: &Storage, recovered: &Recovered, id: u64) -> RawNode<Storage> {
     let config = Config {
         id,
-        applied: storage.applied_at_start(),
+        applied: recovered.applied,
         heartbeat_tick: 2,
         election_tick: 10,
         max_size_per_msg: 8 << 10,

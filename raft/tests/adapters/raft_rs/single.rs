@@ -3,7 +3,7 @@
 use std::io;
 
 use cairnlog::sim::{Fault, OpKind, Sim};
-use cairnlog::{Batch, Chunk, Disk, ErrorKind, Progress, Recovered, Result};
+use cairnlog::{Batch, Chunk, Disk, ErrorKind, Progress, Result};
 use raft::prelude::{Entry, EntryType, HardState, Message, MessageType};
 use raft::{GetEntriesContext, Storage as _, StorageError};
 
@@ -35,7 +35,7 @@ impl Follower {
         let disk = sim.process();
         let store = support::open(&disk, DIR)?;
         let (storage, recovered) = Storage::recover_blocking(&store, &founders())?;
-        Ok(Self { node: raw_node(&storage, 1), disk, storage, recovered })
+        Ok(Self { node: raw_node(&storage, &recovered, 1), disk, storage, recovered })
     }
 
     /// With entries 1 to `last` of `term`, committed through `commit`.
@@ -60,7 +60,7 @@ impl Follower {
     fn persist(&mut self) -> Result<()> {
         let ready = self.node.ready();
         self.storage.persist_blocking(&ready)?;
-        self.storage.commit(self.node.advance(ready).commit_index())
+        self.storage.advance_commit(self.node.advance(ready).commit_index())
     }
 
     fn snapshot(&self, applied: u64) {
@@ -78,7 +78,7 @@ impl Follower {
         let HardState { term, commit, .. } = self.storage.initial_state().unwrap().hard_state;
         let (first, last) =
             (self.storage.first_index().unwrap(), self.storage.last_index().unwrap());
-        [term, commit, first, last, self.storage.applied_at_start()]
+        [term, commit, first, last, self.recovered.applied]
     }
 }
 
@@ -151,16 +151,60 @@ fn compaction_stops_at_the_snapshot_and_keeps_the_term_before_the_log() {
     let sim = Sim::new(3);
     let follower = Follower::with(&sim, 4, 9, 8);
     assert_eq!(follower.storage.term(0), Ok(0));
-    assert_eq!(follower.storage.compact_blocking(1).unwrap_err().kind(), ErrorKind::Protected);
+    assert_eq!(
+        follower.storage.compact_through_blocking(1).unwrap_err().kind(),
+        ErrorKind::Protected
+    );
     follower.snapshot(6);
-    assert_eq!(follower.storage.compact_blocking(7).unwrap_err().kind(), ErrorKind::Protected);
-    follower.storage.compact_blocking(6).unwrap();
+    assert_eq!(
+        follower.storage.compact_through_blocking(7).unwrap_err().kind(),
+        ErrorKind::Protected
+    );
+    follower.storage.compact_through_blocking(6).unwrap();
     follower.storage.store().close_blocking().unwrap();
 
     let follower = Follower::boot(&sim).unwrap();
     let terms = [5, 6, 10].map(|index| follower.storage.term(index));
     assert_eq!(terms, [stored(StorageError::Compacted), Ok(4), stored(StorageError::Unavailable)]);
     assert_eq!(follower.entries(6, 8, None), stored(StorageError::Compacted));
+}
+
+#[test]
+fn compaction_does_not_trust_a_snapshot_without_members() {
+    let sim = Sim::new(3);
+    let follower = Follower::with(&sim, 4, 9, 8);
+    let pending = follower.recovered.snapshotter.begin_blocking().unwrap();
+    pending.persist_blocking(cairnlog::Covers::through(6)).unwrap();
+    assert_eq!(
+        follower.storage.compact_through_blocking(6).unwrap_err().kind(),
+        ErrorKind::Protected
+    );
+    assert_eq!(follower.storage.first_index(), Ok(1));
+}
+
+#[test]
+fn ready_whose_entries_were_taken_is_refused() {
+    let sim = Sim::new(3);
+    let mut follower = Follower::with(&sim, 1, 1, 0);
+    follower.append(1, (1, 1), vec![entry(1, 2)], 1);
+    let mut ready = follower.node.ready();
+    ready.take_entries();
+    let storage = &follower.storage;
+    assert_eq!(storage.persist_blocking(&ready).unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(storage.submit_blocking(&ready).unwrap_err().kind(), ErrorKind::InvalidInput);
+}
+
+#[test]
+fn members_without_a_voter_are_refused_and_not_stored() {
+    let sim = Sim::new(3);
+    let (store, nobody) = (support::open(&sim.process(), DIR).unwrap(), ConfState::new());
+    let refused = [
+        Storage::recover_blocking(&store, &nobody),
+        Storage::recover_after_blocking(&store, 0, &nobody),
+    ];
+    assert_eq!(refused.map(|it| it.unwrap_err().kind()), [ErrorKind::InvalidInput; 2]);
+    let (storage, _) = Storage::recover_blocking(&store, &founders()).unwrap();
+    assert_eq!(storage.initial_state().unwrap().conf_state, founders());
 }
 
 #[test]
@@ -190,16 +234,16 @@ fn ready_with_only_a_commit_index_waits_for_earlier_ones_and_syncs_nothing() {
 fn commit_index_set_back_by_a_crash_rises_to_the_applications_own_state() {
     let sim = Sim::new(5);
     let follower = Follower::with(&sim, 1, 9, 2);
-    follower.storage.commit(7).unwrap();
+    follower.storage.advance_commit(7).unwrap();
     sim.power_cut();
 
     let store = support::open(&sim.process(), DIR).unwrap();
     assert_eq!(store.journal().commit_index(), Some(2));
-    let past_the_log = Storage::recover_from_blocking(&store, 10, &founders()).unwrap_err();
+    let past_the_log = Storage::recover_after_blocking(&store, 10, &founders()).unwrap_err();
     assert_eq!(past_the_log.kind(), ErrorKind::Conflict, "{past_the_log}");
-    let (storage, _) = Storage::recover_from_blocking(&store, 7, &founders()).unwrap();
-    assert_eq!(raw_node(&storage, 1).raft.raft_log.committed, 7);
-    storage.compact_blocking(7).unwrap();
+    let (storage, recovered) = Storage::recover_after_blocking(&store, 7, &founders()).unwrap();
+    assert_eq!(raw_node(&storage, &recovered, 1).raft.raft_log.committed, 7);
+    storage.compact_through_blocking(7).unwrap();
 }
 
 #[test]
@@ -244,7 +288,7 @@ fn node_without_its_state_starts_only_after_a_fetch() {
     let sim = Sim::new(8);
     let follower = Follower::with(&sim, 1, 9, 8);
     follower.snapshot(6);
-    follower.storage.compact_blocking(6).unwrap();
+    follower.storage.compact_through_blocking(6).unwrap();
     follower.storage.store().close_blocking().unwrap();
     support::spoil_snapshots(&sim, DIR);
     assert_eq!(Follower::boot(&sim).err().unwrap().kind(), ErrorKind::NeedsSnapshot);
