@@ -1,7 +1,7 @@
 //! Log, vote and snapshot storage for Raft libraries, so that an application writes only its state
 //! machine.
 //!
-//! Open a [`Store`] with [`options`], and hand it to an adapter. Each is a feature, and both are on
+//! Open a [`Store`] with [`options`], and hand it to an adapter. Each is a feature, and neither is on
 //! by default:
 //!
 //! | feature | library | start with |
@@ -9,8 +9,11 @@
 //! | `openraft` | openraft 0.10.0-alpha.37 | `openraft::start` |
 //! | `raft-rs` | raft 0.7 | `raft_rs::Storage::recover` |
 //!
-//! While Raft runs, the adapter must be alone in changing the log and the snapshots. Reading them,
-//! and named values of the application's own, are fine.
+//! Each module re-exports the version of the library that it is built on.
+//!
+//! While Raft runs, only the adapter may change the log, or install or delete a snapshot. With
+//! openraft it also takes the snapshots; with raft-rs the application does, as that module shows.
+//! Reading, backups and named values of the application's own are fine.
 
 #[cfg(feature = "openraft")]
 pub mod openraft;

@@ -56,6 +56,7 @@ mod transfer;
 pub use builder::SnapshotBuilder;
 pub use log::LogStore;
 pub use machine::StateMachine;
+pub use openraft;
 pub use start::start;
 pub use state::{HasTerm, Saving, State, TypeConfig};
 pub use transfer::{SnapshotData, receive};

@@ -9,12 +9,16 @@ use openraft::{NodeId, RaftTypeConfig};
 
 /// The replicated state. It is rebuilt at each start, from a snapshot and the log, so it need not
 /// be durable. The adapter keeps the last applied id and the membership.
+///
+/// [`start`](super::start) takes the value for good. To read the state, keep it behind a handle
+/// that you share, such as an `Arc<RwLock<_>>`.
 pub trait State<C: RaftTypeConfig>: Send + 'static {
     /// Applies a committed entry, which may also be blank or a membership, and gives the client's
     /// answer. It runs on the executor, so it should be quick. An error stops Raft.
     fn apply(&mut self, entry: C::Entry) -> io::Result<C::R>;
 
-    /// Writes the state into the empty `dir`. Nothing needs a sync.
+    /// Writes the state into the empty `dir`. Nothing needs a sync. A file that is linked there
+    /// must never change.
     ///
     /// It may block, but no entry is applied meanwhile: leave slow work to [`Saving::later`]. An
     /// error costs only this snapshot, unless a follower is waiting and there is no other.
@@ -22,6 +26,9 @@ pub trait State<C: RaftTypeConfig>: Send + 'static {
 
     /// Replaces all of the state with that of a verified snapshot. It may block. An error stops
     /// Raft.
+    ///
+    /// Never change the snapshot's files. A database that opens them for writing needs a
+    /// [copy](Snapshot::restore_into).
     fn load(&mut self, snapshot: &Snapshot) -> io::Result<()>;
 }
 

@@ -38,4 +38,5 @@ mod snapshot;
 mod storage;
 mod write;
 
+pub use raft;
 pub use storage::{Recovered, Storage};
