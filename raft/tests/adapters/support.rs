@@ -1,7 +1,9 @@
-use std::io;
 use std::ops::Range;
 use std::path::Path;
+use std::process::Command;
+use std::{fs, io};
 
+use cairnlog::sim::Sim;
 use cairnlog::{Chunk, Disk, Progress, Received, Result, Snapshot, Store};
 use cairnlog_disk::Open;
 
@@ -58,9 +60,42 @@ pub(crate) fn receive(store: &Store, chunks: &[Chunk]) -> Result<Received> {
 }
 
 /// Deletes the state from each snapshot in a simulated store.
-pub(crate) fn spoil_snapshots(sim: &cairnlog::sim::Sim, dir: &str) {
+pub(crate) fn spoil_snapshots(sim: &Sim, dir: &str) {
     let mut files = sim.files(format!("{dir}/snapshots")).unwrap();
     files.retain(|file| file.ends_with("data/state"));
     assert!(!files.is_empty());
     files.iter().for_each(|file| sim.remove(file).unwrap());
+}
+
+fn archive(adapter: &str, version: impl std::fmt::Display) -> String {
+    format!("{}/tests/adapters/{adapter}/v{version}.tar.gz", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Archives all files of a machine, as what `adapter` stores in this release's format.
+pub(crate) fn pack(sim: &Sim, adapter: &str) {
+    let (archive, scratch) =
+        (archive(adapter, cairnlog::FORMAT_VERSION), tempfile::tempdir().unwrap());
+    assert!(!Path::new(&archive).exists(), "{archive} must never change");
+    for file in sim.files("/").unwrap() {
+        let to = scratch.path().join(file.strip_prefix("/").unwrap());
+        fs::create_dir_all(to.parent().unwrap()).unwrap();
+        fs::write(to, sim.read(file).unwrap()).unwrap();
+    }
+    let mut tar = Command::new("tar");
+    tar.args(["--sort=name", "--mtime=@0", "--owner=0", "--group=0", "--numeric-owner", "-czf"]);
+    assert!(tar.arg(archive).arg("-C").arg(scratch.path()).arg(".").status().unwrap().success());
+}
+
+/// A machine with the files that [`pack`] archived in format `version`.
+pub(crate) fn unpack(adapter: &str, version: u32) -> Sim {
+    let (sim, scratch) = (Sim::new(0), tempfile::tempdir().unwrap());
+    let mut tar = Command::new("tar");
+    let tar = tar.args(["-xvzf", &archive(adapter, version), "-C"]).arg(scratch.path());
+    let listed = tar.output().unwrap();
+    assert!(listed.status.success(), "{listed:?}");
+    for name in str::from_utf8(&listed.stdout).unwrap().lines().filter(|it| !it.ends_with('/')) {
+        let bytes = fs::read(scratch.path().join(name)).unwrap();
+        sim.write(name.trim_start_matches('.'), bytes).unwrap();
+    }
+    sim
 }

@@ -2,6 +2,7 @@ mod conformance;
 mod crash;
 mod reopen;
 mod snapshots;
+mod stored;
 
 use std::io;
 use std::path::Path;

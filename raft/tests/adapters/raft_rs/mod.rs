@@ -1,6 +1,7 @@
 mod cluster;
 mod member;
 mod single;
+mod stored;
 
 use cairnlog_raft::raft_rs::{Recovered, Storage};
 use raft::prelude::{ConfState, Config, RawNode};
