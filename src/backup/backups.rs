@@ -11,6 +11,7 @@ use cairnlog_base::rate::RateLimit;
 
 use super::directory::Directory;
 use super::job::Job;
+use super::source::End;
 use super::storage::Storage;
 use super::{BackupId, BackupInfo, Created, Deleted, create, delete, restore, verify};
 use crate::{Damage, Disk, Error, ErrorKind, Io, Options, Progress, Result, Store};
@@ -104,7 +105,7 @@ impl Backups {
     /// The backup is durable on return. After an error, a crash or a dropped future it is whole or
     /// not listed, and the next one reuses what arrived.
     pub async fn create(&self, store: &Store) -> Result<Created> {
-        self.job().run(|job| create::create(job, Arc::clone(&store.inner), None)).await
+        self.job().run(|job| create::create(job, Arc::clone(&store.inner), End::Committed)).await
     }
 
     /// The blocking twin of [`create`](Self::create).
@@ -113,18 +114,38 @@ impl Backups {
     }
 
     /// Like [`create`](Self::create), but exactly of the state at the committed record that has
-    /// `position`; where no record has one, that is its index.
+    /// `position`; where no record has one, that is its index. In a log with positions an index
+    /// names another record, or none.
     ///
     /// It needs a snapshot that depends only on earlier records, or the whole log, and fails with
     /// [`ErrorKind::Compacted`] if both are gone. A [checkpoint](crate::Batch::checkpoint) keeps
-    /// them. Those at this record end with the backup, unless the store is read-only.
+    /// them. Those at this record end with the backup, unless the store is read-only. After an
+    /// error they stay open.
     pub async fn create_at(&self, store: &Store, position: u64) -> Result<Created> {
-        self.job().run(|job| create::create(job, Arc::clone(&store.inner), Some(position))).await
+        self.job()
+            .run(|job| create::create(job, Arc::clone(&store.inner), End::Position(position)))
+            .await
     }
 
     /// The blocking twin of [`create_at`](Self::create_at).
     pub fn create_at_blocking(&self, store: &Store, position: u64) -> Result<Created> {
         self.disk.block_on(self.create_at(store, position))
+    }
+
+    /// Like [`create_at`](Self::create_at), at the record of the
+    /// [checkpoint](crate::Batch::checkpoint) `name`, whether or not that has a position. Fails
+    /// with [`ErrorKind::NotFound`] if there is no such checkpoint.
+    ///
+    /// That checkpoint ends with the backup, unless the store is read-only. After an error it
+    /// stays open, and keeps compaction back until a backup succeeds or it is released.
+    pub async fn create_at_checkpoint(&self, store: &Store, name: &str) -> Result<Created> {
+        let end = End::Checkpoint(name.to_owned());
+        self.job().run(|job| create::create(job, Arc::clone(&store.inner), end)).await
+    }
+
+    /// The blocking twin of [`create_at_checkpoint`](Self::create_at_checkpoint).
+    pub fn create_at_checkpoint_blocking(&self, store: &Store, name: &str) -> Result<Created> {
+        self.disk.block_on(self.create_at_checkpoint(store, name))
     }
 
     /// The finished backups, oldest first. Dropping the future changes nothing.

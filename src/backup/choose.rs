@@ -6,7 +6,8 @@ use crate::{Error, ErrorKind, Result, SnapshotId};
 /// The record at which a backup is to end.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Checkpoint {
-    pub(super) position: u64,
+    /// Absent if others have one and this record does not.
+    pub(super) position: Option<u64>,
     pub(super) index: u64,
 }
 
@@ -31,7 +32,11 @@ pub(super) fn choose(
     if objections.is_empty() {
         objections.push("there is no snapshot".to_owned());
     }
-    let at = checkpoint.map(|at| format!(" at position {}", at.position)).unwrap_or_default();
+    let at = match checkpoint {
+        Some(Checkpoint { position: Some(position), .. }) => format!(" at position {position}"),
+        Some(Checkpoint { index, .. }) => format!(" at record {index}"),
+        None => String::new(),
+    };
     let (first, objections) = (standing.committed.start, objections.join("; "));
     let message =
         format!("no backup is possible{at}: the log starts at index {first}, and {objections}");

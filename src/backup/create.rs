@@ -9,7 +9,7 @@ use super::job::Job;
 use super::manifest::{self, Manifest};
 use super::records::Encoder;
 use super::send::Sender;
-use super::source::Source;
+use super::source::{End, Source};
 use super::storage::{Area, Claim, Purpose};
 use super::{BackupInfo, Created};
 use crate::inner::Inner;
@@ -18,21 +18,17 @@ use crate::{Batch, Error, ErrorKind, Result};
 /// How often a backup looks whether a delete has finished.
 const WAIT: Duration = Duration::from_millis(250);
 
-pub(super) async fn create(
-    job: Arc<Job>,
-    inner: Arc<Inner>,
-    position: Option<u64>,
-) -> Result<Created> {
+pub(super) async fn create(job: Arc<Job>, inner: Arc<Inner>, end: End) -> Result<Created> {
     let history = inner.journal.history();
-    let source = Source::fix(&inner, position).await?;
+    let source = Source::fix(&inner, end.clone()).await?;
     let claim = claim(&job).await?;
     let created = send(&job, &inner, source, &*claim).await;
     // A claim that cannot be released runs out.
     _ = claim.release().await;
     let backup = &created.as_ref().map_err(Error::clone)?.backup;
     tracing::info!(dir = %inner.dir.display(), to = %job.storage, id = %backup.id, "made a backup");
-    if position.is_some() && !inner.journal.is_read_only() {
-        let ended = end_checkpoints(&inner, history, backup.indexes.end - 1).await;
+    if !matches!(end, End::Committed) && !inner.journal.is_read_only() {
+        let ended = end_checkpoints(&inner, history, backup.indexes.end - 1, &end).await;
         ended.unwrap_or_else(
             |error| tracing::warn!(%error, "cannot release the backup's checkpoint"),
         );
@@ -52,9 +48,15 @@ async fn claim(job: &Job) -> Result<Box<dyn Claim>> {
     }
 }
 
-/// Ends the checkpoints at record `index`, unless that is another record by now.
-async fn end_checkpoints(inner: &Arc<Inner>, history: History, index: u64) -> Result<()> {
+/// Ends the named checkpoint, or else all at record `index`, unless that is another record by now.
+async fn end_checkpoints(
+    inner: &Arc<Inner>,
+    history: History,
+    index: u64,
+    end: &End,
+) -> Result<()> {
     let ended = inner.journal.holds().into_iter().filter(|hold| hold.checkpoint == Some(index));
+    let ended = ended.filter(|hold| !matches!(end, End::Checkpoint(name) if *name != hold.name));
     let batch = ended.fold(Batch::new(), |batch, hold| batch.release_hold(hold.name));
     if batch.is_empty() || !history.stands_through(index) {
         return Ok(());

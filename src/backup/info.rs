@@ -52,7 +52,8 @@ pub struct BackupInfo {
     pub created: SystemTime,
     /// The label of its store, which may be empty.
     pub label: String,
-    /// The position that it was made at, if one was given.
+    /// The position of the record that it was asked to end at, or its index in a log without
+    /// positions. Absent if no end was asked for, or if only other records have positions.
     pub checkpoint: Option<u64>,
     /// Its snapshot. Without one, its log is whole.
     pub snapshot: Option<SnapshotId>,

@@ -11,7 +11,7 @@
 //! store.journal().append_blocking(b"paid 40")?;
 //!
 //! let backups = Backups::open(vault)?; // or "s3://bucket/prefix"
-//! let id = backups.create_at_blocking(&store, at.start)?.backup.id;
+//! let id = backups.create_at_checkpoint_blocking(&store, "day")?.backup.id;
 //!
 //! backups.restore_blocking(id, &copy, Options::default())?;
 //! let restored = Store::open_blocking(copy, Options::default())?;

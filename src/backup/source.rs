@@ -18,6 +18,14 @@ use crate::{
     Snapshot, Visibility,
 };
 
+/// Where a backup is to end.
+#[derive(Clone, Debug)]
+pub(super) enum End {
+    Committed,
+    Position(u64),
+    Checkpoint(String),
+}
+
 #[derive(Debug)]
 pub(super) struct Source {
     /// Lacks its number and its objects.
@@ -29,7 +37,7 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) async fn fix(inner: &Arc<Inner>, position: Option<u64>) -> Result<Self> {
+    pub(super) async fn fix(inner: &Arc<Inner>, end: End) -> Result<Self> {
         let _turn = inner.turn.lock().await;
         inner.state().check_open()?;
         let log = if inner.journal.is_read_only() {
@@ -43,22 +51,23 @@ impl Source {
             Journal::open(inner.journal.dir(), options).await?
         };
         let (inner, log) = (Arc::clone(inner), log.showing(Visibility::Committed));
-        log.disk().clone().run(Lane::Bulk, move || Self::gather(&inner, &log, position)).await
+        log.disk().clone().run(Lane::Bulk, move || Self::gather(&inner, &log, end)).await
     }
 
     /// Blocks.
-    fn gather(inner: &Inner, log: &Journal, position: Option<u64>) -> Result<Self> {
+    fn gather(inner: &Inner, log: &Journal, end: End) -> Result<Self> {
         // A read-only journal pins only what its slowest reader has yet to read.
         let _everything = log.reader(..);
         let standing = Standing::of(log, &inner.snapshots);
         let health = standing.health();
-        let checkpoint = match position {
+        let checkpoint = match end {
             _ if matches!(health, Health::CatchingUp { .. }) => {
                 let message = format!("no backup can be made while the store is {health}");
                 return Err(Error::new(ErrorKind::Conflict, message));
             }
-            Some(position) => Some(find(log, position)?),
-            None => None,
+            End::Committed => None,
+            End::Position(position) => Some(find(log, position)?),
+            End::Checkpoint(name) => Some(find_named(log, &name)?),
         };
         let chosen = choose(&standing, checkpoint, |index| log.term(index))?;
         if let (None, Health::NeedsSnapshot { .. }) = (checkpoint, &health) {
@@ -80,7 +89,7 @@ impl Source {
                 _ => indexes.end,
             },
             base: base_before(log, first)?,
-            checkpoint: position,
+            checkpoint: checkpoint.and_then(|at| at.position),
             values: checkpoint.map_or_else(|| Ok(log.values()), |at| log.values_at(at.index))?,
             holds: log.holds().into_iter().filter_map(|hold| clamp(hold, &indexes)).collect(),
             indexes: indexes.clone(),
@@ -112,7 +121,28 @@ fn find(log: &Journal, position: u64) -> Result<Checkpoint> {
     } else if index >= log.indexes().end {
         Err(refuse(ErrorKind::Conflict, "its record is not committed"))
     } else {
-        Ok(Checkpoint { position, index })
+        Ok(Checkpoint { position: Some(position), index })
+    }
+}
+
+/// The committed record of the checkpoint `name`. Blocks.
+fn find_named(log: &Journal, name: &str) -> Result<Checkpoint> {
+    let refuse = |kind, why: &str| {
+        Error::new(kind, format!("no backup is possible at checkpoint {name:?}: {why}"))
+    };
+    let hold = log.hold(name).ok_or_else(|| refuse(ErrorKind::NotFound, "there is none"))?;
+    match hold.checkpoint {
+        None => Err(refuse(ErrorKind::InvalidInput, "that is an ordinary hold")),
+        Some(index) if index < log.indexes().start => {
+            Err(refuse(ErrorKind::Compacted, "its record is no longer in the log"))
+        }
+        Some(index) if index >= log.indexes().end => {
+            Err(refuse(ErrorKind::Conflict, "its record is not committed"))
+        }
+        Some(index) => {
+            let stand_in = log.last_position().is_none().then_some(index);
+            Ok(Checkpoint { position: log.get(index)?.position().or(stand_in), index })
+        }
     }
 }
 

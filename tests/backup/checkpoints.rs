@@ -94,6 +94,9 @@ fn a_replica_backs_up_only_what_is_committed() {
     // Not yet saved.
     node.store.journal().advance_commit(6).unwrap();
     assert_eq!(kind(node.back_up_at(7)), Some(ErrorKind::Conflict));
+    node.checkpoint(10);
+    let early = node.backups.create_at_checkpoint_blocking(&node.store, "at 10");
+    assert_eq!(kind(early), Some(ErrorKind::Conflict));
     let restored = restore(&node.sim, &node.backups, node.back_up());
     let journal = restored.journal();
     assert_eq!((journal.indexes(), journal.commit_index()), (1..7, Some(6)));
@@ -123,4 +126,22 @@ fn values_are_those_of_the_checkpoints_batch_and_holds_are_clamped() {
     // A backup of the copy, at a record from before its own time, has them too.
     let again = node.backups.create_at_blocking(&restored, 5).unwrap().backup.id;
     assert_eq!(restore(&node.sim, &node.backups, again).journal().values(), values);
+}
+
+#[test]
+fn a_checkpoint_on_a_record_without_a_position_is_backed_up_by_its_name() {
+    let node = Node::with_log(options(), 0);
+    let at = |position| Entry::new("x").position(position);
+    node.write(Batch::new().append(at(3)).append(at(20)).append("no position").checkpoint("day"));
+    node.write(Batch::new().append(at(30)).checkpoint("a").checkpoint("b").hold_from("plain", 1));
+    let back_up = |name| node.backups.create_at_checkpoint_blocking(&node.store, name);
+    for (name, indexes, position) in [("day", 1..4, None), ("a", 1..5, Some(30))] {
+        let backup = back_up(name).unwrap().backup;
+        assert_eq!((&backup.indexes, backup.checkpoint), (&indexes, position));
+        assert_eq!(restore(&node.sim, &node.backups, backup.id).journal().indexes(), indexes);
+        assert_eq!(kind(back_up(name)), Some(ErrorKind::NotFound));
+    }
+    assert_eq!(kind(back_up("plain")), Some(ErrorKind::InvalidInput));
+    node.write(Batch::new().force_compact_through(4));
+    assert_eq!(kind(back_up("b")), Some(ErrorKind::Compacted));
 }
