@@ -64,7 +64,7 @@ fn step(what: &str, from: &str, to: &str) {
         (created.bytes_sent, created.backup.size)
     } else {
         let backups = Backups::open(from).unwrap();
-        let id = backups.latest_blocking().unwrap();
+        let id = backups.latest_blocking().unwrap().unwrap();
         (0, backups.restore_blocking(id, to, Options::default()).unwrap().size)
     };
     let status = fs::read_to_string("/proc/self/status").unwrap();

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use cairnlog::backup::{BackupId, BackupInfo, Backups, Deleted};
+use cairnlog::backup::{BackupId, BackupInfo, Backups, Deleted, Verified};
 use cairnlog::limits::journal::{MAX_SEGMENT_SIZE, MIN_SEGMENT_SIZE};
 use cairnlog::{Disk, ErrorKind};
 use clap::{Args, Subcommand};
@@ -145,7 +145,10 @@ impl Command {
             }
             Self::Restore { location, to, id, segment_size, pace } => {
                 let (backups, bar) = (Backups::open(location.url)?, Bar::bytes("restoring"));
-                let id = id.map_or_else(|| backups.latest_blocking(), Ok)?;
+                let id = match id {
+                    Some(id) => id,
+                    None => backups.latest_blocking()?.ok_or_else(|| no_backup(&backups))?,
+                };
                 let options = segment_size
                     .into_iter()
                     .fold(common.options(), |all, size| all.segment_size(size));
@@ -155,6 +158,10 @@ impl Command {
             }
         }
     }
+}
+
+fn no_backup(backups: &Backups) -> Failure {
+    Failure::failed(format_args!("there is no backup in {backups}"))
 }
 
 fn contents(backup: &BackupInfo) -> String {
@@ -175,7 +182,12 @@ fn list(backups: &Backups, id: Option<BackupId>, json: bool) -> Result {
             // It has been deleted since it was listed.
             Err(error) if error.kind() == ErrorKind::NotFound && id.is_none() => continue,
             Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Unsupported) => {
-                let object = json!({"id": each.to_string(), "damage": error.to_string()});
+                let why = |kind| (error.kind() == kind).then(|| error.to_string());
+                let object = json!({
+                    "id": each.to_string(),
+                    "damage": why(ErrorKind::Damaged),
+                    "unsupported": why(ErrorKind::Unsupported),
+                });
                 (["unreadable".to_owned(), error.to_string()], object)
             }
             Err(error) => return Err(error.into()),
@@ -203,17 +215,24 @@ fn as_json(backup: &BackupInfo, created: &str) -> Value {
         "last_index": backup.indexes.clone().next_back(),
         "bytes": backup.size,
         "damage": null,
+        "unsupported": null,
     })
 }
 
 fn verify(backups: Backups, id: Option<BackupId>, pace: &Pace) -> Result {
-    let ids = id.map_or_else(|| backups.list_blocking(), |id| Ok(vec![id]))?;
-    if ids.is_empty() {
-        return Err(Failure::failed(format_args!("there is no backup in {backups}")));
-    }
+    let mut ids = id.map_or_else(|| backups.list_blocking(), |id| Ok(vec![id]))?;
     let bar = Bar::bytes("verifying");
-    let found = pace.apply(backups, &bar).verify_blocking(&ids)?;
+    let Verified { damage: found, gone, .. } =
+        pace.apply(backups.clone(), &bar).verify_blocking(&ids)?;
     drop(bar);
+    if let Some(id) = id.filter(|id| gone.contains(id)) {
+        return Err(Failure::failed(format_args!("there is no backup {id} in {backups}")));
+    }
+    gone.iter().for_each(|id| messages::note(format_args!("backup {id} was deleted meanwhile")));
+    ids.retain(|id| !gone.contains(id));
+    if ids.is_empty() {
+        return Err(no_backup(&backups));
+    }
     let printed = output::print(|output| {
         ids.iter().try_for_each(|id| {
             let mut own = found.iter().filter(|(of, _)| of == id).peekable();

@@ -53,7 +53,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some((id, _)) = fuzzing::manifest(&manifest) else { return };
     sim.write(format!("/vault/backups/{id}"), manifest).unwrap();
     let options = Options::default().disk(sim.process()).segment_size(64 << 10);
-    let backups = Backups::directory(sim.process(), "/vault");
+    let backups = Backups::on_disk(sim.process(), "/vault");
     match backups.restore_blocking(id.parse().unwrap(), "/copy", options.clone()) {
         Ok(backup) => {
             let store = Store::open_blocking("/copy", options).unwrap();

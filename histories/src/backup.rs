@@ -114,7 +114,7 @@ impl World {
         // From here on the checkpoint may end at any moment, so the next backup cannot count on it.
         let may_be_impossible = at.is_some_and(|at| !self.checkpoints.remove(&at));
         let process = if beside { self.machine.process() } else { disk };
-        let (backups, reading) = (Backups::directory(process.clone(), VAULT), options(&process));
+        let (backups, reading) = (Backups::on_disk(process.clone(), VAULT), options(&process));
         let task = process.spawn_task(async move {
             let store =
                 if beside { Store::open("/store", reading.read_only(true)).await? } else { store };
@@ -134,7 +134,7 @@ impl World {
             let (id, process) = (self.machine.dice.pick(&ids), self.machine.process());
             note!("delete {id}");
             self.kept.remove(&id);
-            let backups = Backups::directory(process.clone(), VAULT);
+            let backups = Backups::on_disk(process.clone(), VAULT);
             let task = process.spawn_task(async move { backups.delete(id).await });
             self.work.push((process, Work::Delete(task)));
         }
@@ -176,7 +176,7 @@ impl World {
         let (id, dir) = (self.machine.dice.pick(&ids), self.new_dir());
         note!("restore {id} to {dir}");
         let process = self.machine.process();
-        let backups = Backups::directory(process.clone(), VAULT);
+        let backups = Backups::on_disk(process.clone(), VAULT);
         let restored = backups.restore_blocking(id, &dir, options(&process));
         let acknowledged = restored.inspect_err(|error| self.excuse(&process, error)).is_ok();
         self.aftermath(|world| {
@@ -210,7 +210,7 @@ impl World {
 
     fn restore_calmly(&mut self, id: BackupId, dir: &str) -> Option<u64> {
         let process = self.machine.process();
-        let backups = Backups::directory(process.clone(), VAULT);
+        let backups = Backups::on_disk(process.clone(), VAULT);
         backups.restore_blocking(id, dir, options(&process)).unwrap();
         self.last_in(dir)
     }
@@ -237,14 +237,15 @@ impl World {
     /// Every backup that a power cut would leave listed restores, and the right ones are listed.
     fn audit(&mut self) {
         self.aftermath(|world| {
-            let backups = Backups::directory(world.machine.process(), VAULT);
+            let backups = Backups::on_disk(world.machine.process(), VAULT);
             let listed = if world.machine.sim.exists(VAULT) {
                 backups.list_blocking().unwrap()
             } else {
                 Vec::new()
             };
             assert!(world.kept.keys().all(|id| listed.contains(id)), "a backup is lost");
-            assert_eq!(backups.verify_blocking(&listed).unwrap(), []);
+            let verified = backups.verify_blocking(&listed).unwrap();
+            assert!(verified.is_sound(), "{verified:?}");
             if listed.is_empty() {
                 return;
             }

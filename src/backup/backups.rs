@@ -13,8 +13,8 @@ use super::directory::Directory;
 use super::job::Job;
 use super::source::End;
 use super::storage::Storage;
-use super::{BackupId, BackupInfo, Created, Deleted, create, delete, restore, verify};
-use crate::{Damage, Disk, Error, ErrorKind, Io, Options, Progress, Result, Store};
+use super::{BackupId, BackupInfo, Created, Deleted, Verified, create, delete, restore, verify};
+use crate::{Disk, Error, ErrorKind, Io, Options, Progress, Result, Store};
 
 /// The backups of one store, in a directory or under a prefix in S3. It displays as that location.
 ///
@@ -30,37 +30,39 @@ pub struct Backups {
 
 impl Backups {
     /// The backups at a path, or at `s3://bucket/prefix` as the `AWS_*` variables of the
-    /// environment describe it. S3 needs the feature `s3`.
+    /// environment describe it. Any other URL is refused, and so is a path that starts with `s3:`.
+    ///
+    /// S3 needs the feature `s3`. Unless the process has a default provider for rustls, opening
+    /// such a location makes `ring` that, for the whole process: install your own first.
     pub fn open(location: impl AsRef<OsStr>) -> Result<Self> {
         let location = location.as_ref();
         let bytes = location.as_bytes();
         let scheme = bytes.split(|byte| !byte.is_ascii_alphanumeric()).next().unwrap_or_default();
-        let path = match (scheme, bytes[scheme.len()..].strip_prefix(b"://")) {
+        let refuse = |what: &str| {
+            let s3 = if cfg!(feature = "s3") { "" } else { ", which needs the feature `s3`" };
+            let message =
+                format!("backups go to a path or to s3://bucket/prefix{s3}, not to {what}");
+            Err(Error::new(ErrorKind::InvalidInput, message))
+        };
+        match (scheme, &bytes[scheme.len()..]) {
             #[cfg(feature = "s3")]
-            (b"s3", Some(_)) => {
+            (b"s3", [b':', b'/', b'/', ..]) => {
                 let text = |text: std::ffi::OsString| text.into_string().ok();
                 let settings = std::env::vars_os().filter_map(|(k, v)| Some((text(k)?, text(v)?)));
-                return Self::s3(&location.to_string_lossy(), settings);
+                Self::s3(&location.to_string_lossy(), settings)
             }
-            (b"file", Some(path)) if path.starts_with(b"/") => OsStr::from_bytes(path),
-            (_, Some(_)) => {
-                let s3 = if cfg!(feature = "s3") { "" } else { ", which needs the feature `s3`" };
-                let scheme = String::from_utf8_lossy(scheme);
-                let message = format!(
-                    "backups go to a path or to s3://bucket/prefix{s3}, not to {scheme}://"
-                );
-                return Err(Error::new(ErrorKind::InvalidInput, message));
+            (_, [b':', b'/', b'/', ..]) => refuse(&format!("{}://", scheme.escape_ascii())),
+            // As a path, this slip would leave the backups on the machine that they are to outlive.
+            (b"s3" | b"S3", [b':', ..]) => refuse("s3: without its two slashes"),
+            ([], []) => {
+                Err(Error::new(ErrorKind::InvalidInput, "the path for the backups is empty"))
             }
-            (_, None) => location,
-        };
-        if path.is_empty() {
-            return Err(Error::new(ErrorKind::InvalidInput, "the path for the backups is empty"));
+            _ => Ok(Self::on_disk(Disk::new(Io::Blocking)?, location)),
         }
-        Ok(Self::directory(Disk::new(Io::Blocking)?, path))
     }
 
     /// The backups in a directory of `disk`, which may be a simulated one.
-    pub fn directory(disk: Disk, path: impl AsRef<Path>) -> Self {
+    pub fn on_disk(disk: Disk, path: impl AsRef<Path>) -> Self {
         Self::on(Directory { disk: disk.clone(), root: path.as_ref().to_owned() }, disk)
     }
 
@@ -81,14 +83,15 @@ impl Backups {
         Self { storage: Arc::new(storage), disk, progress: Progress::default(), rate: None }
     }
 
-    /// The most bytes a second, at least 1, that this handle and its clones read: from the store
-    /// for a backup, and otherwise from the location. There is no limit by default.
+    /// The most bytes a second that this handle and its clones read: from the store for a backup,
+    /// and otherwise from the location. 0, the default, means no limit.
     pub fn rate_limit(self, bytes_per_second: u64) -> Self {
-        let rate = RateLimit::new(NonZeroU64::new(bytes_per_second).unwrap_or(NonZeroU64::MIN));
-        Self { rate: Some(Arc::new(Mutex::new(rate))), ..self }
+        let rate = NonZeroU64::new(bytes_per_second).map(RateLimit::new);
+        Self { rate: rate.map(|rate| Arc::new(Mutex::new(rate))), ..self }
     }
 
-    /// Tells `progress` how far backups, checks and restores have come.
+    /// Tells `progress` how far backups, checks and restores have come. Its counts add up over all
+    /// calls, so give a new one to each call that is to start from 0.
     pub fn with_progress(self, progress: Progress) -> Self {
         Self { progress, ..self }
     }
@@ -148,7 +151,8 @@ impl Backups {
         self.disk.block_on(self.create_at_checkpoint(store, name))
     }
 
-    /// The finished backups, oldest first. Dropping the future changes nothing.
+    /// The finished backups, oldest first. A directory or a bucket that does not exist is
+    /// [`ErrorKind::NotFound`]. Dropping the future changes nothing.
     pub async fn list(&self) -> Result<Vec<BackupId>> {
         self.job().ids().await
     }
@@ -158,14 +162,13 @@ impl Backups {
         self.disk.block_on(self.list())
     }
 
-    /// The newest backup, or [`ErrorKind::NotFound`]. Dropping the future changes nothing.
-    pub async fn latest(&self) -> Result<BackupId> {
-        let none = || Error::new(ErrorKind::NotFound, format!("there is no backup in {self}"));
-        self.list().await?.pop().ok_or_else(none)
+    /// The last of [`list`](Self::list), if the location has any.
+    pub async fn latest(&self) -> Result<Option<BackupId>> {
+        Ok(self.list().await?.pop())
     }
 
     /// The blocking twin of [`latest`](Self::latest).
-    pub fn latest_blocking(&self) -> Result<BackupId> {
+    pub fn latest_blocking(&self) -> Result<Option<BackupId>> {
         self.disk.block_on(self.latest())
     }
 
@@ -180,13 +183,14 @@ impl Backups {
     }
 
     /// Reads all of these backups, and names each one's objects that are missing or altered. What
-    /// they share is read once. Dropping the future stops the check.
-    pub async fn verify(&self, ids: &[BackupId]) -> Result<Vec<(BackupId, Damage)>> {
+    /// they share is read once. Damage is no error, nor is a backup that has been deleted: see
+    /// [`Verified::is_sound`]. Dropping the future stops the check.
+    pub async fn verify(&self, ids: &[BackupId]) -> Result<Verified> {
         self.job().run(|job| verify::verify(job, ids.to_vec())).await
     }
 
     /// The blocking twin of [`verify`](Self::verify).
-    pub fn verify_blocking(&self, ids: &[BackupId]) -> Result<Vec<(BackupId, Damage)>> {
+    pub fn verify_blocking(&self, ids: &[BackupId]) -> Result<Verified> {
         self.disk.block_on(self.verify(ids))
     }
 
@@ -228,6 +232,8 @@ impl Backups {
 
     /// Like [`delete`](Self::delete), for all but the newest `count`. It deletes none if the
     /// manifest of one that would stay is damaged.
+    ///
+    /// The newest are those that finished last, even if they were made at earlier records.
     pub async fn keep_newest(&self, count: usize) -> Result<Deleted> {
         self.job().run(|job| delete::keep_newest(job, count)).await
     }

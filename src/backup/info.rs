@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::str::FromStr;
 use std::time::SystemTime;
 
-use crate::{Error, ErrorKind, SnapshotId};
+use crate::{Damage, Error, ErrorKind, SnapshotId};
 
 /// Names a backup as `<number>-<8 hexadecimal digits>`. Each backup is numbered one above the
 /// newest in its location, and ids order by that. The digits start its manifest's hash.
@@ -64,13 +64,31 @@ pub struct BackupInfo {
 }
 
 /// What making a backup came to.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Created {
     /// The new backup.
     pub backup: BackupInfo,
     /// The bytes that were written for it, its manifest included. The rest were there already.
     pub bytes_sent: u64,
+}
+
+/// What verifying backups came to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use = "damage is no error, so look at `is_sound`"]
+pub struct Verified {
+    /// Each manifest or object that is missing or altered, once for each backup that needs it.
+    pub damage: Vec<(BackupId, Damage)>,
+    /// The backups that are not there, as when they were deleted meanwhile.
+    pub gone: Vec<BackupId>,
+}
+
+impl Verified {
+    /// Whether every backup that was asked about can be restored: none is damaged or gone.
+    pub fn is_sound(&self) -> bool {
+        self.damage.is_empty() && self.gone.is_empty()
+    }
 }
 
 /// What deleting backups came to.

@@ -25,6 +25,7 @@ mod choose;
 mod create;
 mod delete;
 mod directory;
+#[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
 mod info;
@@ -41,7 +42,7 @@ mod storage;
 mod verify;
 
 pub use backups::Backups;
-pub use info::{BackupId, BackupInfo, Created, Deleted};
+pub use info::{BackupId, BackupInfo, Created, Deleted, Verified};
 
 /// The most bytes in one object.
 const PIECE: usize = 4 << 20;

@@ -3,23 +3,30 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::BackupId;
 use super::job::{Flight, Job};
 use super::manifest::Object;
-use crate::{Damage, Error, Result};
+use super::{BackupId, Verified};
+use crate::{Damage, Error, ErrorKind, Result};
 
 fn damage_in(error: Error) -> Result<Damage> {
     error.damage().cloned().ok_or(error)
 }
 
-pub(super) async fn verify(job: Arc<Job>, ids: Vec<BackupId>) -> Result<Vec<(BackupId, Damage)>> {
+pub(super) async fn verify(job: Arc<Job>, ids: Vec<BackupId>) -> Result<Verified> {
     // Backups share most of their objects, and each is read once.
-    let (mut verdicts, mut found) = (BTreeMap::<Object, Option<Box<Damage>>>::new(), Vec::new());
+    let mut verdicts = BTreeMap::<Object, Option<Box<Damage>>>::new();
+    let mut found = Verified { damage: Vec::new(), gone: Vec::new() };
     for id in ids {
         let objects: BTreeSet<_> = match job.manifest(id).await {
             Ok(manifest) => job.compute(move || manifest.objects().collect()).await,
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                // This fails if it is the location that is missing.
+                job.ids().await?;
+                found.gone.push(id);
+                continue;
+            }
             Err(error) => {
-                found.push((id, damage_in(error)?));
+                found.damage.push((id, damage_in(error)?));
                 continue;
             }
         };
@@ -35,10 +42,12 @@ pub(super) async fn verify(job: Arc<Job>, ids: Vec<BackupId>) -> Result<Vec<(Bac
         }
         let damage =
             Vec::from_iter(objects.iter().filter_map(|it| verdicts[it].as_deref().cloned()));
-        if !damage.is_empty() {
-            job.check_listed(id).await?;
+        // The objects of a deleted backup go without being damaged.
+        if damage.is_empty() || job.ids().await?.contains(&id) {
+            found.damage.extend(damage.into_iter().map(|damage| (id, damage)));
+        } else {
+            found.gone.push(id);
         }
-        found.extend(damage.into_iter().map(|damage| (id, damage)));
     }
     Ok(found)
 }

@@ -49,7 +49,7 @@ fn seeds() -> std::ops::Range<u64> {
 
 fn back_up(disk: Disk) -> Result<cairnlog::backup::Created> {
     let store = Store::open_blocking(DIR, options().disk(disk.clone()).read_only(true))?;
-    Backups::directory(disk, VAULT).create_blocking(&store)
+    Backups::on_disk(disk, VAULT).create_blocking(&store)
 }
 
 #[test]
@@ -58,7 +58,8 @@ fn an_interrupted_backup_is_never_listed_and_the_next_reuses_what_arrived() {
         let check = |sim: &Sim, acknowledged: bool| {
             let ids = vault(sim).list_blocking().unwrap();
             assert!(ids[0] == first && (ids.len() == 2 || !acknowledged));
-            assert_eq!(vault(sim).verify_blocking(&ids).unwrap(), []);
+            let verified = vault(sim).verify_blocking(&ids).unwrap();
+            assert!(verified.is_sound(), "{verified:?}");
             let arrived = |sim: &Sim| -> usize {
                 let whole = objects(sim).into_iter().filter(|file| file.extension().is_none());
                 whole.map(|file| sim.read(file).unwrap().len()).sum()
@@ -67,7 +68,8 @@ fn an_interrupted_backup_is_never_listed_and_the_next_reuses_what_arrived() {
             assert!(next.bytes_sent as usize <= arrived(sim) - before + 1000);
             assert!(objects(sim).iter().all(|file| file.extension().is_none()));
             sim.power_cut();
-            assert_eq!(vault(sim).verify_blocking(&[next.backup.id]).unwrap(), []);
+            let verified = vault(sim).verify_blocking(&[next.backup.id]).unwrap();
+            assert!(verified.is_sound(), "{verified:?}");
         };
         at_every_change(&sim, |disk| back_up(disk).map(drop), check);
     }
@@ -77,12 +79,13 @@ fn an_interrupted_backup_is_never_listed_and_the_next_reuses_what_arrived() {
 fn an_interrupted_delete_leaves_each_backup_whole_or_gone() {
     for (sim, first) in seeds().map(start) {
         let second = back_up(sim.process()).unwrap().backup.id;
-        let delete = |disk| Backups::directory(disk, VAULT).delete_blocking(first).map(drop);
+        let delete = |disk| Backups::on_disk(disk, VAULT).delete_blocking(first).map(drop);
         at_every_change(&sim, delete, |sim, acknowledged| {
             for _ in 0..2 {
                 let ids = vault(sim).list_blocking().unwrap();
                 assert!(ids == [second] || (ids == [first, second] && !acknowledged));
-                assert_eq!(vault(sim).verify_blocking(&ids).unwrap(), []);
+                let verified = vault(sim).verify_blocking(&ids).unwrap();
+                assert!(verified.is_sound(), "{verified:?}");
                 vault(sim).keep_newest_blocking(2).unwrap();
                 sim.power_cut();
             }
@@ -95,7 +98,7 @@ fn interrupt_restores(exists: bool) {
         sim.create_dir_all(if exists { "/to/copy" } else { "/to" }).unwrap();
         sim.sync_all();
         let restore = |disk: Disk| {
-            let backups = Backups::directory(disk.clone(), VAULT);
+            let backups = Backups::on_disk(disk.clone(), VAULT);
             backups.restore_blocking(id, "/to/copy", options().disk(disk)).map(drop)
         };
         let open = |sim: &Sim| {

@@ -26,8 +26,9 @@ fn a_missing_or_altered_object_is_named_and_nothing_is_restored() {
         let sim = node.sim.fork(1);
         harm(&sim, file).unwrap();
         let found = vault(&sim).verify_blocking(&[id]).unwrap();
+        assert!(!found.is_sound());
         assert_eq!(
-            Vec::from_iter(found.iter().map(|(id, damage)| (*id, damage.file()))),
+            Vec::from_iter(found.damage.iter().map(|(id, damage)| (*id, damage.file()))),
             [(id, &**file)]
         );
         let before = sim.digest("/").unwrap();
@@ -47,7 +48,8 @@ fn the_next_backup_mends_an_object_that_is_missing_or_cut() {
     node.sim.remove(&files[0]).unwrap();
     files[1..].iter().for_each(|file| node.sim.set_len(file, 1).unwrap());
     let second = node.back_up();
-    assert_eq!(node.backups.verify_blocking(&[first, second]).unwrap(), []);
+    let verified = node.backups.verify_blocking(&[first, second]).unwrap();
+    assert!(verified.is_sound(), "{verified:?}");
 }
 
 #[test]
@@ -56,7 +58,7 @@ fn a_manifest_under_another_name_is_damage() {
     let [first, second] =
         [node.back_up(), node.back_up()].map(|id| format!("{VAULT}/backups/{id}"));
     node.sim.rename(first, second).unwrap();
-    let latest = node.backups.latest_blocking().unwrap();
+    let latest = node.backups.latest_blocking().unwrap().unwrap();
     assert_eq!(kind(node.backups.describe_blocking(latest)), Some(ErrorKind::Damaged));
     assert_restores(&node.sim, node.back_up(), 3);
 }

@@ -77,3 +77,28 @@ fn a_backup_that_is_deleted_during_its_restore_is_not_called_damaged() {
     assert_eq!(kind(node.disk.block_on(restoring)), Some(ErrorKind::NotFound));
     assert!(!node.sim.exists("/copy"));
 }
+
+#[test]
+fn a_backup_that_is_deleted_during_a_check_does_not_end_it() {
+    let node = Node::with_log(options(), 5);
+    let (first, second) = (node.back_up(), node.back_up());
+    node.snapshot(5);
+    let (third, slow) = (node.back_up(), node.backups.clone().rate_limit(1000));
+    let checking = node.disk.spawn_task(async move { slow.verify(&[first, second, third]).await });
+    node.sim.advance(Duration::from_secs(1));
+    vault(&node.sim).keep_newest_blocking(1).unwrap();
+    let verified = node.disk.block_on(checking).unwrap();
+    assert!(!verified.is_sound());
+    assert_eq!((verified.gone, verified.damage), (vec![first, second], vec![]));
+}
+
+#[test]
+fn a_location_without_backups_is_told_from_a_missing_one() {
+    let node = Node::with_log(options(), 5);
+    assert_eq!(kind(node.backups.latest_blocking()), Some(ErrorKind::NotFound));
+    let id = node.back_up();
+    node.backups.delete_blocking(id).unwrap();
+    assert_eq!(node.backups.latest_blocking().unwrap(), None);
+    node.sim.remove(VAULT).unwrap();
+    assert_eq!(kind(node.backups.verify_blocking(&[id])), Some(ErrorKind::NotFound));
+}

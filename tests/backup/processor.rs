@@ -55,7 +55,7 @@ impl Partition {
             )
         };
         drop(disk.spawn_task(async move { directing.run(write_state).await }));
-        let backups = Backups::directory(disk.clone(), format!("{VAULT}{name}"));
+        let backups = Backups::on_disk(disk.clone(), format!("{VAULT}{name}"));
         let node = Node { store, backups, disk, sim: sim.clone() };
         Self { node, commands: replay.follow(), director, processed, history: Vec::new() }
     }

@@ -77,3 +77,11 @@ fn a_store_that_needs_a_snapshot_is_not_backed_up() {
     node.write(Batch::new().force_compact_through(5));
     assert_eq!(kind(node.backups.create_blocking(&node.store)), Some(ErrorKind::NeedsSnapshot));
 }
+
+#[test]
+fn a_rate_limit_of_zero_is_none() {
+    let node = Node::with_log(options(), 30);
+    let (backups, began) = (node.backups.clone().rate_limit(1).rate_limit(0), node.sim.now());
+    backups.create_blocking(&node.store).unwrap();
+    assert!(node.sim.now() - began < Duration::from_secs(1));
+}

@@ -43,7 +43,7 @@ pub(crate) fn write_file(disk: &Disk, path: &Path, bytes: &[u8]) -> std::io::Res
 }
 
 pub(crate) fn vault(sim: &Sim) -> Backups {
-    Backups::directory(sim.process(), VAULT)
+    Backups::on_disk(sim.process(), VAULT)
 }
 
 pub(crate) fn objects(sim: &Sim) -> Vec<std::path::PathBuf> {
@@ -85,7 +85,7 @@ impl Node {
     pub(crate) fn open(sim: &Rc<Sim>, options: Options) -> Self {
         let disk = sim.process();
         let store = Store::open_blocking(DIR, options.disk(disk.clone())).unwrap();
-        Self { store, backups: Backups::directory(disk.clone(), VAULT), disk, sim: sim.clone() }
+        Self { store, backups: Backups::on_disk(disk.clone(), VAULT), disk, sim: sim.clone() }
     }
 
     /// A new machine whose log has the records 1 to `last`.

@@ -167,7 +167,7 @@ fn a_backup() {
     let (backups, restored) =
         (Backups::open(dir.path().join("backups")).unwrap(), dir.path().join("new"));
     let ids = backups.list_blocking().unwrap();
-    assert!(ids.len() == 1 && backups.verify_blocking(&ids).unwrap().is_empty());
+    assert!(ids.len() == 1 && backups.verify_blocking(&ids).unwrap().is_sound());
     backups.restore_blocking(ids[0], &restored, Options::default()).unwrap();
     let store = open(&restored);
     check_records(&store, 150..231, full_term, true);

@@ -118,7 +118,7 @@ fn archive() -> Result<()> {
     full.close_blocking()?;
     // From a reader, so that the checkpoint stays open.
     let reader = open(&disk, "/full", Options::default().read_only(true))?;
-    Backups::directory(disk.clone(), "/backups").create_at_blocking(&reader, 2300)?;
+    Backups::on_disk(disk.clone(), "/backups").create_at_blocking(&reader, 2300)?;
     sim.write("/chunks", &chunks)?;
     crashed(&sim)?;
     installing(&sim, &chunks)?;

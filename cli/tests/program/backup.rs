@@ -66,12 +66,25 @@ fn an_altered_object_is_named_with_status_3() {
 }
 
 #[test]
+fn a_newer_format_is_not_listed_as_damage() {
+    let (shell, newer) = (Shell::new(), [&b"CAIRNBAK\x02\0\0\0"[..], &[0; 32]].concat());
+    shell.write("b/backups/1-00000000", cairnlog::backup::fuzzing::resealed(&newer));
+    shell.write("b/backups/2-00000000", "noise");
+    let listed = shell.json("cairnlog backup list b --json");
+    let told = |at: usize| ["damage", "unsupported"].map(|key| listed[at][key].is_string());
+    assert_eq!([told(0), told(1)], [[false, true], [true, false]]);
+}
+
+#[test]
 fn a_mistake_gets_its_status_and_creates_nothing() {
     let shell = Shell::with_log(3);
     for (arguments, status, words) in [
         ("create nowhere --to b", 1, "there is no store"),
         ("create s --to b --checkpoint 4", 1, "the log ends before it"),
         ("create s --to gs://bucket/x", 1, "not to gs://"),
+        ("create s --to file://b", 1, "not to file://"),
+        ("create s --to s3:/bucket/x", 1, "its two slashes"),
+        ("verify s --id 1-00000000", 1, "there is no backup 1-00000000"),
         ("list b", 1, "No such file"),
         ("verify s", 1, "there is no backup in s"),
         ("restore s --to r", 1, "there is no backup in s"),
