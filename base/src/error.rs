@@ -63,7 +63,9 @@ pub enum ErrorKind {
 }
 
 /// An error from any cairnlog crate. It displays as one sentence that names the cause, and is
-/// cheap to clone.
+/// cheap to clone. It has no [`source`](std::error::Error::source), which would only repeat that.
+///
+/// One that came from an [`io::Error`] has the same [`io::ErrorKind`] when it is turned back.
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 
@@ -72,12 +74,19 @@ struct Inner {
     message: String,
     damage: Option<Damage>,
     os_error: Option<i32>,
+    io_kind: Option<io::ErrorKind>,
 }
 
 impl Error {
     /// An error with a message of the caller's.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Inner { kind, message: message.into(), damage: None, os_error: None }))
+        Self(Arc::new(Inner {
+            kind,
+            message: message.into(),
+            damage: None,
+            os_error: None,
+            io_kind: None,
+        }))
     }
 
     /// What to do next.
@@ -109,12 +118,14 @@ impl Error {
         let from_damage = matches!(kind, ErrorKind::Damaged | ErrorKind::NeedsSnapshot);
         let damage = self.0.damage.clone().filter(|_| from_damage);
         let message = format!("{what}: {self}");
-        Self(Arc::new(Inner { kind, message, damage, os_error: self.0.os_error }))
+        // An unknown outcome must not pass for an interruption, say, which callers retry.
+        let io_kind = self.0.io_kind.filter(|_| kind == self.0.kind);
+        Self(Arc::new(Inner { kind, message, damage, os_error: self.0.os_error, io_kind }))
     }
 
     fn from_io(error: &io::Error, message: String) -> Self {
-        let os_error = error.raw_os_error();
-        Self(Arc::new(Inner { kind: kind_of(error), message, damage: None, os_error }))
+        let (os_error, io_kind) = (error.raw_os_error(), Some(error.kind()));
+        Self(Arc::new(Inner { kind: kind_of(error), message, damage: None, os_error, io_kind }))
     }
 }
 
@@ -144,7 +155,7 @@ impl std::error::Error for Error {}
 impl From<Damage> for Error {
     fn from(damage: Damage) -> Self {
         let (kind, message) = (ErrorKind::Damaged, damage.to_string());
-        Self(Arc::new(Inner { kind, message, damage: Some(damage), os_error: None }))
+        Self(Arc::new(Inner { kind, message, damage: Some(damage), os_error: None, io_kind: None }))
     }
 }
 
@@ -163,7 +174,7 @@ impl From<Error> for io::Error {
             ErrorKind::Damaged | ErrorKind::BadStream => io::ErrorKind::InvalidData,
             _ => io::ErrorKind::Other,
         };
-        Self::new(kind, error)
+        Self::new(error.0.io_kind.unwrap_or(kind), error)
     }
 }
 
@@ -178,5 +189,23 @@ impl<T> IoContext<T> for io::Result<T> {
         self.map_err(|error| {
             Error::from_io(&error, format!("cannot {verb} {}: {error}", path.display()))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_io_error_keeps_its_kind_there_and_back() {
+        use io::ErrorKind::{NotFound, Other, PermissionDenied, QuotaExceeded, TimedOut};
+        for kind in [TimedOut, PermissionDenied, QuotaExceeded, NotFound] {
+            let plain = Error::from(io::Error::from(kind));
+            let named = Err::<(), _>(io::Error::from(kind)).at("open", Path::new("x")).unwrap_err();
+            let (told, stopped) =
+                (plain.wrap(plain.kind(), "no"), plain.wrap(ErrorKind::OutcomeUnknown, "no"));
+            let back = [plain, named, told, stopped].map(|error| io::Error::from(error).kind());
+            assert_eq!(back, [kind, kind, kind, Other]);
+        }
     }
 }
