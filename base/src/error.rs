@@ -50,6 +50,9 @@ pub enum ErrorKind {
     Damaged,
     /// Retry the transfer: a stream was cut, altered or out of step.
     BadStream,
+    /// Look at the receiver: it did not take the snapshot, for a reason of its own that the message
+    /// gives.
+    Refused,
     /// Nothing: the work was cancelled or overtaken.
     Aborted,
     /// Retry: an operation on a file failed, and the store is unharmed.

@@ -97,7 +97,7 @@ impl Snapshots {
     /// Receives one snapshot from a [`send`](crate::Snapshot::send) or a
     /// [`write_to`](crate::Snapshot::write_to), and hands it to `install`, which may simply be
     /// [`Received::persist`]. Only then is the sender told that it is done, or why not. Nothing
-    /// is written to a sender that does not ask.
+    /// is written to a sender that does not ask. `send` has an example.
     ///
     /// What `install` did is durable on return. After an error, or a dropped future, drop the
     /// stream: the snapshots that were held are untouched, and a later transfer resumes.

@@ -16,14 +16,15 @@ pub(crate) const MOST_RANGES: usize = 1 << 16;
 const MOST_CHARACTERS: usize = 4096;
 
 /// The kinds of error that cross the wire, by their code. Code 0 stands for all others.
-const KINDS: [ErrorKind; 7] = [
-    ErrorKind::Aborted,
+const KINDS: [ErrorKind; 8] = [
+    ErrorKind::Refused,
     ErrorKind::BadStream,
     ErrorKind::InvalidInput,
     ErrorKind::TooLarge,
     ErrorKind::WrongLabel,
     ErrorKind::Unsupported,
     ErrorKind::DiskFull,
+    ErrorKind::Aborted,
 ];
 
 #[derive(Debug)]

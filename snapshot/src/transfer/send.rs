@@ -156,9 +156,29 @@ impl Snapshot {
     /// Sends the snapshot to a [`receive`](crate::Snapshots::receive) at the other end of a
     /// stream, skipping what that has already.
     ///
-    /// On return the receiver has installed it, or has it or a newer one. A refusal is an error
-    /// with the receiver's reason. After an error, or a dropped future, the stream is of no more
-    /// use, and sending over a new one resumes.
+    /// On return the receiver has installed it, or has it or a newer one. After an error, or a
+    /// dropped future, the stream is of no more use, and sending over a new one resumes.
+    ///
+    /// A refusal is an error with the receiver's reason. It has the receiver's own
+    /// [kind](crate::ErrorKind) if that is `BadStream`, `InvalidInput`, `TooLarge`, `WrongLabel`,
+    /// `Unsupported`, `DiskFull` or `Aborted`, and is otherwise `Refused`. So `Damaged`, `Io` and
+    /// `Closed` are always about this side.
+    ///
+    /// ```
+    /// use cairnlog_snapshot::{Covers, Options, Progress, Received, Snapshots};
+    ///
+    /// # let (a, b) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    /// # let leader = Snapshots::open_blocking(&a, Options::default())?;
+    /// # let follower = Snapshots::open_blocking(&b, Options::default())?;
+    /// # let snapshot = leader.begin_blocking()?.persist_blocking(Covers::through(7))?.snapshot;
+    /// let (near, far) = std::os::unix::net::UnixStream::pair()?;
+    /// let send = move || snapshot.send_blocking(&near, &near, Progress::default());
+    /// let sender = std::thread::spawn(send);
+    /// let copy = follower.receive_blocking(&far, &far, Progress::default(), Received::persist)?;
+    /// sender.join().unwrap()?;
+    /// assert_eq!(copy.snapshot.id().index(), 7);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub async fn send(
         &self,
         reader: impl AsyncRead + Unpin,

@@ -220,6 +220,25 @@ fn the_sender_hears_that_the_install_was_refused() {
 }
 
 #[test]
+fn trouble_at_the_receiver_is_not_taken_for_a_cancellation() {
+    use ErrorKind::*;
+    let (leader, follower) = (Node::new(), Node::new());
+    let snapshot = leader.take(1, 10);
+    let heard = [Io, Damaged, ReadOnly, Closed, Failed, Aborted, DiskFull].map(|kind| {
+        let (near, far) = std::os::unix::net::UnixStream::pair().unwrap();
+        let refuse = async |received: Received| {
+            received.abort().await;
+            Err::<(), _>(Error::new(kind, "no"))
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| follower.receive_blocking(&far, &far, quiet(), refuse).unwrap_err());
+            snapshot.send_blocking(&near, &near, quiet()).unwrap_err().kind()
+        })
+    });
+    assert_eq!(heard, [Refused, Refused, Refused, Refused, Refused, Aborted, DiskFull]);
+}
+
+#[test]
 fn progress_ends_at_the_total_on_both_sides() {
     let (leader, follower) = (Node::new(), Node::new());
     let first = leader.take(1, MIB);
