@@ -142,9 +142,9 @@ impl Options {
         Self { budget, ..self }
     }
 
-    /// Which driver writes to the real file system.
+    /// Which driver writes to the real file system, unless a [`disk`](Self::disk) is given.
     pub fn io(self, io: Io) -> Self {
-        Self { io, disk: None, ..self }
+        Self { io, ..self }
     }
 
     /// The disk to use in place of the real file system, such as a simulated one.

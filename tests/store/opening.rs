@@ -180,3 +180,11 @@ fn a_listener_ends_when_the_last_handle_is_dropped() {
     drop(listener);
     Node::open(&sim, options());
 }
+
+#[test]
+fn choosing_a_driver_keeps_the_disk() {
+    let (sim, dir) = (cairnlog::sim::Sim::new(0), tempfile::tempdir().unwrap());
+    let options = cairnlog::Options::default().disk(sim.process()).io(cairnlog::Io::Blocking);
+    let store = cairnlog::Store::open_blocking(&dir, options).unwrap();
+    assert_eq!(store.journal().stats().driver, cairnlog::DriverKind::Simulated);
+}
