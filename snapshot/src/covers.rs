@@ -58,7 +58,7 @@ impl Covers {
     }
 
     /// The state after the application's own `position`. A store finds the index in its log;
-    /// without a store, the position stands in for it.
+    /// without a store, the [exported](Self::exported) position stands in for it.
     pub fn processed_through(position: u64) -> Self {
         Self { by_position: true, ..Self::through(position).with_processed(position) }
     }
@@ -72,25 +72,34 @@ impl Covers {
     /// Sets [`processed`](Self::processed).
     #[must_use]
     pub fn with_processed(self, processed: u64) -> Self {
-        Self { processed: Some(processed), ..self }
+        Self { processed: Some(processed), ..self }.with_stand_ins()
     }
 
     /// Sets [`exported`](Self::exported).
     #[must_use]
     pub fn with_exported(self, exported: u64) -> Self {
-        Self { exported: Some(exported), ..self }
+        Self { exported: Some(exported), ..self }.with_stand_ins()
     }
 
     /// Sets [`last_written`](Self::last_written).
     #[must_use]
     pub fn with_last_written(self, last_written: u64) -> Self {
-        Self { last_written: Some(last_written), ..self }
+        Self { last_written: Some(last_written), ..self }.with_stand_ins()
     }
 
     /// Sets [`metadata`](Self::metadata).
     #[must_use]
     pub fn with_metadata(self, metadata: impl Into<Bytes>) -> Self {
         Self { metadata: metadata.into(), ..self }
+    }
+
+    /// Keeps the indexes in step with the positions that stand in for them.
+    fn with_stand_ins(self) -> Self {
+        if !self.by_position {
+            return self;
+        }
+        let (processed_index, last_written_index) = (self.processed(), self.last_written());
+        Self { index: self.exported(), processed_index, last_written_index, ..self }
     }
 
     /// Sets what only a journal knows: the position of the record at `index`, and the indexes of
@@ -121,6 +130,9 @@ impl Covers {
 
     /// The last record that neither the state nor an exporter still needs. The log must go on
     /// from the next one.
+    ///
+    /// After [`processed_through`](Self::processed_through) this is the exported position, until a
+    /// store persists the snapshot and finds the record.
     pub fn index(&self) -> u64 {
         self.index
     }
