@@ -1,6 +1,5 @@
 //! Makes a verified working copy of a snapshot.
 
-use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -10,10 +9,39 @@ use cairnlog_base::IoContext;
 use cairnlog_disk::{Disk, File, FileKind, Lane, Open};
 
 use crate::check::{Checked, Scan};
+use crate::manifest::Manifest;
 use crate::shared::Shared;
 use crate::tree::sync_file;
 use crate::workers::{Step, Work, for_each, work_through};
 use crate::{Error, ErrorKind, Progress, Result, Snapshot};
+
+const LOST_AND_FOUND: &str = "lost+found";
+
+/// What becomes of the `lost+found` that a mount point has. It is never removed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LostAndFound {
+    Absent,
+    /// It may not even be ours to read.
+    Untouched,
+    /// It was empty, and takes what the snapshot has under that name.
+    Filled,
+}
+
+impl LostAndFound {
+    /// Nothing, if it is in the way of the snapshot's own.
+    fn judge(disk: &Disk, to: &Path, kind: FileKind, manifest: &Manifest) -> Result<Option<Self>> {
+        let (name, path) = (Path::new(LOST_AND_FOUND), to.join(LOST_AND_FOUND));
+        let names = manifest.directories().chain(manifest.files().map(|file| file.name));
+        Ok(match names.filter(|own| own.starts_with(name)).take(2).count() {
+            0 => Some(Self::Untouched),
+            _ if kind != FileKind::Directory || manifest.directories().all(|own| own != name) => {
+                None
+            }
+            1 => Some(Self::Untouched),
+            _ => disk.list(&path).at("list", &path)?.is_empty().then_some(Self::Filled),
+        })
+    }
+}
 
 /// Where the copy is built. Unless it is finished, dropping it takes the copy away.
 struct Site {
@@ -21,21 +49,35 @@ struct Site {
     dir: PathBuf,
     /// The name that `dir` gets at the end; none if the caller's own directory is being filled.
     rename_to: Option<PathBuf>,
+    lost_and_found: LostAndFound,
     armed: bool,
 }
 
 impl Site {
-    fn prepare(disk: &Disk, to: PathBuf) -> Result<Self> {
-        let site = |dir, rename_to| Self { disk: disk.clone(), dir, rename_to, armed: true };
+    fn prepare(disk: &Disk, to: PathBuf, manifest: &Manifest) -> Result<Self> {
+        let site = |dir, rename_to, lost_and_found| Self {
+            disk: disk.clone(),
+            dir,
+            rename_to,
+            lost_and_found,
+            armed: true,
+        };
         let taken = || {
             let message = format!("{} is neither absent nor an empty directory", to.display());
             Error::new(ErrorKind::AlreadyExists, message)
         };
         let name = match (disk.list(&to), to.file_name()) {
-            (Ok(entries), _) if entries.iter().all(|entry| entry.name == "lost+found") => {
-                return Ok(site(to, None));
+            (Ok(entries), _) => {
+                let found = match &entries[..] {
+                    [] => Some(LostAndFound::Absent),
+                    [only] if only.name == LOST_AND_FOUND => {
+                        LostAndFound::judge(disk, &to, only.kind, manifest)?
+                    }
+                    _ => None,
+                };
+                let found = found.ok_or_else(taken)?;
+                return Ok(site(to, None, found));
             }
-            (Ok(_), _) => return Err(taken()),
             (Err(error), _) if error.kind() == io::ErrorKind::NotADirectory => return Err(taken()),
             (Err(error), Some(name)) if error.kind() == io::ErrorKind::NotFound => name,
             (Err(error), _) => return Err(error).at("list", &to),
@@ -53,7 +95,7 @@ impl Site {
             }
         }
         disk.create_dir(&dir).at("create", &to)?;
-        Ok(site(dir, Some(to)))
+        Ok(site(dir, Some(to), LostAndFound::Absent))
     }
 
     fn finish(&mut self) -> Result<()> {
@@ -71,14 +113,12 @@ impl Site {
     fn undo(&mut self) -> impl Future<Output = ()> + use<> {
         self.armed = false;
         let (disk, dir, ours) = (self.disk.clone(), self.dir.clone(), self.rename_to.is_some());
+        let found = self.lost_and_found;
         let clear = move || {
-            let made = |name: &OsString| ours || name != "lost+found";
-            for entry in disk.list(&dir)?.into_iter().filter(|entry| made(&entry.name)) {
-                match entry.kind {
-                    FileKind::Directory => disk.remove_tree(&dir.join(entry.name))?,
-                    _ => disk.remove_file(&dir.join(entry.name))?,
-                }
+            if found == LostAndFound::Filled {
+                empty(&disk, &dir.join(LOST_AND_FOUND), None)?;
             }
+            empty(&disk, &dir, (found != LostAndFound::Absent).then_some(LOST_AND_FOUND))?;
             if ours { disk.remove_dir(&dir) } else { Ok(()) }
         };
         self.disk.run(Lane::Bulk, move || {
@@ -93,6 +133,16 @@ impl Drop for Site {
             drop(self.undo());
         }
     }
+}
+
+fn empty(disk: &Disk, dir: &Path, spared: Option<&str>) -> io::Result<()> {
+    let entries = disk.list(dir)?.into_iter();
+    entries.filter(|entry| spared.is_none_or(|name| entry.name != name)).try_for_each(|entry| {
+        match entry.kind {
+            FileKind::Directory => disk.remove_tree(&dir.join(entry.name)),
+            _ => disk.remove_file(&dir.join(entry.name)),
+        }
+    })
 }
 
 fn parent_of(path: &Path) -> &Path {
@@ -144,9 +194,16 @@ impl Work for CopyOut {
 async fn fill(copy: CopyOut) -> Result<()> {
     let shared = copy.snapshot.shared().clone();
     let make_directories = move |shared: &Arc<Shared>| {
-        let names = copy.snapshot.stored().manifest.directories();
-        let dirs: Vec<_> = names.map(|name| copy.site.dir.join(name)).collect();
-        dirs.iter().try_for_each(|dir| shared.disk.create_dir(dir).at("create", dir))?;
+        let mut dirs = Vec::new();
+        for name in copy.snapshot.stored().manifest.directories() {
+            let dir = copy.site.dir.join(name);
+            match (name == Path::new(LOST_AND_FOUND), copy.site.lost_and_found) {
+                (true, LostAndFound::Untouched) => continue,
+                (true, LostAndFound::Filled) => {}
+                _ => shared.disk.create_dir(&dir).at("create", &dir)?,
+            }
+            dirs.push(dir);
+        }
         Ok((dirs, copy))
     };
     let (dirs, copy) = shared.run(Lane::Bulk, make_directories).await?;
@@ -170,7 +227,9 @@ pub(crate) async fn restore(
     progress: Progress,
 ) -> Result<()> {
     let shared = snapshot.shared();
-    let site = Arc::new(shared.run(Lane::Bulk, |shared| Site::prepare(&shared.disk, to)).await?);
+    let manifest = snapshot.stored().manifest.clone();
+    let prepare = move |shared: &Arc<Shared>| Site::prepare(&shared.disk, to, &manifest);
+    let site = Arc::new(shared.run(Lane::Bulk, prepare).await?);
     progress.expect(snapshot.size());
     let filled = fill(CopyOut { snapshot: snapshot.clone(), site: site.clone(), linked, progress });
     let filled = filled.await;

@@ -130,8 +130,22 @@ impl Snapshot {
     /// whose names `immutable` accepts are hard-linked where that is possible, and must then
     /// never be changed; the rest are copied.
     ///
-    /// The copy is durable on return. An error, or dropping the future, takes it away again. If
-    /// `to` was absent, it is whole or absent even after a crash.
+    /// The copy is durable on return, and an error takes it away again. If the future is dropped,
+    /// the copy is either finished or taken away, in the background. If `to` was absent, it is
+    /// whole or absent even after a crash. A mount point's `lost+found` is not in the way.
+    ///
+    /// ```
+    /// # use cairnlog_snapshot::{Covers, Options, Progress, Snapshots};
+    /// # let dir = tempfile::tempdir()?;
+    /// # let snapshots = Snapshots::open_blocking(dir.path().join("data"), Options::default())?;
+    /// # let (pending, work) = (snapshots.begin_blocking()?, dir.path().join("work"));
+    /// # std::fs::write(pending.dir().join("1.sst"), "table")?;
+    /// # let snapshot = pending.persist_blocking(Covers::through(7))?.snapshot;
+    /// let is_table = |name: &std::path::Path| name.extension() == Some("sst".as_ref());
+    /// snapshot.restore_into_blocking(&work, is_table, Progress::default())?;
+    /// assert_eq!(std::fs::read(work.join("1.sst"))?, b"table");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub async fn restore_into(
         &self,
         to: impl AsRef<Path>,
