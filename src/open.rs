@@ -36,7 +36,7 @@ pub(crate) async fn open(disk: Disk, dir: PathBuf, options: Options) -> Result<A
         if started.is_ok() && !outrun {
             return Ok(inner);
         }
-        inner.snapshots.close().await;
+        _ = inner.snapshots.close().await;
         _ = inner.journal.close().await;
         started?;
     }
@@ -78,7 +78,7 @@ async fn assemble(disk: &Disk, dir: &Path, options: &Options) -> Result<Arc<Inne
     let journal = match Journal::open(dir.join(JOURNAL), of_journal).await {
         Ok(journal) => journal,
         Err(error) => {
-            snapshots.close().await;
+            _ = snapshots.close().await;
             return Err(error);
         }
     };

@@ -34,7 +34,7 @@ impl Snapshotter {
     pub async fn begin(&self) -> Result<Pending> {
         let (inner, attempt) = (&self.store.inner, self.attempt()?);
         let files = inner.relieve(inner.snapshots.begin().await)?;
-        Ok(Pending { files, attempt, progress: Progress::default() })
+        Ok(Pending { files, attempt })
     }
 
     /// The blocking twin of [`begin`](Self::begin).
@@ -82,7 +82,6 @@ impl Snapshotter {
 pub struct Pending {
     files: cairnlog_snapshot::Pending,
     attempt: Attempt,
-    progress: Progress,
 }
 
 #[derive(Debug)]
@@ -105,7 +104,7 @@ impl Pending {
     /// Tells `progress` of the bytes that it copies and hashes from now on.
     #[must_use]
     pub fn with_progress(self, progress: Progress) -> Self {
-        Self { progress, ..self }
+        Self { files: self.files.with_progress(progress), ..self }
     }
 
     /// Copies a file, or all that a directory holds, into [`dir`](Self::dir). A symbolic link or
@@ -113,7 +112,7 @@ impl Pending {
     ///
     /// Nothing is durable yet. An error, or dropping the future, leaves a part of the copy.
     pub async fn copy_from(&self, source: impl AsRef<Path>) -> Result<()> {
-        self.attempt.inner().relieve(self.files.copy_from(source, self.progress.clone()).await)
+        self.attempt.inner().relieve(self.files.copy_from(source).await)
     }
 
     /// The blocking twin of [`copy_from`](Self::copy_from).
@@ -139,10 +138,10 @@ impl Pending {
 
     /// Keeps `permit` for as long as the disk is busy with the files.
     pub(crate) async fn persist_holding<P>(self, covers: Covers, permit: P) -> Result<Persisted> {
-        let Self { files, attempt, progress } = self;
+        let Self { files, attempt } = self;
         let persisted = match attempt.complete(covers.clone()).await {
             Ok(covers) => {
-                let sealed = files.seal(progress).await;
+                let sealed = files.seal().await;
                 drop(permit);
                 match sealed {
                     Ok(sealed) => attempt.publish(sealed, covers).await,

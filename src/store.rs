@@ -64,7 +64,7 @@ async fn background(inner: Arc<Inner>, scrub_interval: Option<Duration>) {
     // A persist or an install that has begun may end.
     let _turn = inner.turn.lock().await;
     inner.share_failure();
-    inner.snapshots.close().await;
+    _ = inner.snapshots.close().await;
 }
 
 impl Store {

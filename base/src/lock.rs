@@ -55,11 +55,6 @@ impl LockFile {
         }
     }
 
-    /// Whether some other open file is the writer.
-    pub fn has_writer(&self) -> Result<bool> {
-        Ok(self.file.find_lock(WRITER).at("lock", &self.path)?.is_some())
-    }
-
     /// Pins (shared) or claims for removal (exclusive). False if that conflicts just now.
     pub fn try_lock(&self, pins: Range<u64>, lock: Lock) -> Result<bool> {
         self.file.try_lock(pins, lock).at("lock", &self.path)

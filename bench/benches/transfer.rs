@@ -42,7 +42,7 @@ fn chunks(snapshot: &Snapshot, to: &Path) {
         receiver.accept_blocking(chunk).unwrap();
     }
     receiver.finish_blocking().unwrap().persist_blocking().unwrap();
-    follower.close_blocking();
+    follower.close_blocking().unwrap();
 }
 
 fn stream(snapshot: &Snapshot, to: &Path) {
@@ -51,7 +51,7 @@ fn stream(snapshot: &Snapshot, to: &Path) {
         scope.spawn(move || snapshot.send_blocking(&near, &near, Progress::default()).unwrap());
         follower.receive_blocking(&far, &far, Progress::default(), Received::persist).unwrap();
     });
-    follower.close_blocking();
+    follower.close_blocking().unwrap();
 }
 
 fn time(way: Way, snapshot: &Snapshot) -> Duration {
@@ -110,7 +110,8 @@ fn main() {
     let mut criterion = Criterion::default().sample_size(10).configure_from_args();
     for (shape, files, size) in SHAPES {
         let from = tempfile::tempdir().unwrap();
-        let snapshot = take(&open(from.path()), 1, files, size);
+        let leader = open(from.path());
+        let snapshot = take(&leader, 1, files, size);
         let mut group = criterion.benchmark_group(format!("transfer/{shape}"));
         group.throughput(Throughput::Bytes(snapshot.size())).sampling_mode(SamplingMode::Flat);
         group.warm_up_time(Duration::from_millis(1));

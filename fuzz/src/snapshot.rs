@@ -58,7 +58,7 @@ pub fn manifest(bytes: &[u8]) {
         }
         Err(_) => drop(snapshots.quarantine_blocking(id).unwrap()),
     }
-    snapshots.close_blocking();
+    snapshots.close_blocking().unwrap();
     assert_eq!(sim.panicked_tasks(), 0);
 }
 
@@ -89,6 +89,6 @@ pub fn receiver(bytes: &[u8]) {
     receive(&sound).expect("a bad transfer has spoilt the next");
     assert_eq!(sim.digest(held.dir()).unwrap(), before, "a held snapshot has changed");
     assert_eq!(sim.list("/").unwrap().len(), 1, "something was written outside the store");
-    snapshots.close_blocking();
+    snapshots.close_blocking().unwrap();
     assert_eq!(sim.panicked_tasks(), 0);
 }

@@ -96,11 +96,6 @@ impl Journal {
         self.shared.settle(core);
     }
 
-    /// The failure, if there has been one.
-    pub fn failure(&self) -> Option<Error> {
-        self.shared.core().failure.clone()
-    }
-
     /// Resolves at the next of the changes that [`wait_until`](Self::wait_until) wakes for.
     pub fn changes(&self) -> EventListener {
         self.shared.visible.listen()

@@ -189,6 +189,11 @@ impl Journal {
         if self.shared.options.read_only { self.shared.catch_up() } else { Ok(()) }
     }
 
+    /// The cause, if the journal has [failed](Self::failed). No I/O.
+    pub fn failure(&self) -> Option<Error> {
+        self.shared.core().failure.clone()
+    }
+
     /// Resolves with the cause when a write or sync has failed, after which nothing is accepted
     /// or acknowledged until the journal is reopened. Gives nothing if it is closed first.
     pub async fn failed(&self) -> Option<Error> {

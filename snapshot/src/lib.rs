@@ -16,7 +16,7 @@
 //! let latest = snapshots.latest()?.expect("just persisted");
 //! latest.verify_blocking(Progress::default())?;
 //! assert_eq!(std::fs::read(latest.dir().join("balance"))?, b"40");
-//! snapshots.close_blocking();
+//! snapshots.close_blocking()?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
@@ -68,8 +68,6 @@ pub use options::Options;
 pub use pending::Pending;
 pub use publish::{PersistOutcome, Persisted};
 pub use receive::{Received, Receiver};
-#[doc(hidden)]
-pub use remove::RetentionHold;
 pub use replicate::{Follower, FollowerStatus, Replicator, ReplicatorOptions};
 #[doc(hidden)]
 pub use scrub::Scrub;

@@ -17,6 +17,7 @@ use crate::{Covers, Persisted, Progress, Result, Sealed, seal, tree};
 pub struct Pending {
     work: Arc<WorkDir>,
     data: PathBuf,
+    progress: Progress,
 }
 
 impl Pending {
@@ -28,7 +29,7 @@ impl Pending {
             for dir in [&work.path, &data] {
                 shared.disk.create_dir(dir).at("create", dir).inspect_err(|_| work.remove())?;
             }
-            Ok(Self { work, data })
+            Ok(Self { work, data, progress: Progress::default() })
         };
         shared.run(Lane::Chore, create).await
     }
@@ -40,17 +41,23 @@ impl Pending {
         &self.data
     }
 
+    /// Tells `progress` of the bytes that it copies and hashes from now on.
+    #[must_use]
+    pub fn with_progress(self, progress: Progress) -> Self {
+        Self { progress, ..self }
+    }
+
     /// Copies a file, or all that a directory holds, into [`dir`](Self::dir). A symbolic link
     /// or a device in the tree is refused by name.
     ///
     /// Nothing is durable yet. An error, or dropping the future, leaves a part of the copy.
-    pub async fn copy_from(&self, source: impl AsRef<Path>, progress: Progress) -> Result<()> {
-        tree::copy_in(&self.work, source.as_ref().to_owned(), progress).await
+    pub async fn copy_from(&self, source: impl AsRef<Path>) -> Result<()> {
+        tree::copy_in(&self.work, source.as_ref().to_owned(), self.progress.clone()).await
     }
 
     /// [`copy_from`](Self::copy_from), blocking.
-    pub fn copy_from_blocking(&self, source: impl AsRef<Path>, progress: Progress) -> Result<()> {
-        self.disk().block_on(self.copy_from(source, progress))
+    pub fn copy_from_blocking(&self, source: impl AsRef<Path>) -> Result<()> {
+        self.disk().block_on(self.copy_from(source))
     }
 
     /// Makes the snapshot durable and visible, tells listeners, and deletes the snapshots that
@@ -64,7 +71,7 @@ impl Pending {
             self.abort().await;
             return Err(error);
         }
-        let persisted = self.seal(Progress::default()).await?.publish(covers).await?;
+        let persisted = self.seal().await?.publish(covers).await?;
         Ok(persisted.tidied().await)
     }
 
@@ -75,8 +82,8 @@ impl Pending {
 
     /// The long first half of `persist`: hashes and syncs the files. Nothing becomes visible.
     #[doc(hidden)]
-    pub async fn seal(self, progress: Progress) -> Result<Sealed> {
-        let sealed = seal::seal(&self.work, progress).await;
+    pub async fn seal(self) -> Result<Sealed> {
+        let sealed = seal::seal(&self.work, self.progress.clone()).await;
         if sealed.is_err() {
             self.abort().await;
         }

@@ -104,8 +104,7 @@ fn retain(shared: &Arc<Shared>, turn: &Turn) -> Result<()> {
     for id in surplus {
         let state = shared.state();
         // Damage that was found meanwhile may have made this one needed again.
-        let due = state.retention_holds == 0
-            && state.catalog.surplus(shared.options.keep).contains(&id)
+        let due = state.catalog.surplus(shared.options.keep).contains(&id)
             && state.catalog.entries[&id].reservations == 0;
         drop(state);
         match if due { unlist(shared, id, turn) } else { Ok(()) } {
@@ -148,7 +147,7 @@ fn retry_later(shared: &Arc<Shared>) {
 /// Goes on, in the background, with what the last pass of retention had to leave.
 pub(crate) fn resume_retention(shared: &Arc<Shared>) {
     let state = shared.state();
-    if !state.retention_owed || state.retention_holds > 0 || state.closed {
+    if !state.retention_owed || state.closed {
         return;
     }
     let surplus = state.catalog.surplus(shared.options.keep);
@@ -158,23 +157,5 @@ pub(crate) fn resume_retention(shared: &Arc<Shared>) {
         let shared = shared.clone();
         // A failure is kept in the state, for whoever asks.
         drop(shared.disk.clone().spawn_task(async move { apply_retention(&shared).await }));
-    }
-}
-
-/// While one lives, retention deletes nothing.
-#[derive(Debug)]
-pub struct RetentionHold(Arc<Shared>);
-
-impl RetentionHold {
-    pub(crate) fn new(shared: &Arc<Shared>) -> Self {
-        shared.state().retention_holds += 1;
-        Self(shared.clone())
-    }
-}
-
-impl Drop for RetentionHold {
-    fn drop(&mut self) {
-        self.0.state().retention_holds -= 1;
-        resume_retention(&self.0);
     }
 }

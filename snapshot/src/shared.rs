@@ -43,7 +43,6 @@ pub(crate) struct State {
     pub(crate) jobs: usize,
     /// Whether the last pass of retention left something for later.
     pub(crate) retention_owed: bool,
-    pub(crate) retention_holds: usize,
     pub(crate) retention_timer: bool,
     /// Who receives into each resumable directory.
     pub(crate) receiving: BTreeMap<Digest, Weak<Claim>>,

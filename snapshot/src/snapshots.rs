@@ -8,13 +8,36 @@ use cairnlog_disk::{Disk, Lane};
 
 use crate::shared::{Shared, State};
 use crate::{
-    Damage, Error, Listener, Options, Pending, PersistOutcome, Progress, Result, RetentionHold,
-    Snapshot, SnapshotId, SnapshotInfo, Stats, check, open, remove,
+    Damage, Error, Listener, Options, Pending, PersistOutcome, Progress, Result, Snapshot,
+    SnapshotId, SnapshotInfo, Stats, check, open, remove,
 };
 
 /// The snapshots in one directory. Cheap to clone, and usable from any thread.
+///
+/// Dropping the last handle [closes](Self::close) them, and waits for that. A
+/// [`Replicator`](crate::Replicator) counts as a handle; a [`Snapshot`], a [`Pending`], a
+/// [`Receiver`](crate::Receiver) or a [`Listener`] does not.
 #[derive(Clone)]
-pub struct Snapshots(pub(crate) Arc<Shared>);
+pub struct Snapshots(
+    pub(crate) Arc<Shared>,
+    #[expect(dead_code, reason = "it acts when it is dropped")] Arc<Owner>,
+);
+
+/// Closes the snapshots when the last handle is gone. All else holds only the shared state.
+struct Owner(Arc<Shared>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        let Self(shared) = self;
+        if shared.update(|state| std::mem::replace(&mut state.closed, true)) {
+            return;
+        }
+        let closing = shared.disk.spawn_task(open::close(shared.clone()));
+        if !shared.disk.in_job() && !std::thread::panicking() {
+            shared.disk.block_on(closing);
+        }
+    }
+}
 
 impl Snapshots {
     /// Opens `dir`, creating it unless the options say read-only, and checks every manifest,
@@ -25,7 +48,7 @@ impl Snapshots {
     pub async fn open(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
         let this = Self::look(&options.open_disk()?, dir, options).await?;
         if let Err(error) = this.activate().await {
-            this.close().await;
+            _ = this.close().await;
             return Err(error);
         }
         Ok(this)
@@ -41,7 +64,8 @@ impl Snapshots {
     #[doc(hidden)]
     pub async fn look(disk: &Disk, dir: impl AsRef<Path>, options: Options) -> Result<Self> {
         let (on, root) = (disk.clone(), dir.as_ref().to_owned());
-        disk.run(Lane::Bulk, || open::look(on, root, options)).await.map(Self)
+        let shared = disk.run(Lane::Bulk, || open::look(on, root, options)).await?;
+        Ok(Self(shared.clone(), Arc::new(Owner(shared))))
     }
 
     /// Takes `label` if the options gave none, and checks the snapshots that were found against it.
@@ -73,10 +97,10 @@ impl Snapshots {
     }
 
     /// Reserves the newest snapshot that is not known to be damaged. No I/O.
-    pub fn latest_sound(&self) -> Option<Snapshot> {
+    pub fn latest_sound(&self) -> Result<Option<Snapshot>> {
         let mut state = self.0.state();
-        let id = state.catalog.usable().next()?;
-        self.reserve(&mut state, id).ok()
+        let newest = state.catalog.usable().next();
+        newest.map(|id| self.reserve(&mut state, id)).transpose()
     }
 
     /// Reserves a snapshot, unless it is absent or known to be damaged. No I/O.
@@ -172,11 +196,15 @@ impl Snapshots {
     }
 
     /// Resolves with the [`failure`](Self::failure), or with none at the close.
-    #[doc(hidden)]
     pub async fn failed(&self) -> Option<Error> {
         let over =
             |state: &mut State| state.failure.clone().map(Some).or(state.closed.then_some(None));
         self.0.until(over).await
+    }
+
+    /// [`failed`](Self::failed), blocking.
+    pub fn failed_blocking(&self) -> Option<Error> {
+        self.0.disk.block_on(self.failed())
     }
 
     /// What publishing a snapshot with this id would come to just now.
@@ -186,16 +214,10 @@ impl Snapshots {
     }
 
     /// Deletes all but the newest sound snapshots, durably, and any orphans. Those that are
-    /// reserved, pinned or held follow in the background, and listeners hear of it.
+    /// reserved or pinned follow in the background, and listeners hear of it.
     #[doc(hidden)]
     pub async fn apply_retention(&self) -> Result<()> {
         remove::apply_retention(&self.0).await
-    }
-
-    /// Keeps retention from deleting anything while the value lives.
-    #[doc(hidden)]
-    pub fn hold_retention(&self) -> RetentionHold {
-        RetentionHold::new(&self.0)
     }
 
     /// Stops listing and offering the sound snapshots that `which` picks. The next
@@ -206,32 +228,21 @@ impl Snapshots {
             .update(|state| state.catalog.retire(|id, entry| entry.damage.is_none() && which(id)));
     }
 
-    /// For a read-only handle: forgets the snapshots that are not reserved, so that the writer
-    /// may delete them.
-    #[doc(hidden)]
-    pub fn unpin_unreserved(&self) -> Result<()> {
-        let Some(lock) = self.0.lock.as_ref().filter(|_| self.0.options.read_only) else {
-            return Ok(());
-        };
-        let idle: Vec<_> = {
-            let entries = &mut self.0.state().catalog.entries;
-            entries.extract_if(.., |_, entry| entry.reservations == 0).collect()
-        };
-        idle.iter().try_for_each(|(id, _)| lock.unlock(id.pin()))
-    }
-
     /// Stops all work, aborts what is pending and frees the lock, even while clones, listeners
     /// and snapshots live. Everything persisted was durable already.
     ///
+    /// The error is the [`failure`](Self::failure), if there was one. They are closed all the same.
+    ///
     /// Once polled, the closing goes on if the future is dropped.
-    pub async fn close(&self) {
+    pub async fn close(&self) -> Result<()> {
         self.0.update(|state| state.closed = true);
         self.0.disk.spawn_task(open::close(self.0.clone())).await;
+        self.failure().map_or(Ok(()), Err)
     }
 
     /// [`close`](Self::close), blocking.
-    pub fn close_blocking(&self) {
-        self.0.disk.block_on(self.close());
+    pub fn close_blocking(&self) -> Result<()> {
+        self.0.disk.block_on(self.close())
     }
 }
 

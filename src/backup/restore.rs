@@ -82,8 +82,7 @@ async fn build(job: &Arc<Job>, manifest: &Manifest, dir: &Path, options: &Option
         Some(snapshot) => write_snapshot(job, snapshot, &manifest.indexes, &snapshots).await,
         None => Ok(()),
     };
-    snapshots.close().await;
-    written.map_err(as_bad_stream)
+    written.map_err(as_bad_stream).and(snapshots.close().await)
 }
 
 /// What a writer refuses came from the backup, and not from the caller.

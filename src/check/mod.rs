@@ -103,7 +103,7 @@ impl Job {
         // and may have been compacted up to those that are there afterwards.
         let before = self.look(true).await?;
         let earlier = Vec::from_iter(before.list().iter().map(|info| info.id()));
-        before.close().await;
+        _ = before.close().await;
         let checked = match missing {
             Some(damage) => Checked::missing(damage, &self.journal, &self.options.journal),
             None => {
@@ -115,7 +115,7 @@ impl Job {
         };
         let snapshots = self.look(true).await?;
         let plan = self.plan(checked, &snapshots, |id| earlier.contains(&id)).await;
-        snapshots.close().await;
+        _ = snapshots.close().await;
         Ok(plan?.report)
     }
 
@@ -124,7 +124,7 @@ impl Job {
         self.run(Self::missing_journal).await?;
         let snapshots = self.look(false).await?;
         let report = self.repair_locked(&snapshots, loss).await;
-        snapshots.close().await;
+        _ = snapshots.close().await;
         report
     }
 

@@ -57,7 +57,7 @@ impl Drop for OnPanic {
 
 fn listed(sim: &Sim) -> Vec<u64> {
     let (_, node) = open(sim, "/f");
-    node.close_blocking();
+    node.close_blocking().unwrap();
     node.list().iter().map(|info| info.id().index()).collect()
 }
 

@@ -56,7 +56,7 @@ fn damage_found_between_seal_and_publish_stops_the_publish() {
     let node = Node::new();
     let (first, pending) = (node.take(1, 10), node.begin_blocking().unwrap());
     fs::hard_link(first.dir().join("state"), pending.dir().join("state")).unwrap();
-    let sealed = disk().block_on(pending.seal(quiet())).unwrap();
+    let sealed = disk().block_on(pending.seal()).unwrap();
     flip(&first.dir().join("state"), 0);
     first.verify_blocking(quiet()).unwrap_err();
     let published = disk().block_on(sealed.publish(cairnlog_snapshot::Covers::through(2)));

@@ -37,7 +37,7 @@ fn a_full_disk_opens_and_deletes() {
     let sim = Sim::new(1);
     let (disk, node) = open(&sim, "/f");
     let id = take(&disk, &node, 1, 10).unwrap().id();
-    node.close_blocking();
+    node.close_blocking().unwrap();
     sim.set_capacity(Some(0));
     open(&sim, "/f").1.delete_blocking(id).unwrap();
     assert_eq!(sim.files("/f").unwrap().len(), 1, "the lock file");
@@ -65,10 +65,10 @@ fn a_failed_sync_of_snapshots_lasts_and_one_in_pending_does_not() {
 
     sim.inject(Rule::new(Fault::EIO).on(OpKind::SyncDir).path("/f/snapshots"));
     assert_eq!(take(&disk, &node, 2, 10).unwrap_err().kind(), ErrorKind::OutcomeUnknown);
-    assert_eq!(disk.block_on(node.failed()).unwrap().kind(), ErrorKind::Failed);
+    assert_eq!(node.failed_blocking().unwrap().kind(), ErrorKind::Failed);
     assert_eq!(take(&disk, &node, 3, 10).unwrap_err().kind(), ErrorKind::Failed);
     assert_eq!(node.latest().unwrap().unwrap().id().index(), 1);
-    node.close_blocking();
+    assert_eq!(node.close_blocking().unwrap_err().kind(), ErrorKind::Failed);
     assert_eq!(audit(&sim, "/f"), [1, 2]);
 }
 
@@ -149,7 +149,7 @@ fn a_dropped_persist_or_receive_leaves_a_whole_snapshot_or_none() {
             crate::support::receive_stream(&node, &stream).unwrap();
             assert_eq!(sim.list("/f/pending").unwrap(), []);
         }
-        node.close_blocking();
+        node.close_blocking().unwrap();
         let operations = sim.operations();
         sim.advance(Duration::from_secs(60));
         assert_eq!(sim.operations(), operations, "work went on after the close");
@@ -206,7 +206,7 @@ fn a_resume_keeps_no_file_that_was_altered_or_has_grown() {
             false => alter_unseen(&sim, left.as_ref()),
         }
         send(&disk, &snapshot, &follower).1.unwrap();
-        follower.close_blocking();
+        follower.close_blocking().unwrap();
         assert_eq!(audit(&sim, "/f"), [1]);
     }
 }
@@ -216,7 +216,7 @@ fn a_snapshot_under_anothers_name_is_damaged() {
     let sim = Sim::new(0);
     let (disk, node) = open(&sim, "/f");
     let id = take(&disk, &node, 1, 100).unwrap().id();
-    node.close_blocking();
+    node.close_blocking().unwrap();
     sim.rename(format!("/f/snapshots/{id}"), "/f/snapshots/9-1-9-9").unwrap();
     assert_eq!(open(&sim, "/f").1.latest().unwrap_err().kind(), ErrorKind::Damaged);
 }

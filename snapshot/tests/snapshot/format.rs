@@ -123,7 +123,7 @@ fn an_optional_field_from_a_newer_release_is_kept() {
 fn a_stored_snapshot_in_a_newer_format_is_refused_not_called_damaged() {
     let node = Node::new();
     node.take(1, 1);
-    node.close_blocking();
+    _ = node.close_blocking();
     fs::write(node.path("snapshots/1-1-1-1/manifest"), manifest(2, &[])).unwrap();
     let opened = cairnlog_snapshot::Snapshots::open_blocking(node.path(""), Options::default());
     assert_eq!(opened.unwrap_err().kind(), cairnlog_snapshot::ErrorKind::Unsupported);

@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use cairnlog_snapshot::{Covers, ErrorKind, Event, Options, PersistOutcome, Snapshots};
+use cairnlog_snapshot::{Covers, ErrorKind, Event, Options, PersistOutcome, Progress, Snapshots};
 
 use crate::support::*;
 
@@ -12,7 +14,7 @@ fn a_tree_comes_back_identical_after_a_reopen() {
     let (mut node, source) = (Node::new(), tempfile::tempdir().unwrap());
     write_awkward_tree(source.path());
     let pending = node.begin_blocking().unwrap();
-    pending.copy_from_blocking(&source, quiet()).unwrap();
+    pending.copy_from_blocking(&source).unwrap();
     let covers = Covers::through(591).with_term(3).with_processed(714).with_exported(591);
     let covers =
         covers.with_last_written(715).with_metadata("peers").with_records(Some(9), 600, 601);
@@ -85,12 +87,10 @@ fn a_reserved_snapshot_goes_only_when_it_is_let_go() {
 }
 
 #[test]
-fn held_retention_and_a_smaller_keep_delete_nothing_unasked() {
-    let node = Node::with(Options::default().keep(1));
-    let hold = node.hold_retention();
+fn a_smaller_keep_deletes_nothing_unasked() {
+    let node = Node::with(Options::default().keep(3));
     (1..=3).for_each(|index| drop(node.take(index, 1)));
-    node.close_blocking();
-    drop(hold);
+    node.close_blocking().unwrap();
     let again = Snapshots::open_blocking(node.path(""), Options::default()).unwrap();
     assert_eq!(again.list().len(), 3);
     again.retire(|id| id.index() < 3);
@@ -177,7 +177,7 @@ fn close_frees_the_lock_and_aborts_while_handles_live() {
     let mut listener = node.listen();
     let open = || Snapshots::open_blocking(node.path(""), Options::default());
     assert_eq!(open().unwrap_err().kind(), ErrorKind::Locked);
-    node.close_blocking();
+    node.close_blocking().unwrap();
     assert!(node.names_in("pending").is_empty());
     open().unwrap();
     assert_eq!(pending.persist_blocking(Covers::through(2)).unwrap_err().kind(), ErrorKind::Closed);
@@ -195,7 +195,7 @@ fn a_reader_keeps_the_writer_from_deleting() {
     node.take(2, 10);
     reader.latest().unwrap().unwrap().verify_blocking(quiet()).unwrap();
     assert_eq!(node.indexes(), [1, 2]);
-    reader.unpin_unreserved().unwrap();
+    drop(reader);
     node.take(3, 10);
     assert_eq!(node.indexes(), [3]);
 }
@@ -204,7 +204,7 @@ fn a_reader_keeps_the_writer_from_deleting() {
 fn another_label_fails_the_open() {
     let node = Node::with(Options::default().label("ledger"));
     node.take(1, 1);
-    node.close_blocking();
+    node.close_blocking().unwrap();
     let opened = Snapshots::open_blocking(node.path(""), Options::default().label("audit"));
     assert_eq!(opened.unwrap_err().kind(), ErrorKind::WrongLabel);
 }
@@ -215,4 +215,68 @@ fn a_slow_listener_is_told_that_it_lagged() {
     let mut listener = node.listen();
     (1..=130).for_each(|index| drop(node.take_with(index, |_| {})));
     assert_eq!(heard(&mut listener), ["Lagged", "persisted 130"]);
+}
+
+#[test]
+fn a_position_that_stands_in_for_the_index_follows_the_exporter() {
+    let (node, at) = (Node::new(), Covers::processed_through(714));
+    for (covers, id) in [
+        (at.clone().with_exported(591), "591-1-714-591"),
+        (at.with_processed(800), "800-1-800-800"),
+    ] {
+        let persisted = node.begin_blocking().unwrap().persist_blocking(covers).unwrap();
+        assert_eq!(persisted.snapshot.id().to_string(), id);
+    }
+}
+
+#[test]
+fn dropping_the_last_handle_closes() {
+    let dir = tempfile::tempdir().unwrap();
+    let open = || Snapshots::open_blocking(&dir, Options::default());
+    let first = open().unwrap();
+    let (last, mut listener) = (first.clone(), first.listen());
+    let pending = first.begin_blocking().unwrap();
+    drop(first);
+    assert_eq!(open().unwrap_err().kind(), ErrorKind::Locked);
+    drop(last);
+    open().unwrap();
+    assert!(listener.recv_blocking().is_none());
+    assert_eq!(pending.persist_blocking(Covers::through(2)).unwrap_err().kind(), ErrorKind::Closed);
+}
+
+#[test]
+fn a_snapshot_with_a_lost_and_found_is_restored_into_a_mount_point() {
+    for files in [&["state"][..], &["state", "lost+found/#12"]] {
+        let node = Node::new();
+        let snapshot = node.take_with(1, |dir| {
+            fs::create_dir(dir.join("lost+found")).unwrap();
+            files.iter().for_each(|name| fs::write(dir.join(name), name).unwrap());
+        });
+        let [mount, other, plain] = ["mount", "other", "plain"].map(|name| node.path(name));
+        for dir in [mount.join("lost+found"), other.join("lost+found"), plain.clone()] {
+            fs::create_dir_all(dir).unwrap();
+        }
+        snapshot.restore_into_blocking(&mount, |_| false, quiet()).unwrap();
+        assert_eq!(tree(&mount), tree(snapshot.dir()));
+
+        flip(&snapshot.dir().join("state"), 0);
+        for to in [other, plain] {
+            let before = tree(&to);
+            let error = snapshot.restore_into_blocking(&to, |_| false, quiet()).unwrap_err();
+            assert_eq!((error.kind(), tree(&to)), (ErrorKind::Damaged, before));
+        }
+    }
+}
+
+#[test]
+fn progress_hears_of_the_copy_and_of_the_persist() {
+    let (node, done) = (Node::new(), Arc::new(AtomicU64::new(0)));
+    fs::write(node.path("source"), noise(1, 1000)).unwrap();
+    let sink = done.clone();
+    let progress = Progress::new(move |done, _| _ = sink.fetch_max(done, Relaxed));
+    let pending = node.begin_blocking().unwrap().with_progress(progress);
+    pending.copy_from_blocking(node.path("source")).unwrap();
+    assert_eq!(done.load(Relaxed), 1000);
+    pending.persist_blocking(Covers::through(1)).unwrap();
+    assert_eq!(done.load(Relaxed), 2000);
 }

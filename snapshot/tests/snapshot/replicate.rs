@@ -81,7 +81,7 @@ fn followers_catch_up_and_heal_over_tcp_that_is_cut_at_random() {
         _ = held.verify_blocking(quiet());
         eventually("healing", || {
             nodes[0].path("quarantine").exists()
-                && nodes[0].latest_sound().is_some_and(|s| s.id() == second.id())
+                && nodes[0].latest_sound().unwrap().is_some_and(|s| s.id() == second.id())
         });
         for (node, (follower, _)) in nodes.iter().zip(&stop.1) {
             assert_eq!(tree(node.latest().unwrap().unwrap().dir()), tree(second.dir()));
@@ -165,7 +165,7 @@ fn a_stalled_follower_keeps_no_snapshot_for_ever_and_a_busy_one_is_not_given_up(
     assert_eq!((busy.status().delivered, busy.status().failures), (Some(newest), 0));
     assert!(stalled.status().error.unwrap().to_string().contains("stalled"));
     assert_eq!(leader.list().len(), 1);
-    leader.close_blocking();
+    leader.close_blocking().unwrap();
     disk.block_on(running);
 }
 

@@ -34,7 +34,7 @@ pub(crate) fn take(disk: &Disk, node: &Snapshots, index: u64, len: usize) -> Res
     let pending = node.begin_blocking()?;
     let dir = pending.dir();
     let fill = || {
-        match node.latest_sound() {
+        match node.latest_sound()? {
             Some(latest) => disk.hard_link(&latest.dir().join("shared"), &dir.join("shared"))?,
             None => write(disk, &dir.join("shared"), &noise(0, 700))?,
         }
@@ -71,7 +71,7 @@ pub(crate) fn audit(sim: &Sim, dir: &str) -> Vec<u64> {
         left.iter().all(|entry| entry.name.to_str().unwrap().starts_with("receive-")),
         "{left:?}"
     );
-    node.close_blocking();
+    node.close_blocking().unwrap();
     assert_eq!(sim.panicked_tasks(), 0);
     ids.iter().map(|id| id.index()).collect()
 }

@@ -51,7 +51,7 @@ impl Node {
     }
 
     pub(crate) fn reopen(&mut self) {
-        self.snapshots.close_blocking();
+        self.snapshots.close_blocking().unwrap();
         self.snapshots = Snapshots::open_blocking(&self.dir, self.options.clone()).unwrap();
     }
 
@@ -94,7 +94,7 @@ impl Deref for Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        self.snapshots.close_blocking();
+        _ = self.snapshots.close_blocking();
     }
 }
 

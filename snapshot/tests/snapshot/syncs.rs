@@ -17,7 +17,7 @@ fn an_open_makes_durable_what_a_killed_process_left_in_each_directory() {
         let (sim, left) = (Sim::new(0), Path::new(dir).join("left"));
         sim.create_dir_all(dir).unwrap();
         sim.process().create_dir(&left).unwrap();
-        open(&sim, "/f").1.close_blocking();
+        open(&sim, "/f").1.close_blocking().unwrap();
         lose_unsynced(&sim);
         assert!(sim.exists(&left), "{dir}");
     }
@@ -70,6 +70,6 @@ fn a_snapshot_whose_removal_may_be_undone_keeps_its_files() {
     let files = sim.files("/f").unwrap().len();
     sim.inject(Rule::new(Fault::EIO).on(OpKind::SyncDir).effect(Effect::None));
     node.delete_blocking(id).unwrap_err();
-    node.close_blocking();
+    _ = node.close_blocking();
     assert_eq!(sim.files("/f").unwrap().len(), files);
 }
