@@ -121,7 +121,7 @@ fn plan(dir: &Path, report: &Report, output: &mut Output) -> Result {
         |found: &Finding| format!("{} (mending it {})", found.damage(), cost(found.loses_data()));
     list(output, "damage", report.findings().iter().map(damage))?;
     list(output, "a repair would", report.steps())?;
-    if report.steps().iter().any(|step| matches!(step, RepairStep::LoseState(_))) {
+    if report.steps().iter().any(|step| matches!(step, RepairStep::LoseState { .. })) {
         let receive = receive_command(dir);
         output.line(format_args!(
             "to keep the state, first pipe a sound snapshot into `{receive}`"
@@ -163,12 +163,13 @@ fn object(dir: &Path, report: &Report) -> Value {
             "loses_data": found.loses_data(),
         })
     };
+    let step = |step: &RepairStep| json!({ "kind": step.kind(), "text": step.to_string() });
     json!({
         "sound": report.is_sound(),
         "bytes_checked": report.bytes_checked(),
         "damage": Vec::from_iter(report.findings().iter().map(finding)),
         "remedy": (!report.is_sound()).then(|| repair_command(dir, report)),
-        "steps": Vec::from_iter(report.steps().iter().map(RepairStep::to_string)),
+        "steps": Vec::from_iter(report.steps().iter().map(step)),
         "loses_data": report.loses_data(),
         "kept": bounds(report.kept()),
         "lost": report.lost().map(bounds),

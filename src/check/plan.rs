@@ -66,7 +66,8 @@ impl Plan {
             let id = info.id();
             let counts = standing.damaged().any(|damaged| damaged.id == id);
             let costly = counts && need.is_some() && newest < Some(id);
-            let step = (!damage.is_empty()).then(|| RepairStep::QuarantineSnapshot(id.to_string()));
+            let step =
+                (!damage.is_empty()).then(|| RepairStep::quarantine_snapshot(id.to_string()));
             damaged.extend(step.is_some().then_some(id));
             loses_state |= costly;
             let findings = damage.into_iter().map(|damage| Finding::new(damage, costly));
@@ -74,7 +75,7 @@ impl Plan {
         }
         report.add(
             Vec::new(),
-            Vec::from_iter(need.filter(|_| loses_state).map(RepairStep::LoseState)),
+            Vec::from_iter(need.filter(|_| loses_state).map(RepairStep::lose_state)),
             0,
         );
         standing.snapshots.retain(|snapshot| snapshot.damage.is_none());

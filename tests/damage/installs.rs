@@ -72,10 +72,8 @@ fn an_unfinished_install_of_a_damaged_snapshot_is_undone() {
         spoil_snapshot(sim, AHEAD);
         let report = repair(sim, Loss::Accept).unwrap();
         if report.loses_data() {
-            assert_eq!(
-                (report.kept().start, report.steps().last()),
-                (AHEAD + 1, Some(&RepairStep::LoseState(AHEAD)))
-            );
+            assert_eq!(report.kept().start, AHEAD + 1);
+            assert!(matches!(report.steps(), [.., RepairStep::LoseState { through: AHEAD, .. }]));
         } else {
             assert!(!is_installed(sim));
             undone += 1;

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use cairnlog::sim::Sim;
-use cairnlog::{Batch, CommitBy, Entry, ErrorKind, Health, Loss, Progress, RepairStep};
+use cairnlog::{Batch, CommitBy, Entry, ErrorKind, Health, Loss, Progress};
 
 use crate::support::*;
 
-fn quarantine(index: u64) -> RepairStep {
-    RepairStep::QuarantineSnapshot(format!("{index}-1-{index}-{index}"))
+fn quarantine(index: u64) -> String {
+    format!(r#"QuarantineSnapshot {{ id: "{index}-1-{index}-{index}" }}"#)
 }
 
 #[test]
@@ -16,7 +16,7 @@ fn damage_that_a_snapshot_covers_is_compacted_away() {
     let sim = sample().close();
     spoil_record(&sim, 6);
     let report = judge(&sim);
-    assert_eq!(report.steps(), [RepairStep::Rebuild(7..11), RepairStep::Compact(6)]);
+    assert_eq!(steps(&report), ["Rebuild { indexes: 7..11 }", "Compact { through: 6 }"]);
     assert!(!report.loses_data());
 }
 
@@ -27,8 +27,8 @@ fn a_damaged_snapshot_covers_nothing() {
     spoil_snapshot(&sim, 6);
     let report = judge(&sim);
     assert_eq!(
-        (report.lost(), report.steps().last()),
-        (Some(5..11), Some(&RepairStep::LoseState(6)))
+        (report.lost(), steps(&report).pop()),
+        (Some(5..11), Some("LoseState { through: 6 }".into()))
     );
     assert!(report.findings().iter().all(|finding| finding.loses_data()));
 }
@@ -43,8 +43,8 @@ fn a_damaged_snapshot_with_a_substitute_is_quarantined_for_free() {
         let report = repair(&sim, Loss::Refuse).unwrap();
         let kept = PathBuf::from(format!("/data/quarantine/{index}-1-{index}-{index}"));
         assert_eq!(
-            (report.steps(), report.quarantined()),
-            (&[quarantine(index)][..], &[kept.clone()][..])
+            (steps(&report), report.quarantined()),
+            (vec![quarantine(index)], &[kept.clone()][..])
         );
         assert_eq!(
             (sim.digest(kept).unwrap(), sim.digest(JOURNAL).unwrap()),
@@ -59,7 +59,7 @@ fn the_last_copy_of_the_state_goes_only_on_the_operators_word() {
     let sim = sample().close();
     sim.flip_bit(in_snapshot(2, "data/tables/shared"), 0, 0).unwrap();
     let report = judge(&sim);
-    assert_eq!(report.steps(), [quarantine(2), quarantine(6), RepairStep::LoseState(2)]);
+    assert_eq!(steps(&report), [quarantine(2), quarantine(6), "LoseState { through: 2 }".into()]);
     assert_eq!((report.loses_data(), report.needs_snapshot()), (true, Some(2)));
 }
 
@@ -80,13 +80,10 @@ fn a_missing_journal_starts_again_behind_the_newest_snapshot() {
             sim.create_dir_all(JOURNAL).unwrap();
         }
         let report = judge(&sim);
-        let steps = [
-            RepairStep::Rebuild(7..7),
-            RepairStep::Compact(6),
-            RepairStep::GoOnStale,
-            RepairStep::AssumeIdentity,
-        ];
-        assert_eq!((report.steps(), report.loses_data()), (&steps[..], true));
+        let expected =
+            ["Rebuild { indexes: 7..7 }", "Compact { through: 6 }", "GoOnStale", "AssumeIdentity"];
+        assert_eq!(steps(&report), expected);
+        assert!(report.loses_data());
         assert_eq!(open(&sim).unwrap().journal().append_blocking("next").unwrap(), 7);
     }
 }
@@ -103,8 +100,8 @@ fn an_old_copy_of_the_journal_is_damage_and_starts_again_behind_the_newest_snaps
     let report = judge(&sim);
     assert_eq!(report.findings()[0].damage().indexes(), Some(6..7));
     assert_eq!(
-        report.steps(),
-        [RepairStep::Rebuild(7..7), RepairStep::Compact(6), RepairStep::GoOnStale]
+        steps(&report),
+        ["Rebuild { indexes: 7..7 }", "Compact { through: 6 }", "GoOnStale"]
     );
     assert!(report.loses_data());
 }
@@ -148,10 +145,10 @@ fn a_log_is_not_cut_beneath_the_state_where_replay_would_skip_new_records() {
         let sim = behind_an_exporter(CommitBy::Journal, step);
         assert_eq!(repair(&sim, Loss::Refuse).unwrap_err().kind(), ErrorKind::Protected);
         let report = repair(&sim, Loss::Accept).unwrap();
-        let broken = RepairStep::BreakHold("export".into());
+        let broken = r#"BreakHold { name: "export" }"#;
         assert_eq!(
-            report.steps(),
-            [RepairStep::Rebuild(7..11), RepairStep::LoseUnexported(3..7), broken]
+            steps(&report),
+            ["Rebuild { indexes: 7..11 }", "LoseUnexported { indexes: 3..7 }", broken]
         );
         let store = open(&sim).unwrap();
         let base = store.journal().base().unwrap();
@@ -188,7 +185,7 @@ fn rot_beneath_the_page_cache_of_a_snapshot_is_found() {
     let sim = sample().close();
     assert!(verify(&sim).is_sound());
     sim.flip_bit_beneath_cache(in_snapshot(6, "data/state"), 5, 1).unwrap();
-    assert_eq!(verify(&sim).steps(), [quarantine(6)]);
+    assert_eq!(steps(&verify(&sim)), [quarantine(6)]);
 }
 
 #[test]

@@ -215,3 +215,8 @@ impl Drop for Case {
         }
     }
 }
+
+/// The steps of a repair, which no other crate can build to compare them with.
+pub(crate) fn steps(report: &Report) -> Vec<String> {
+    report.steps().iter().map(|step| format!("{step:?}")).collect()
+}

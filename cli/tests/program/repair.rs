@@ -43,6 +43,7 @@ fn verify_names_the_damage_its_remedy_and_the_cost() {
     let found = &report["damage"][0];
     assert_eq!((&found["file"], &found["first_index"]), (&json!(file), &json!(5001)));
     assert_eq!(report["lost"], json!({"first_index": 5001, "last_index": 20000}));
+    assert_eq!(report["steps"][1], json!({"kind": "lose", "text": "lose records 5001 to 20000"}));
     // Not even a closed pipe hides it.
     sh.ends("cairnlog verify s | true", 3, &[]);
 }

@@ -88,8 +88,8 @@ impl Checked {
         let mut behind = self.plan(&[Base::new(index, term).with_position(position)]);
         let unexported = self.ledger.state.first.max(newest.index + 1)..index + 1;
         for step in &mut behind.report.steps {
-            if matches!(step, RepairStep::Compact(_)) {
-                *step = RepairStep::LoseUnexported(unexported.clone());
+            if matches!(step, RepairStep::Compact { .. }) {
+                *step = RepairStep::LoseUnexported { indexes: unexported.clone() };
             }
         }
         let either = plan.report.findings.iter().zip(&behind.report.findings);

@@ -140,8 +140,9 @@ impl Checked {
             for blame in holes.map(|(_, blame)| blame).chain(stale) {
                 costly[blame.clone()].fill(true);
             }
-            let lossy =
-                |step: &RepairStep| matches!(step, RepairStep::Lose(_) | RepairStep::CancelInstall);
+            let lossy = |step: &RepairStep| {
+                matches!(step, RepairStep::Lose { .. } | RepairStep::CancelInstall)
+            };
             if !costly.contains(&true) && (!restated || steps.iter().any(lossy)) {
                 costly
                     .iter_mut()
@@ -165,12 +166,17 @@ impl Checked {
     /// Fits `state` to a log of only the records `kept`, and says what that changes.
     fn steps(&self, kept: &Range<u64>, state: &mut State) -> Vec<RepairStep> {
         let Ledger { state: old, stale, restated, .. } = &self.ledger;
-        let mut steps = vec![RepairStep::Rebuild(kept.clone())];
-        steps.extend((kept.start > old.first).then(|| RepairStep::Compact(kept.start - 1)));
-        steps.extend((kept.end < old.next).then_some(RepairStep::Lose(kept.end..old.next)));
+        let mut steps = vec![RepairStep::Rebuild { indexes: kept.clone() }];
+        steps.extend(
+            (kept.start > old.first).then(|| RepairStep::Compact { through: kept.start - 1 }),
+        );
+        steps.extend(
+            (kept.end < old.next).then_some(RepairStep::Lose { indexes: kept.end..old.next }),
+        );
         steps.extend(stale.is_some().then_some(RepairStep::GoOnStale));
         steps.extend((!restated).then_some(RepairStep::AssumeIdentity));
-        steps.extend((kept.end < old.commit_end).then_some(RepairStep::Uncommit(kept.end)));
+        steps
+            .extend((kept.end < old.commit_end).then_some(RepairStep::Uncommit { from: kept.end }));
         if self.has_intent() && (*kept != (old.first..old.next) || stale.is_some()) {
             state.apply(&Op::Intent { intent: Default::default() });
             steps.push(RepairStep::CancelInstall);
@@ -178,8 +184,10 @@ impl Checked {
         for (name, hold) in old.named.holds.iter().filter(|(_, hold)| !hold.broken) {
             let (from, broken) = (hold.from.min(kept.end), hold.from < kept.start);
             state.apply(&HoldState { from, broken, ..*hold }.op(name));
-            steps.extend(broken.then(|| RepairStep::BreakHold(name.clone())));
-            steps.extend((from < hold.from).then(|| RepairStep::PullBackHold(name.clone())));
+            steps.extend(broken.then(|| RepairStep::BreakHold { name: name.clone() }));
+            steps.extend(
+                (from < hold.from).then(|| RepairStep::PullBackHold { name: name.clone() }),
+            );
         }
         state.end_checkpoints(kept.end);
         state.commit_end = old.commit_end.clamp(kept.start, kept.end);

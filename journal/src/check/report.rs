@@ -47,43 +47,112 @@ impl Finding {
 pub enum RepairStep {
     /// Copies these records and the newest named values into a new journal, and moves the old one
     /// into quarantine.
-    Rebuild(Range<u64>),
+    #[non_exhaustive]
+    Rebuild {
+        /// The records that are kept.
+        indexes: Range<u64>,
+    },
     /// Drops the records through this index, which a sound snapshot covers.
-    Compact(u64),
+    #[non_exhaustive]
+    Compact {
+        /// The last that is dropped.
+        through: u64,
+    },
     /// Drops these records, which nothing else has.
-    Lose(Range<u64>),
+    #[non_exhaustive]
+    Lose {
+        /// The records.
+        indexes: Range<u64>,
+    },
     /// Goes on without commits that cannot be read. They may have changed named values, holds or
     /// the commit index, and at the log's end they may have held further records.
+    #[non_exhaustive]
     GoOnStale,
     /// Takes the label and who commits from the options, since no copy of them is left.
+    #[non_exhaustive]
     AssumeIdentity,
     /// Lowers the commit index, so that the records from this index on are not committed.
-    Uncommit(u64),
+    #[non_exhaustive]
+    Uncommit {
+        /// The first that is no longer committed.
+        from: u64,
+    },
     /// Moves this hold back to the log's new end.
-    PullBackHold(String),
+    #[non_exhaustive]
+    PullBackHold {
+        /// The hold.
+        name: String,
+    },
     /// Marks this hold as broken, since records that it keeps are compacted.
-    BreakHold(String),
+    #[non_exhaustive]
+    BreakHold {
+        /// The hold.
+        name: String,
+    },
     /// Forgets an unfinished install and the batch that came with it.
+    #[non_exhaustive]
     CancelInstall,
     /// Moves the snapshot with this id into quarantine.
-    QuarantineSnapshot(String),
+    #[non_exhaustive]
+    QuarantineSnapshot {
+        /// The snapshot.
+        id: String,
+    },
     /// Gives up the only copy of the state through this index. Receiving a snapshot instead of
     /// repairing loses nothing.
-    LoseState(u64),
+    #[non_exhaustive]
+    LoseState {
+        /// The index that a snapshot must cover.
+        through: u64,
+    },
     /// Drops these records. A snapshot's state includes them, but an exporter had yet to read them.
-    LoseUnexported(Range<u64>),
+    #[non_exhaustive]
+    LoseUnexported {
+        /// The records.
+        indexes: Range<u64>,
+    },
+}
+
+impl RepairStep {
+    /// The variant's name in snake case, such as `lose_state`, for logs and reports.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Rebuild { .. } => "rebuild",
+            Self::Compact { .. } => "compact",
+            Self::Lose { .. } => "lose",
+            Self::GoOnStale => "go_on_stale",
+            Self::AssumeIdentity => "assume_identity",
+            Self::Uncommit { .. } => "uncommit",
+            Self::PullBackHold { .. } => "pull_back_hold",
+            Self::BreakHold { .. } => "break_hold",
+            Self::CancelInstall => "cancel_install",
+            Self::QuarantineSnapshot { .. } => "quarantine_snapshot",
+            Self::LoseState { .. } => "lose_state",
+            Self::LoseUnexported { .. } => "lose_unexported",
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn quarantine_snapshot(id: String) -> Self {
+        Self::QuarantineSnapshot { id }
+    }
+
+    #[doc(hidden)]
+    pub fn lose_state(through: u64) -> Self {
+        Self::LoseState { through }
+    }
 }
 
 impl fmt::Display for RepairStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Rebuild(kept) => {
+            Self::Rebuild { indexes: kept } => {
                 write!(f, "rebuild the journal with {}, and quarantine the old one", Records(kept))
             }
-            Self::Compact(index) => {
+            Self::Compact { through: index } => {
                 write!(f, "compact through index {index}, which a sound snapshot covers")
             }
-            Self::Lose(lost) => write!(f, "lose {}", Records(lost)),
+            Self::Lose { indexes: lost } => write!(f, "lose {}", Records(lost)),
             Self::GoOnStale => f.write_str(
                 "go on without the commits that cannot be read: named values, holds and the \
                  commit index may be stale, and the log may have been longer",
@@ -91,15 +160,17 @@ impl fmt::Display for RepairStep {
             Self::AssumeIdentity => {
                 f.write_str("take the label and who commits from the options, as no copy is left")
             }
-            Self::Uncommit(index) => write!(f, "lower the commit index to below {index}"),
-            Self::PullBackHold(name) => write!(f, "move the hold {name:?} back to the log's end"),
-            Self::BreakHold(name) => write!(f, "mark the hold {name:?} as broken"),
+            Self::Uncommit { from: index } => write!(f, "lower the commit index to below {index}"),
+            Self::PullBackHold { name } => {
+                write!(f, "move the hold {name:?} back to the log's end")
+            }
+            Self::BreakHold { name } => write!(f, "mark the hold {name:?} as broken"),
             Self::CancelInstall => f.write_str("forget the batch of an unfinished install"),
-            Self::QuarantineSnapshot(id) => write!(f, "quarantine snapshot {id}"),
-            Self::LoseUnexported(lost) => {
+            Self::QuarantineSnapshot { id } => write!(f, "quarantine snapshot {id}"),
+            Self::LoseUnexported { indexes: lost } => {
                 write!(f, "lose {} for exporters, though not for the state", Records(lost))
             }
-            Self::LoseState(index) => write!(
+            Self::LoseState { through: index } => write!(
                 f,
                 "lose the state through index {index}, until a snapshot that covers it is received"
             ),
@@ -161,7 +232,7 @@ impl Report {
     /// The records that a repair drops and no snapshot covers.
     pub fn lost(&self) -> Option<Range<u64>> {
         self.steps.iter().find_map(|step| match step {
-            RepairStep::Lose(lost) => Some(lost.clone()),
+            RepairStep::Lose { indexes: lost } => Some(lost.clone()),
             _ => None,
         })
     }
@@ -216,7 +287,7 @@ impl Report {
             AssumeIdentity, CancelInstall, GoOnStale, Lose, LoseState, LoseUnexported,
         };
         let costly = |step: &&RepairStep| {
-            matches!(step, Lose(_) | LoseState(_) | LoseUnexported(_))
+            matches!(step, Lose { .. } | LoseState { .. } | LoseUnexported { .. })
                 || matches!(step, GoOnStale | AssumeIdentity | CancelInstall)
         };
         let costs: Vec<_> = self.steps.iter().filter(costly).map(RepairStep::to_string).collect();

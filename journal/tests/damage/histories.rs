@@ -2,9 +2,7 @@
 
 use cairnlog_disk::sim::{Fault, OpKind, Rule, Sim};
 use cairnlog_journal::hooks::{Checked, check_live};
-use cairnlog_journal::{
-    Base, Batch, Entry, ErrorKind, Loss, Progress, RepairStep, verify_blocking,
-};
+use cairnlog_journal::{Base, Batch, Entry, ErrorKind, Loss, Progress, verify_blocking};
 
 use crate::support::*;
 
@@ -118,8 +116,13 @@ fn each_finding_says_whether_it_costs_data() {
     let found =
         report.findings().iter().map(|it| (it.damage().indexes().unwrap(), it.loses_data()));
     assert_eq!(Vec::from_iter(found), [(5..6, false), (6..7, true), (8..9, true)]);
-    let steps = [RepairStep::Rebuild(2..6), RepairStep::Lose(6..11), RepairStep::Uncommit(6)];
-    assert_eq!(report.steps(), [&steps[..], &[RepairStep::PullBackHold("audit".into())]].concat());
+    let expected = [
+        "Rebuild { indexes: 2..6 }",
+        "Lose { indexes: 6..11 }",
+        "Uncommit { from: 6 }",
+        r#"PullBackHold { name: "audit" }"#,
+    ];
+    assert_eq!(steps(&report), expected);
 }
 
 #[test]
@@ -127,12 +130,10 @@ fn the_oldest_snapshot_that_covers_the_damage_becomes_the_base() {
     let (sim, _) = sample(0).close();
     spoil(&sim, "three");
     let plan = check(&sim).plan(&[Base::new(2, 1), Base::new(4, 1), Base::new(7, 3)]);
-    let steps = [
-        RepairStep::Rebuild(5..11),
-        RepairStep::Compact(4),
-        RepairStep::BreakHold("export".into()),
-    ];
-    assert_eq!((plan.report.steps(), plan.report.loses_data()), (&steps[..], false));
+    let expected =
+        ["Rebuild { indexes: 5..11 }", "Compact { through: 4 }", r#"BreakHold { name: "export" }"#];
+    assert_eq!(steps(&plan.report), expected);
+    assert!(!plan.report.loses_data());
 }
 
 #[test]
@@ -156,7 +157,7 @@ fn an_unfinished_install_survives_only_if_the_log_does() {
         let (sim, _) = writer.close();
         spoil(&sim, text);
         let report = repair(&sim, Loss::Accept).unwrap();
-        assert_eq!(report.steps().contains(&RepairStep::CancelInstall), !survives);
+        assert_eq!(steps(&report).contains(&"CancelInstall".into()), !survives);
         assert_eq!(open(&sim.process()).unwrap().intent().unwrap().is_some(), survives);
     }
 }
@@ -167,7 +168,7 @@ fn a_journal_without_any_segment_is_mended_but_never_taken_for_new() {
         let (sim, truth) = sample(0).close();
         files(&sim)[..lost].iter().for_each(|path| sim.remove(path).unwrap());
         let report = judge(&sim, &truth);
-        assert!(report.loses_data() && report.steps().contains(&RepairStep::AssumeIdentity));
+        assert!(report.loses_data() && steps(&report).contains(&"AssumeIdentity".into()));
     }
 }
 
