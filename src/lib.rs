@@ -28,6 +28,11 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! Start from a [`Store`]. It gives the [journal](Store::journal), [snapshots](Store::latest_snapshot)
+//! and a [replicator](Store::replicator). [`Journal::open`] and [`Replicator::new`] are for those
+//! who use the crate `cairnlog-journal` or `cairnlog-snapshot` alone, and where the pages of
+//! re-exported types name `Snapshots`, look on the store.
+//!
 //! Every async call runs on any executor, and has a twin ending in `_blocking`.
 //!
 //! | feature | adds |
@@ -65,7 +70,7 @@ mod upkeep;
 
 pub use budget::Budget;
 pub use cairnlog_base::{Damage, Error, ErrorKind, FORMAT_VERSION, Progress, Result};
-pub use cairnlog_disk::{Disk, DriverKind, Io};
+pub use cairnlog_disk::{Delay, Disk, DriverKind, Io, Task};
 pub use cairnlog_journal::{
     Accepted, Base, Batch, Bytes, CommitBy, Entry, Existence, Finding, Follow, Histogram, Hold,
     Journal, Loss, OpenReport, Reader, Record, RepairStep, Report, Stats as JournalStats, TornTail,

@@ -40,5 +40,5 @@
 //! # Ok::<(), cairnlog::Error>(())
 //! ```
 
-pub use cairnlog_disk::sim::*;
-pub use cairnlog_disk::{Delay, Entry, FileKind, Task};
+pub use cairnlog_disk::sim::{Config, Effect, Fault, Keep, Op, OpKind, Rule, Sim, Unsynced};
+pub use cairnlog_disk::{Entry as DirEntry, FileKind};

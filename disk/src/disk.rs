@@ -25,7 +25,10 @@ pub enum Io {
 /// disks of a process share their threads.
 ///
 /// An application that writes and reads its snapshots through one can be crash-tested on a
-/// simulated one. These calls block, and sync nothing.
+/// simulated one. Its calls on files block, and sync nothing.
+///
+/// Only the methods that are listed here are kept from release to release. Whatever else the
+/// compiler finds on it is internal.
 #[derive(Clone, Debug)]
 pub struct Disk(Arc<dyn Driver>);
 

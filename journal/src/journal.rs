@@ -47,6 +47,9 @@ impl Journal {
     /// Damage that the open meets fails it with [`ErrorKind::Damaged`](crate::ErrorKind::Damaged)
     /// and no file changed. It does not read sealed records, so damage to those shows when they
     /// are read or verified. If the future is dropped, the journal is closed once it has opened.
+    ///
+    /// This takes the options of the crate `cairnlog-journal`, for a journal on its own. With the
+    /// crate `cairnlog`, open a `Store` and call `Store::journal`.
     pub async fn open(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
         let (dir, disk) = (dir.as_ref().to_owned(), options.open_disk()?);
         disk.clone().run(Lane::Bulk, || Self::open_blocking(dir, options.disk(disk))).await

@@ -47,7 +47,7 @@ pub use batch::Batch;
 pub use budget::Budget;
 pub use bytes::Bytes;
 pub use cairnlog_base::{Damage, Error, ErrorKind, Progress, Result};
-pub use cairnlog_disk::{Disk, DriverKind, Io};
+pub use cairnlog_disk::{Delay, Disk, DriverKind, Io, Task};
 pub use check::{
     Finding, Loss, RepairStep, Report, repair, repair_blocking, verify, verify_blocking,
 };
@@ -78,4 +78,12 @@ pub mod limits {
     pub const MAX_NAME_BYTES: usize = 128;
     /// The highest index, and the highest position.
     pub const MAX_INDEX: u64 = u64::MAX - 1;
+}
+
+/// A simulated machine, to crash-test a service on. It needs the feature `sim`.
+/// [`cairnlog_disk::sim`] says what a power cut or a fault may do.
+#[cfg(feature = "sim")]
+pub mod sim {
+    pub use cairnlog_disk::sim::{Config, Effect, Fault, Keep, Op, OpKind, Rule, Sim, Unsynced};
+    pub use cairnlog_disk::{Entry as DirEntry, FileKind};
 }

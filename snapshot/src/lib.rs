@@ -58,8 +58,9 @@ mod tree;
 mod workdir;
 mod workers;
 
+pub use bytes::Bytes;
 pub use cairnlog_base::{Damage, Error, ErrorKind, Progress, Result};
-pub use cairnlog_disk::Disk;
+pub use cairnlog_disk::{Delay, Disk, DriverKind, Io, Task};
 pub use covers::{Covers, Stated};
 pub use id::{Digest, SnapshotId};
 pub use info::{FileInfo, SnapshotInfo, Stats};
@@ -78,3 +79,11 @@ pub use snapshots::Snapshots;
 pub use transfer::{Chunk, ChunkReader, Sent};
 #[doc(hidden)]
 pub use transfer::{Chunker, Piece};
+
+/// A simulated machine, to crash-test a service on. It needs the feature `sim`.
+/// [`cairnlog_disk::sim`] says what a power cut or a fault may do.
+#[cfg(feature = "sim")]
+pub mod sim {
+    pub use cairnlog_disk::sim::{Config, Effect, Fault, Keep, Op, OpKind, Rule, Sim, Unsynced};
+    pub use cairnlog_disk::{Entry as DirEntry, FileKind};
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use cairnlog::sim::Task;
+use cairnlog::Task;
 use cairnlog::{Batch, Budget, Covers, Director, Entry, ErrorKind, Store, Triggers};
 use futures_lite::future;
 

@@ -41,6 +41,7 @@ impl Config {
     }
 
     /// Takes choices from a fuzzer's `bytes`, and from the seed once they run out.
+    #[doc(hidden)]
     pub fn choices(self, bytes: &[u8]) -> Self {
         Self { choices: bytes.into(), ..self }
     }
@@ -87,17 +88,20 @@ impl Config {
     }
 
     /// The longest that a started write may outlast its killed process (default 20 ms).
+    #[doc(hidden)]
     pub fn lateness(self, most: Duration) -> Self {
         Self { lateness: most, ..self }
     }
 
     /// Whether overlapping writes in flight, and changes to mapped bytes, panic (the default).
+    #[doc(hidden)]
     pub fn self_checks(self, on: bool) -> Self {
         Self { self_checks: on, ..self }
     }
 
     /// How many jobs and timers may run while a waiter is never woken before that counts as a
     /// hang (default two million).
+    #[doc(hidden)]
     pub fn patience(self, steps: u64) -> Self {
         Self { patience: steps, ..self }
     }

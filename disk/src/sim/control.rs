@@ -144,8 +144,8 @@ impl Sim {
     }
 
     /// Calls `hook` before each operation, except those that happen while it runs. It may crash
-    /// the machine, add rules, or work as another process, for which
-    /// [`in_job`](crate::Driver::in_job) is false unless that process is interrupted too.
+    /// the machine, add rules, or work as another process. Such a process may make blocking
+    /// calls, unless it is interrupted too.
     pub fn set_hook(&self, hook: impl FnMut(&Sim, &Op) + Send + 'static) {
         drop(self.swap_hook(Some(Box::new(hook))));
     }
@@ -186,6 +186,7 @@ impl Sim {
 
     /// A hash of every operation, scheduling decision and crash so far, and of the time. Two runs
     /// of one program with one [`Config`] agree on it.
+    #[doc(hidden)]
     pub fn trace(&self) -> u64 {
         let state = self.machine.lock();
         let mut trace = state.trace;
@@ -194,6 +195,7 @@ impl Sim {
     }
 
     /// How many [`Task`](crate::Task)s have panicked, awaited or not.
+    #[doc(hidden)]
     pub fn panicked_tasks(&self) -> u64 {
         self.machine.lock().panicked_tasks
     }

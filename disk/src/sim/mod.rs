@@ -4,37 +4,7 @@
 //! [`Disk`](crate::Disk). Everything runs on the calling thread in virtual time, and every choice
 //! comes from a seed, so a failure replays exactly.
 //!
-//! This cuts the power at each operation of a routine that replaces a file:
-//!
-//! ```
-//! use std::{io, path::Path};
-//!
-//! use cairnlog_disk::sim::{Fault, Sim};
-//! use cairnlog_disk::{Disk, Open};
-//!
-//! fn save(disk: &Disk, bytes: &[u8]) -> io::Result<()> {
-//!     let file = disk.open(Path::new("/state.new"), Open::CREATE_NEW)?;
-//!     file.write_all_at(bytes, 0)?;
-//!     file.sync_data()?; // Without this line, or the last, the test fails.
-//!     disk.rename(Path::new("/state.new"), Path::new("/state"))?;
-//!     disk.sync_dir(Path::new("/"))
-//! }
-//!
-//! for seed in 0..100 {
-//!     for n in 0.. {
-//!         let sim = Sim::new(seed);
-//!         sim.write("/state", "old")?;
-//!         sim.fault_at(n, Fault::PowerCut);
-//!         if save(&sim.process(), b"new").is_ok() {
-//!             sim.power_cut();
-//!             assert_eq!(sim.read("/state")?, b"new");
-//!             break;
-//!         }
-//!         assert!(matches!(&sim.read("/state")?[..], b"old" | b"new"));
-//!     }
-//! }
-//! # Ok::<(), io::Error>(())
-//! ```
+//! The module `cairnlog::sim` has an example.
 //!
 //! # Files
 //!

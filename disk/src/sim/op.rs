@@ -80,7 +80,7 @@ impl OpKind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Op {
-    /// The [`process_id`](crate::Driver::process_id) of its caller.
+    /// The number of the process that called it.
     pub process: u32,
     /// What it does.
     pub kind: OpKind,

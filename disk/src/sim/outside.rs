@@ -38,6 +38,7 @@ impl Sim {
     }
 
     /// A hash of the contents of `path`, and of the names and contents beneath it.
+    #[doc(hidden)]
     pub fn digest(&self, path: impl AsRef<Path>) -> io::Result<u64> {
         let (fs, mut digest) = (&self.machine.lock().fs, Digest::default());
         for (found, ino) in fs.tree(path.as_ref())? {
@@ -87,6 +88,7 @@ impl Sim {
 
     /// Like [`flip_bit`](Self::flip_bit), but the page cache keeps the sound page, so that only a
     /// direct read sees the damage until the page is dropped.
+    #[doc(hidden)]
     pub fn flip_bit_beneath_cache(
         &self,
         path: impl AsRef<Path>,
@@ -129,6 +131,7 @@ impl Sim {
     }
 
     /// Puts something like a pipe or a socket at `path`.
+    #[doc(hidden)]
     pub fn special(&self, path: impl AsRef<Path>) -> io::Result<()> {
         self.tamper(|fs| fs.create(path.as_ref(), Body::Special).map(drop))
     }
