@@ -16,7 +16,10 @@ struct Meter {
 
 impl Progress {
     /// Calls `report` with the bytes done and the bytes known so far to need doing. It runs on
-    /// the working thread, so it should be quick.
+    /// the working threads, so it should be quick. Several may call it at once, and so a lower
+    /// count may arrive after a higher.
+    ///
+    /// The counts add up over all jobs that are given this value or a clone.
     pub fn new(report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         let (done, total) = Default::default();
         Self(Some(Arc::new(Meter { done, total, report: Box::new(report) })))

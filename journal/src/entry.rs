@@ -15,7 +15,8 @@ impl<'a> Entry<'a> {
         Self { data: data.as_ref(), term: None, position: None }
     }
 
-    /// Its term. The default is that of the record before it, or 1.
+    /// Its term. The default is that of the record before it, or 1. Terms are not checked, so one
+    /// may be lower than the last.
     pub fn term(self, term: u64) -> Self {
         Self { term: Some(term), ..self }
     }

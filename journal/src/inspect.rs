@@ -71,16 +71,22 @@ impl Journal {
     }
 
     /// The index that the next record appended will get.
+    ///
+    /// It shows what was accepted, which may not be durable yet.
     pub fn next_index(&self) -> u64 {
         self.shared.core().log.state.next
     }
 
     /// The highest position so far, which the next must exceed.
+    ///
+    /// It shows what was accepted, which may not be durable yet.
     pub fn last_position(&self) -> Option<u64> {
         self.shared.core().log.state.last.position
     }
 
     /// The record that the log goes on from. Absent while the log is whole.
+    ///
+    /// It shows what was accepted, which may not be durable yet.
     pub fn base(&self) -> Option<Base> {
         let state = &self.shared.core().log.state;
         state.base.map(|base| Base::new(state.first - 1, base.term).with_position(base.position))
@@ -98,27 +104,37 @@ impl Journal {
     }
 
     /// The stored commit index: no truncation removes a record at or below it.
+    ///
+    /// It shows what was accepted, which may not be durable yet.
     pub fn commit_index(&self) -> Option<u64> {
         let state = &self.shared.core().log.state;
         state.has_committed().then(|| state.commit_end - 1)
     }
 
     /// A named value.
+    ///
+    /// It shows what was accepted, which may not be durable yet.
     pub fn value(&self, name: &str) -> Option<Bytes> {
         self.shared.core().log.state.named.values.get(name).cloned()
     }
 
     /// All named values, by name.
+    ///
+    /// It shows what was accepted, which may not be durable yet.
     pub fn values(&self) -> Vec<(String, Bytes)> {
         self.shared.core().log.state.named.values.clone().into_iter().collect()
     }
 
     /// A hold.
+    ///
+    /// It shows what was accepted, which may not be durable yet.
     pub fn hold(&self, name: &str) -> Option<Hold> {
         self.shared.core().log.state.named.holds.get_key_value(name).map(describe)
     }
 
     /// All holds, by name.
+    ///
+    /// It shows what was accepted, which may not be durable yet.
     pub fn holds(&self) -> Vec<Hold> {
         self.shared.core().log.state.named.holds.iter().map(describe).collect()
     }

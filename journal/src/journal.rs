@@ -103,6 +103,17 @@ impl Journal {
     /// ordered and numbered, and its effects show, but it is not yet durable.
     ///
     /// If this fails or the future is dropped, nothing of the batch happens.
+    ///
+    /// ```
+    /// # use cairnlog_journal::{Batch, Journal, Options};
+    /// # let dir = tempfile::tempdir()?;
+    /// # let journal = Journal::open_blocking(dir.path(), Options::default())?;
+    /// journal.submit_blocking(Batch::new().append(b"paid 40"))?;
+    /// let last = journal.submit_blocking(Batch::new().append(b"paid 2"))?;
+    /// assert_eq!(last.indexes(), 2..3);
+    /// last.durable_blocking()?; // and so is every batch before it
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub async fn submit(&self, batch: Batch) -> Result<Accepted> {
         self.shared.submit(batch.freeze(self.shared.options.max_batch_bytes)?, Lead::Library).await
     }
@@ -114,6 +125,10 @@ impl Journal {
 
     /// Raises the commit index to `index` at once, without I/O. It is saved with the next batch
     /// or within a second, so a crash may set it back. [`Batch::commit_through`] is durable.
+    ///
+    /// A lower index changes nothing, and one past the last accepted record fails with
+    /// [`Conflict`](crate::ErrorKind::Conflict). While a store installs a snapshot, the rise waits
+    /// until that has ended, and is dropped if the install cuts or resets the log.
     pub fn advance_commit(&self, index: u64) -> Result<()> {
         self.shared.advance_commit(index)
     }
@@ -121,6 +136,22 @@ impl Journal {
     /// Moves a hold forward so that it keeps the records from `index` on, at once and without
     /// I/O. It is saved like [`advance_commit`](Self::advance_commit). [`Batch::hold_from`] makes
     /// the hold.
+    ///
+    /// A lower index changes nothing. It fails with [`NotFound`](crate::ErrorKind::NotFound) if
+    /// there is no such hold, [`InvalidInput`](crate::ErrorKind::InvalidInput) for a checkpoint,
+    /// [`Compacted`](crate::ErrorKind::Compacted) for a broken hold, and
+    /// [`Conflict`](crate::ErrorKind::Conflict) past the next index.
+    ///
+    /// ```
+    /// # use cairnlog_journal::{Batch, Journal, Options};
+    /// # let dir = tempfile::tempdir()?;
+    /// # let journal = Journal::open_blocking(dir.path(), Options::default())?;
+    /// journal.write_blocking(Batch::new().hold_from("exporter", 1).append(b"paid 40"))?;
+    /// assert!(journal.write_blocking(Batch::new().compact_through(1)).is_err());
+    /// journal.advance_hold("exporter", 2)?; // record 1 is exported
+    /// journal.write_blocking(Batch::new().compact_through(1))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn advance_hold(&self, name: &str, index: u64) -> Result<()> {
         self.shared.advance_hold(name, index)
     }
@@ -132,18 +163,26 @@ impl Journal {
     }
 
     /// Reads one record and checks its checksum. May block on the disk.
+    ///
+    /// Fails with [`Compacted`](crate::ErrorKind::Compacted) before the first index,
+    /// [`NotFound`](crate::ErrorKind::NotFound) past the last visible one, and
+    /// [`Damaged`](crate::ErrorKind::Damaged) if the record does not match its checksum.
     pub fn get(&self, index: u64) -> Result<Record> {
         self.shared.get(index, self.visibility)
     }
 
     /// Iterates over those of `range` that are visible now. The iterator may block on the disk.
+    ///
+    /// A range that starts before the first index gives
+    /// [`Compacted`](crate::ErrorKind::Compacted), as does `0..` on a log that starts at 1. Use
+    /// `..` for all that is there.
     pub fn reader(&self, range: impl RangeBounds<u64>) -> Reader {
         Reader::new(self, range)
     }
 
     /// Reads from the start of `range` for as long as the records are visible and their data fits
     /// in `max_bytes`, an empty record counting as one byte. The first record is returned whatever
-    /// its size.
+    /// its size. A start before the first index is an error, as for [`reader`](Self::reader).
     ///
     /// Never blocks the executor on the disk. Dropping the future changes nothing.
     pub async fn read(
@@ -165,7 +204,19 @@ impl Journal {
     }
 
     /// Streams the records from `index` on, as they become visible. On a read-only journal it
-    /// keeps [refreshing](Self::refresh).
+    /// keeps [refreshing](Self::refresh). An `index` before the first gives
+    /// [`Compacted`](crate::ErrorKind::Compacted).
+    ///
+    /// ```
+    /// # use cairnlog_journal::{Journal, Options};
+    /// # let dir = tempfile::tempdir()?;
+    /// # let journal = Journal::open_blocking(dir.path(), Options::default())?;
+    /// let mut records = journal.follow(journal.indexes().start);
+    /// let writer = std::thread::spawn(move || journal.append_blocking(b"paid 40"));
+    /// assert_eq!(records.recv_blocking().unwrap()?.data(), &b"paid 40"[..]);
+    /// # writer.join().unwrap()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn follow(&self, index: u64) -> Follow {
         Follow::new(self, index)
     }

@@ -12,7 +12,7 @@ use crate::stored::{MANIFEST, Stamp, Stored};
 use crate::workdir::WorkDir;
 use crate::{Error, ErrorKind, Result, Snapshot, remove};
 
-/// What a persist came to. None is an error.
+/// What a persist came to. Each is a success, which leaves that snapshot or a newer one durable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PersistOutcome {

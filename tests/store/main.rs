@@ -7,3 +7,4 @@ mod install;
 mod opening;
 mod snapshots;
 mod support;
+mod threads;

@@ -101,7 +101,8 @@ impl Receiver {
     }
 
     /// The stretches to [send next](crate::ChunkReader::select), in order, up to 65,536 of them;
-    /// none once the snapshot is complete. Until the manifest is there, it is all that is named.
+    /// none once the snapshot is complete. Until the manifest has arrived, only the manifest is
+    /// asked for, so ask again after sending these. Before the first chunk that is just `0..1`.
     pub fn missing(&self) -> Vec<Range<u64>> {
         let wanted = match (&self.stage, self.offer) {
             (_, None) => 0..1,
