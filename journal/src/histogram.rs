@@ -40,3 +40,16 @@ impl Histogram {
         self.counts.iter_recorded().map(|step| (step.value_iterated_to(), step.count_at_value()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buckets_are_in_order_and_bound_their_values_closely() {
+        let mut histogram = Histogram::default();
+        assert_eq!(histogram.buckets().count(), 0);
+        [1000, 3, 0, 1001, 3].into_iter().for_each(|value| histogram.record(value));
+        assert_eq!(Vec::from_iter(histogram.buckets()), [(0, 1), (3, 2), (1023, 2)]);
+    }
+}

@@ -192,11 +192,7 @@ fn kept_record_outlives_the_compaction_of_its_segment() {
         let journal = Journal::open_blocking(dir.path(), small().io(io)).unwrap();
         fill(&journal, 12, FIFTH);
         let kept = journal.get(2).unwrap();
-        let file = dir.path().join(segment(1).file_name().unwrap());
-        while file.exists() || journal.next_index() < 40 {
-            compact(&journal, journal.next_index() - 2);
-            fill(&journal, 5, FIFTH);
-        }
+        recycle_first_segment(&journal);
         assert!(*kept.data() == data(2, FIFTH));
     }
 }

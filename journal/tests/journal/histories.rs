@@ -265,11 +265,7 @@ fn record_kept_past_close_is_not_changed_by_the_next_run() {
         let kept = journal.get(2).unwrap();
         journal.close_blocking().unwrap();
         let journal = Journal::open_blocking(dir.path(), small().io(io)).unwrap();
-        let file = dir.path().join(segment(1).file_name().unwrap());
-        while file.exists() || journal.next_index() < 40 {
-            compact(&journal, journal.next_index() - 2);
-            fill(&journal, 5, FIFTH);
-        }
+        recycle_first_segment(&journal);
         assert!(*kept.data() == data(2, FIFTH));
     }
 }

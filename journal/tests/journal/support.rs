@@ -217,3 +217,13 @@ pub(crate) fn in_use(dir: &Path) -> (usize, usize) {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
     (targets.filter(|it| it.starts_with(&dir)).count(), maps.matches(dir.to_str().unwrap()).count())
 }
+
+/// Compacts and fills a journal on the real file system until its first segment's file has gone,
+/// and has had time to be written over.
+pub(crate) fn recycle_first_segment(journal: &Journal) {
+    let file = journal.dir().join(segment(1).file_name().unwrap());
+    while file.exists() || journal.next_index() < 40 {
+        compact(journal, journal.next_index() - 2);
+        fill(journal, 5, FIFTH);
+    }
+}
