@@ -76,15 +76,20 @@ impl Cursor {
         self.window = None;
     }
 
+    /// The next record, if it is in the window and the log has not changed beneath that.
     #[inline]
-    pub(super) fn step(&mut self) -> Result<Step> {
-        if !self.watch.is_stirred()
-            && let Some(record) = self.window.as_mut().and_then(Window::next)
-        {
-            self.next += 1;
-            return Ok(Step::Record(record));
+    pub(super) fn at_hand(&mut self) -> Option<Record> {
+        let record = self.window.as_mut().filter(|_| !self.watch.is_stirred())?.next();
+        match record {
+            Some(_) => self.next += 1,
+            // Its walk may have stopped anywhere.
+            None => self.window = None,
         }
-        self.relocate()
+        record
+    }
+
+    pub(super) fn step(&mut self) -> Result<Step> {
+        self.at_hand().map_or_else(|| self.relocate(), |record| Ok(Step::Record(record)))
     }
 
     fn relocate(&mut self) -> Result<Step> {
@@ -158,7 +163,6 @@ impl Cursor {
     }
 
     /// Blocks.
-    #[inline]
     pub(super) fn next(&mut self) -> Result<Option<Record>> {
         match self.step()? {
             Step::Record(record) => Ok(Some(record)),

@@ -55,6 +55,9 @@ impl Iterator for Reader {
         if self.failed {
             return None;
         }
+        if let Some(record) = self.cursor.at_hand() {
+            return Some(Ok(record));
+        }
         let next = self.cursor.next();
         self.failed = next.is_err();
         next.transpose()

@@ -3,12 +3,16 @@
 use std::sync::Weak;
 
 use bytes::Bytes;
+use cairnlog_disk::cpu;
 
 use super::Record;
 use super::tail::Piece;
 use crate::format::record::Slot;
 use crate::format::{Salt, frame};
 use crate::segment::Sealed;
+
+/// How far ahead of a scan memory is asked for. The processor's own guesses stop at each page.
+const PREFETCH: usize = 2 << 10;
 
 /// How far a walk through some bytes has come.
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +39,7 @@ pub(super) enum Halt {
 
 impl Walk {
     /// Steps over the next record, checking it only if asked to.
-    #[inline]
+    #[inline(always)]
     pub(super) fn step(&mut self, bytes: &[u8], check: bool) -> Result<Slot, Halt> {
         /// Enough for the head of any item.
         const HEAD: usize = 16;
@@ -55,7 +59,7 @@ impl Walk {
     }
 
     /// Walks on to record `index`, and takes it from the first `ready` of `bytes`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(
         &mut self,
         bytes: &Bytes,
@@ -104,7 +108,7 @@ impl Window {
     }
 
     /// The next record. Nothing if that takes I/O, or a closer look.
-    #[inline]
+    #[inline(always)]
     pub(super) fn next(&mut self) -> Option<Record> {
         let (index, term) = (self.walk.index, self.term);
         if index >= self.end {
@@ -113,8 +117,12 @@ impl Window {
         match &self.source {
             Source::Copy(bytes) => self.walk.take(bytes, usize::MAX, index, term, false).ok(),
             Source::Map { sealed, ready } => {
-                let sealed = sealed.upgrade()?;
-                self.walk.take(&sealed.map.as_ref()?.bytes, *ready, index, term, false).ok()
+                let (sealed, from) = (sealed.upgrade()?, self.walk.at);
+                let bytes = &sealed.map.as_ref()?.bytes;
+                let record = self.walk.take(bytes, *ready, index, term, false).ok();
+                let coming = (from + PREFETCH).max(self.walk.at)..self.walk.at + PREFETCH;
+                cpu::prefetch(bytes.get(coming).unwrap_or_default());
+                record
             }
         }
     }
