@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 use crate::format::record;
 use crate::write::Ticket;
@@ -11,6 +11,8 @@ use crate::{Budget, Options};
 
 /// Batches are split into pieces of about this size, which bounds the walk to a record.
 const PIECE: usize = 16 << 10;
+/// Records up to this size are moved in with their neighbours.
+const SMALL: usize = PIECE / 16;
 /// Roughly the memory that a piece takes besides its records.
 const OVERHEAD: usize = 160;
 
@@ -27,6 +29,8 @@ pub(super) struct Piece {
 pub(crate) struct Tail {
     /// Consecutive, and ending where the log ends.
     pieces: VecDeque<Piece>,
+    /// The unused end of the allocation that small batches share.
+    room: BytesMut,
     bytes: usize,
     limit: usize,
     budget: Budget,
@@ -35,7 +39,7 @@ pub(crate) struct Tail {
 impl Tail {
     pub(crate) fn new(options: &Options) -> Self {
         let (limit, budget) = (options.cache_bytes, options.budget.clone());
-        Self { pieces: VecDeque::new(), bytes: 0, limit, budget }
+        Self { pieces: VecDeque::new(), room: BytesMut::new(), bytes: 0, limit, budget }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -44,6 +48,19 @@ impl Tail {
 
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// Copies `records` if they are small. Their own allocation is then freed by the thread that
+    /// made it, which costs far less than on the I/O thread, thousands of batches later.
+    pub(crate) fn adopt(&mut self, records: Bytes) -> Bytes {
+        if records.is_empty() || records.len() > SMALL {
+            return records;
+        }
+        if self.room.capacity() < records.len() {
+            self.room = BytesMut::with_capacity(PIECE);
+        }
+        self.room.extend_from_slice(&records);
+        self.room.split().freeze()
     }
 
     pub(crate) fn push(
@@ -97,6 +114,7 @@ impl Tail {
     pub(crate) fn evict_all(&mut self, durable: Ticket) {
         while self.evict_one(durable) {}
         self.pieces.shrink_to_fit();
+        self.room = BytesMut::new();
     }
 
     fn evict_one(&mut self, durable: Ticket) -> bool {

@@ -170,6 +170,7 @@ impl Shared {
         );
         let mut drops_records = false;
         for (op, records) in ops {
+            let records = core.tail.adopt(records);
             match op.appended() {
                 Some(indexes) => {
                     core.tail.push(indexes, &records, core.log.state.last.position, ticket)
