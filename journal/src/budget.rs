@@ -19,6 +19,7 @@ pub struct Budget(Arc<Pools>);
 struct Pools {
     memory_limit: usize,
     memory: AtomicUsize,
+    commits: AtomicUsize,
     descriptors: Clock,
     maps: Clock,
 }
@@ -59,6 +60,7 @@ impl Budget {
         Self(Arc::new(Pools {
             memory_limit: memory,
             memory: AtomicUsize::new(0),
+            commits: AtomicUsize::new(0),
             descriptors: clock(descriptors),
             maps: clock(maps),
         }))
@@ -73,6 +75,16 @@ impl Budget {
     /// The memory that its journals use now for queued batches and cached records.
     pub fn memory_used(&self) -> usize {
         self.0.memory.load(Relaxed)
+    }
+
+    /// A number that changes with each commit of its journals.
+    #[doc(hidden)]
+    pub fn commits(&self) -> usize {
+        self.0.commits.load(Relaxed)
+    }
+
+    pub(crate) fn count_commit(&self) {
+        self.0.commits.fetch_add(1, Relaxed);
     }
 
     pub(crate) fn is_spent(&self) -> bool {

@@ -126,6 +126,16 @@ impl Driver for Os {
         }
     }
 
+    fn linger(&self, patience: Duration, ready: &dyn Fn() -> bool) {
+        if pool::may_linger() {
+            let began = Instant::now();
+            while !ready() && began.elapsed() < patience {
+                // Those that it waits for may need this very processor.
+                thread::yield_now();
+            }
+        }
+    }
+
     fn in_job(&self) -> bool {
         pool::is_library_thread()
     }

@@ -43,6 +43,11 @@ pub(super) fn has_io_thread() -> bool {
     queue.jobs.len() + queue.workers - queue.idle < IO.most + usize::from(IO_THREAD.get())
 }
 
+/// Whether the caller is a thread of [`Lane::Io`] that no job waits for.
+pub(super) fn may_linger() -> bool {
+    IO_THREAD.get() && IO.lock().jobs.is_empty()
+}
+
 /// Spawns on [`Lane::Io`]. A job of that lane is about to end, so its own thread gets to this one
 /// sooner than another could be woken.
 pub(super) fn spawn_io_next(job: Job) {

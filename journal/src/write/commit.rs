@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, MutexGuard};
+use std::time::Duration;
 
 use cairnlog_base::{Error, IoContext, Result};
 use cairnlog_disk::{File, Lane, Write};
@@ -107,15 +108,28 @@ impl Shared {
         if let Some(offset) = achieved.written {
             writer.pipeline.written(offset);
         }
+        let mut took = Duration::ZERO;
         if let Some(through) = achieved.durable {
-            let covers = writer.pipeline.synced(through, self.disk.now());
+            let now = self.disk.now();
+            let covers = writer.pipeline.synced(through, now);
+            took = now.saturating_sub(covers.since);
+            self.options.budget.count_commit();
             *durable_end = covers.standing;
             tail.evict(covers.ticket);
         }
         // On the I/O thread already, this goes on by itself once the waiters are on their way.
         let goes_on =
             lead == Lead::Library && !std::mem::replace(&mut writer.pipeline.scheduled, true);
+        // Only a write that came with its sync was a lone commit.
+        let was_lone = achieved.written.is_some() && achieved.durable.is_some();
+        let may_wait = goes_on && was_lone && writer.pipeline.gains_from_company();
+        let woken = if may_wait { writer.waiters.due(writer.pipeline.durable_ticket) } else { 0 };
+        let wait = writer.company.expect(writer.accepted, woken, took);
         self.settle(core);
+        if let Some(wait) = wait {
+            self.disk.linger(wait.patience, &|| wait.is_over());
+            self.core().writer.company.waited();
+        }
         if goes_on {
             self.pump();
         }

@@ -2,12 +2,13 @@
 //!
 //! `submit` waits for room. `accept` has `resolve` turn the batch into operations, and gives them
 //! their place in a frame. `pipeline` says what to write or sync next, and `commit` does it and
-//! tells the `waiters`. Beside that path, `keeper` provides and retires files as `space` decides,
-//! and `marker` keeps the watermark moving.
+//! tells the `waiters`, whom it may wait for as `company`. Beside that path, `keeper` provides
+//! and retires files as `space` decides, and `marker` keeps the watermark moving.
 
 mod accept;
 mod close;
 mod commit;
+mod company;
 mod exclusive;
 mod keeper;
 mod lazy;
@@ -40,6 +41,7 @@ pub(crate) struct Writer {
     pub(crate) pipeline: pipeline::Pipeline,
     pub(crate) space: space::Space,
     pub(crate) marker: marker::Marker,
+    company: company::Company,
     lazy: lazy::Lazy,
     waiters: waiters::Waiters,
     /// The last batch accepted.

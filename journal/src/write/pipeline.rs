@@ -48,7 +48,7 @@ pub(super) struct Covers {
     pub(super) standing: u64,
     queued_bytes: usize,
     /// When the frame was opened.
-    since: Duration,
+    pub(super) since: Duration,
 }
 
 #[derive(Debug)]
@@ -222,6 +222,11 @@ impl Pipeline {
     /// Whether the next action is the only one: a write and its sync.
     pub(super) fn has_lone_frame(&self) -> bool {
         self.flights.is_empty() && self.steps.len() == 1 && matches!(self.next(), Some(Next::Write))
+    }
+
+    /// Whether nothing is in flight, and what waits is small enough to gain from company.
+    pub(super) fn gains_from_company(&self) -> bool {
+        self.flights.is_empty() && self.queued_bytes < BULK_FRAME && !self.is_bulk()
     }
 
     /// Hands out the next action. `end` and `pad` are for closing the open frame.

@@ -156,8 +156,10 @@ impl Shared {
         indexes: Range<u64>,
         lead: Lead,
     ) -> Accepted {
+        let was_awaited = core.writer.company.arrive(ticket);
         let pipeline = &core.writer.pipeline;
-        let leads = lead == Lead::Caller && !pipeline.scheduled && pipeline.has_lone_frame();
+        let is_free = was_awaited || !pipeline.scheduled;
+        let leads = lead == Lead::Caller && is_free && pipeline.has_lone_frame();
         let action = if leads { self.take_action(&mut core) } else { None };
         self.schedule(&mut core);
         drop(core);

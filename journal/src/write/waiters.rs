@@ -93,6 +93,13 @@ impl fmt::Debug for Waiters {
     }
 }
 
+impl Waiters {
+    /// How many tasks and threads wait for batches up to `durable`.
+    pub(super) fn due(&self, durable: Ticket) -> usize {
+        self.wakers.partition_point(|&(ticket, _)| ticket <= durable)
+    }
+}
+
 fn insert<T>(line: &mut VecDeque<(Ticket, T)>, ticket: Ticket, waiter: T) {
     line.insert(line.partition_point(|&(other, _)| other <= ticket), (ticket, waiter));
 }
@@ -113,7 +120,7 @@ impl Shared {
     pub(super) fn notify_waiters<'a>(&'a self, mut core: MutexGuard<'a, Core>) {
         let (failed, durable) = (core.failure.is_some(), core.writer.pipeline.durable_ticket);
         let waiters = &mut core.writer.waiters;
-        let due = waiters.wakers.partition_point(|&(ticket, _)| failed || ticket <= durable);
+        let due = if failed { waiters.wakers.len() } else { waiters.due(durable) };
         let wakers: Vec<_> = waiters.wakers.drain(..due).collect();
         let calls = !waiters.callbacks.is_empty() && !std::mem::replace(&mut waiters.calling, true);
         drop(core);
