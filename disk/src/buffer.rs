@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use memmap2::{Advice, MmapMut};
 
@@ -78,14 +78,28 @@ impl AlignedBuf {
     }
 }
 
+/// 2 MiB of aligned zeros. They are never written, so the kernel backs them with its own page of
+/// zeros, and they reach the device in one piece.
+pub fn zeros() -> &'static [u8] {
+    static ZEROS: LazyLock<AlignedBuf> = LazyLock::new(|| match fresh_huge_page() {
+        Some(page) => {
+            AlignedBuf { page: Some(page), heap: Box::default(), start: 0, len: HUGE_PAGE }
+        }
+        None => AlignedBuf::zeroed(HUGE_PAGE),
+    });
+    &ZEROS
+}
+
 fn huge_page() -> Option<MmapMut> {
     let reused = kept().pop();
-    reused.or_else(|| {
-        let page = MmapMut::map_anon(HUGE_PAGE).ok()?;
-        // Without huge pages it is still a buffer that need not be faulted in again.
-        _ = page.advise(Advice::HugePage);
-        Some(page)
-    })
+    reused.or_else(fresh_huge_page)
+}
+
+fn fresh_huge_page() -> Option<MmapMut> {
+    let page = MmapMut::map_anon(HUGE_PAGE).ok()?;
+    // Without huge pages it is still a buffer that need not be faulted in again.
+    _ = page.advise(Advice::HugePage);
+    Some(page)
 }
 
 impl Drop for AlignedBuf {
@@ -124,6 +138,13 @@ impl fmt::Debug for AlignedBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_zeros_are_no_buffer_that_was_used_before() {
+        AlignedBuf::zeroed(HUGE_PAGE).fill(7);
+        assert!(zeros().as_ptr().addr().is_multiple_of(AlignedBuf::ALIGN));
+        assert!(*zeros() == *vec![0; HUGE_PAGE]);
+    }
 
     #[test]
     fn a_buffer_is_aligned_and_shows_nothing_of_an_earlier_one() {

@@ -34,7 +34,7 @@ mod os;
 pub mod sim;
 mod task;
 
-pub use buffer::AlignedBuf;
+pub use buffer::{AlignedBuf, zeros};
 pub use disk::{Disk, Io};
 pub use driver::{Driver, DriverKind, Entry, FileKind, Job, Lane, Metadata, Waiter};
 pub use file::{Access, Completion, File, Lock, Mapping, Open, Write};

@@ -103,6 +103,7 @@ impl world::World for World {
         (2, Self::advance_hold),
         (8, |world| world.machine.dawdle()),
         (2, Self::rest),
+        (1, Self::preallocate),
         (3, Self::get),
         (2, Self::read_page),
         (4, Self::scan),

@@ -168,6 +168,25 @@ impl World {
         }
     }
 
+    /// Changes nothing that a reader can see. Half the time it goes on beside later steps.
+    pub(super) fn preallocate(&mut self) {
+        let (journal, bytes) = (self.journal(), self.machine.dice.below(300_000));
+        note!("preallocate {bytes}");
+        let outcome = match self.machine.dice.below(2) {
+            0 => Some(journal.preallocate_blocking(bytes)),
+            _ => {
+                let mut started = pin!(journal.preallocate(bytes));
+                (0..4).find_map(|_| {
+                    self.machine.sim.step();
+                    journal.disk().block_on(poll_once(&mut started))
+                })
+            }
+        };
+        if let Some(Err(error)) = outcome {
+            self.machine.excuse(journal.disk(), &error);
+        }
+    }
+
     /// Within a second all is durable, lazy changes too, and the watermark has followed.
     pub(super) fn rest(&mut self) {
         note!("a second passes");

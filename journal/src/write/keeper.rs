@@ -4,7 +4,7 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use cairnlog_base::{Error, IoContext, Result};
+use cairnlog_base::{Error, ErrorKind, IoContext, Result};
 use cairnlog_disk::{Lane, Lock, Open};
 
 use super::space::{Chore, Garbage, Outlook, Space, new_reserve};
@@ -53,11 +53,12 @@ impl Shared {
         self.disk.spawn(lane, Box::new(job));
     }
 
-    fn chore(&self, chore: Chore) {
+    fn chore(self: &Arc<Self>, chore: Chore) {
         let (disk, dir) = (&self.disk, &self.dir);
         match chore {
             Chore::Retire(garbage, recycle) => self.retire(garbage, recycle),
             Chore::GiveBack(spare) => spare::remove(disk, dir, spare.name),
+            Chore::Deliver(order) => order.end(Ok(())),
             Chore::Refill => {
                 let reserve = new_reserve(disk, dir);
                 self.allocated(reserve, 0, |space| &mut space.reserves);
@@ -68,9 +69,12 @@ impl Shared {
                     &mut space.spares
                 });
             }
-            Chore::Fill(spare) => {
+            Chore::Fill(spare, pause) => {
                 let filled = spare.fill(disk, dir, &self.options);
                 self.allocated(filled, u64::MAX, |space| &mut space.spares);
+                if let Some(pause) = pause {
+                    self.after(pause, |_, core| core.writer.space.resting = false);
+                }
             }
         }
     }
@@ -90,7 +94,7 @@ impl Shared {
             Err(error) => error,
         };
         tracing::warn!("{error}");
-        space.tight = true;
+        space.tighten(error.clone());
         let durable = writer.pipeline.durable;
         let hopeful = (!space.reserve_is_full() && !space.spares.is_empty())
             || space.garbage.front().is_some_and(|next| next.may_go_by(durable));
@@ -102,8 +106,9 @@ impl Shared {
     pub(crate) fn release_spares(self: &Arc<Self>) {
         let mut core = self.core();
         if !self.options.read_only && !core.writer.space.spares.is_empty() {
-            core.writer.space.tight = true;
-            self.schedule(&mut core);
+            let cause = Error::new(ErrorKind::DiskFull, "the disk is full, so the spares must go");
+            core.writer.space.tighten(cause);
+            self.settle(core);
         }
     }
 

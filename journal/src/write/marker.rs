@@ -1,11 +1,11 @@
 //! Keeps the watermark close behind the log, off the commit path, and runs the journal's one timer.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use cairnlog_base::{IoContext, Result};
-use cairnlog_disk::{Disk, Lane, Open};
+use cairnlog_disk::{Disk, File, Lane, Open};
 
 use super::spare;
 use crate::file::lock_for_writing;
@@ -45,20 +45,22 @@ pub(crate) fn create(disk: &Disk, dir: &Path, journal: JournalId) -> Result<Wate
     Ok(first.advanced())
 }
 
+fn open(disk: &Disk, dir: &Path) -> Result<(Arc<dyn File>, PathBuf)> {
+    let path = Name::Watermark.within(dir);
+    let file = disk.open(&path, Open::WRITE).at("open", &path)?;
+    lock_for_writing(disk, &*file, &path).map(|()| (file, path))
+}
+
 /// Syncs the slot that a killed writer may have left unsynced, so that the other can be written
 /// without both being at the mercy of one power cut.
 pub(crate) fn settle(disk: &Disk, dir: &Path) -> Result<()> {
-    let path = Name::Watermark.within(dir);
-    let file = disk.open(&path, Open::WRITE).at("open", &path)?;
-    lock_for_writing(disk, &*file, &path)?;
+    let (file, path) = open(disk, dir)?;
     file.sync_data().at("sync", &path)
 }
 
 /// Writes `watermark` into its slot and syncs it.
 pub(crate) fn save(disk: &Disk, dir: &Path, watermark: Watermark) -> Result<Watermark> {
-    let path = Name::Watermark.within(dir);
-    let file = disk.open(&path, Open::WRITE).at("open", &path)?;
-    lock_for_writing(disk, &*file, &path)?;
+    let (file, path) = open(disk, dir)?;
     let (offset, block) = watermark.encode();
     file.write_all_at(&block, offset).at("write", &path)?;
     file.sync_data().at("sync", &path)?;
@@ -95,7 +97,7 @@ impl Shared {
     }
 
     /// Calls `step` after `delay`, if the journal is still open and sound.
-    fn after(self: &Arc<Self>, delay: Duration, step: fn(&Arc<Self>, &mut Core)) {
+    pub(super) fn after(self: &Arc<Self>, delay: Duration, step: fn(&Arc<Self>, &mut Core)) {
         let weak = Arc::downgrade(self);
         let job = move || {
             let Some(this) = weak.upgrade() else { return };

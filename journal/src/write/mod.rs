@@ -14,6 +14,7 @@ mod keeper;
 mod lazy;
 pub(crate) mod marker;
 mod pipeline;
+mod preallocate;
 mod resolve;
 mod roll;
 pub(crate) mod space;

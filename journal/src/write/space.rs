@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use cairnlog_base::Result;
+use cairnlog_base::{Error, Result};
 use cairnlog_disk::{Disk, Open};
 
 use super::spare::{self, Spare};
@@ -17,6 +18,8 @@ pub(super) const FIRST_SEGMENT: u64 = 1 << 20;
 pub(super) const RESERVE_LEN: u64 = 256 << 10;
 const RESERVES: usize = 4;
 const MAX_SPARES: usize = 2;
+/// Leaves most of the device's time to commits, and still fills faster than small ones use space.
+const FILL_PAUSE: Duration = Duration::from_millis(1);
 
 /// How strong a batch's claim on the reserve is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +57,10 @@ pub(super) enum Chore {
         wanted: u64,
         least: u64,
     },
-    Fill(Spare),
+    /// Fill the next stretch, and end the rest that follows after this long.
+    Fill(Spare, Option<Duration>),
+    /// Say that the order is met.
+    Deliver(Order),
 }
 
 /// What the choice of a chore depends on.
@@ -67,6 +73,22 @@ pub(super) struct Outlook {
     pub(super) segment_size: u64,
     pub(super) bulk: bool,
     pub(super) closing: bool,
+}
+
+/// Spares that the application has asked to have ready.
+#[derive(Debug, Default)]
+pub(super) struct Order {
+    /// What was asked for since the spares were last counted.
+    asked: u64,
+    /// The bytes that are yet to be allocated.
+    owed: u64,
+    outcome: Arc<OnceLock<Result<()>>>,
+}
+
+impl Order {
+    pub(super) fn end(self, outcome: Result<()>) {
+        self.outcome.get_or_init(|| outcome);
+    }
 }
 
 #[derive(Debug, Default)]
@@ -83,6 +105,11 @@ pub(crate) struct Space {
     /// The last allocation failed, so spares are given back and none is made unless demanded.
     pub(super) tight: bool,
     pub(super) busy: bool,
+    /// Filling has left the device to commits for a moment.
+    pub(super) resting: bool,
+    order: Option<Order>,
+    /// The most bytes of spares that were ordered. Recycling keeps as many.
+    stock: u64,
 }
 
 impl Space {
@@ -102,6 +129,27 @@ impl Space {
             Claim::Compaction => 0,
         };
         (self.reserves.len() > kept && len <= RESERVE_LEN).then(|| self.reserves.pop())?
+    }
+
+    /// How far the spares fall short of `bytes`.
+    pub(super) fn lacking(&self, bytes: u64) -> u64 {
+        bytes.saturating_sub(self.spares.iter().map(|spare| spare.len).sum())
+    }
+
+    /// Asks for `bytes` of filled spares, and returns where the outcome will be.
+    pub(super) fn order(&mut self, bytes: u64) -> Arc<OnceLock<Result<()>>> {
+        (self.stock, self.tight) = (self.stock.max(bytes), false);
+        let order = self.order.get_or_insert_default();
+        order.asked = order.asked.max(bytes);
+        Arc::clone(&order.outcome)
+    }
+
+    /// Has spares given back, and none made unless it is demanded.
+    pub(super) fn tighten(&mut self, cause: Error) {
+        (self.tight, self.stock) = (true, 0);
+        if let Some(order) = self.order.take() {
+            order.end(Err(cause));
+        }
     }
 
     pub(super) fn withdraw_demand(&mut self) {
@@ -138,7 +186,8 @@ impl Space {
             return Some(Chore::GiveBack(spare));
         }
         if let Some(garbage) = self.take_vouched(outlook.watermark) {
-            let wanted = self.reserve_is_full() && self.spares.len() < MAX_SPARES && !self.tight;
+            let short = self.spares.len() < MAX_SPARES || self.lacking(self.stock) > 0;
+            let wanted = self.reserve_is_full() && short && !self.tight;
             return Some(Chore::Retire(
                 garbage,
                 (wanted && !outlook.closing).then_some(next_size..=most),
@@ -168,11 +217,32 @@ impl Space {
         if let Some(spare) = self.spares.pop_if(|spare| spare.len > most) {
             return Some(Chore::GiveBack(spare));
         }
+        if let Some(order) = self.order.take() {
+            return Some(self.serve(order, most));
+        }
         if self.spares.is_empty() && outlook.used > outlook.capacity / 2 {
             return Some(Chore::Allocate { spare: None, wanted: next_size, least: next_size });
         }
-        let unfilled = |spare: &mut Spare| !outlook.bulk && spare.filled < spare.len;
-        self.spares.pop_if(unfilled).map(Chore::Fill)
+        let may_fill = !outlook.bulk && !self.resting;
+        let unfilled = self.spares.pop_if(|spare| may_fill && spare.filled < spare.len)?;
+        self.resting = true;
+        Some(Chore::Fill(unfilled, Some(FILL_PAUSE)))
+    }
+
+    /// The next step towards `order`, in spares of at most `most` bytes.
+    fn serve(&mut self, mut order: Order, most: u64) -> Chore {
+        order.owed = order.owed.max(self.lacking(std::mem::take(&mut order.asked)));
+        let chore = match self.spares.iter().position(|spare| spare.filled < spare.len) {
+            Some(at) => Chore::Fill(self.spares.remove(at), None),
+            None if order.owed == 0 => return Chore::Deliver(order),
+            None => {
+                let len = order.owed.max(FIRST_SEGMENT).min(most).next_multiple_of(BLOCK as u64);
+                order.owed = order.owed.saturating_sub(len);
+                Chore::Allocate { spare: None, wanted: len, least: len }
+            }
+        };
+        self.order = Some(order);
+        chore
     }
 
     /// Takes on the reserves of an earlier run, and makes up the number if there is room.

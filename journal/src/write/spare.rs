@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use cairnlog_base::{IoContext, Result};
-use cairnlog_disk::{AlignedBuf, Disk, Open};
+use cairnlog_disk::{Disk, Open, zeros};
 
 use super::accept::Size;
 use super::space::FIRST_SEGMENT;
@@ -16,7 +16,7 @@ use crate::limits::MIN_SEGMENT_SIZE;
 use crate::log::State;
 
 /// Zeros are written in steps this small, so that commits get the device in between.
-const FILL_STEP: u64 = 256 << 10;
+const FILL_STEP: u64 = 128 << 10;
 
 #[derive(Debug)]
 pub(crate) struct Spare {
@@ -78,8 +78,8 @@ impl Spare {
         let step = || {
             let file = disk.open(&path, Open::WRITE.direct(options.direct_io)).at("open", &path)?;
             lock_for_writing(disk, &*file, &path)?;
-            let zeros = AlignedBuf::zeroed((filled - self.filled) as usize);
-            file.write_all_at(&zeros, self.filled).at("write", &path)?;
+            let zeros = &zeros()[..(filled - self.filled) as usize];
+            file.write_all_at(zeros, self.filled).at("write", &path)?;
             if filled == self.len { file.sync_data().at("sync", &path) } else { Ok(()) }
         };
         step().inspect_err(|_| remove(disk, dir, self.name))?;

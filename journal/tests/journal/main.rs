@@ -11,6 +11,7 @@ mod intents;
 mod kill;
 mod model;
 mod opening;
+mod preallocating;
 mod random;
 mod read_only;
 mod reading;

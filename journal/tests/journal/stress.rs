@@ -174,3 +174,36 @@ fn close_returns_only_after_the_callbacks() {
     journal.close_blocking().unwrap();
     assert_eq!(hear.try_recv(), Ok("ended"));
 }
+
+#[test]
+fn writers_that_come_and_go_are_all_answered() {
+    // The committer waits for those that it answered, so some come back at once, some late, and
+    // some never. Threads may take the commit over from it.
+    for io in drivers() {
+        let dir = tempfile::tempdir().unwrap();
+        let journal = &Journal::open_blocking(dir.path(), small().io(io)).unwrap();
+        let write = |writer: u64| {
+            let indexes = (0..50 + 40 * writer).map(|round| {
+                if round % 16 == writer {
+                    thread::sleep(std::time::Duration::from_micros(100 * writer));
+                }
+                let text = format!("{writer}/{round}");
+                let index = match writer % 2 {
+                    0 => journal.append_blocking(&text),
+                    _ => block_on(journal.append(&text)),
+                };
+                (index.unwrap(), text)
+            });
+            indexes.collect::<Vec<_>>()
+        };
+        let answered: BTreeMap<_, _> = thread::scope(|scope| {
+            let writers: Vec<_> = (0..6).map(|it| scope.spawn(move || write(it))).collect();
+            journal.preallocate_blocking(4 * SEGMENT).unwrap();
+            writers.into_iter().flat_map(|writer| writer.join().unwrap()).collect()
+        });
+        journal.close_blocking().unwrap();
+        let journal = Journal::open_blocking(dir.path(), small()).unwrap();
+        assert!(answered.keys().copied().eq(1..=900));
+        assert!(answered.into_values().eq(texts(&journal)));
+    }
+}
