@@ -18,6 +18,32 @@ pub struct Budget {
     pub(crate) journal: cairnlog_journal::Budget,
     scrub: Arc<Mutex<RateLimit>>,
     snapshots: Arc<Semaphore>,
+    courtesy: Arc<Mutex<Courtesy>>,
+}
+
+/// Work on snapshots is paced until this long after it last noticed a commit.
+const BUSY: Duration = Duration::from_millis(100);
+
+/// A rate limit that holds only while there are commits.
+#[derive(Debug)]
+struct Courtesy {
+    limit: Option<RateLimit>,
+    commits: usize,
+    busy_until: Duration,
+}
+
+impl Courtesy {
+    fn shared(bytes_per_second: u64) -> Arc<Mutex<Self>> {
+        let limit = NonZeroU64::new(bytes_per_second).map(|rate| RateLimit::new(rate).even());
+        Arc::new(Mutex::new(Self { limit, commits: 0, busy_until: Duration::ZERO }))
+    }
+
+    fn charge(&mut self, now: Duration, commits: usize, bytes: u64) -> Option<Duration> {
+        if std::mem::replace(&mut self.commits, commits) != commits {
+            self.busy_until = now + BUSY;
+        }
+        Some(self.limit.as_mut().filter(|_| now < self.busy_until)?.charge(now, bytes))
+    }
 }
 
 impl Default for Budget {
@@ -28,6 +54,7 @@ impl Default for Budget {
             journal: cairnlog_journal::Budget::default(),
             scrub: Arc::new(Mutex::new(scrub)),
             snapshots: Arc::new(Semaphore::new(2)),
+            courtesy: Courtesy::shared(100 << 20),
         }
     }
 }
@@ -57,10 +84,17 @@ impl Budget {
         Self { journal: self.journal.maps(count), ..self }
     }
 
-    /// The bytes a second that background scrubs read; 16 MiB by default, and at least 1.
+    /// The bytes a second that scrubs read; 16 MiB by default. 0 means no limit.
     pub fn scrub_rate(self, bytes_per_second: u64) -> Self {
-        let rate = NonZeroU64::new(bytes_per_second).unwrap_or(NonZeroU64::MIN);
+        let rate = NonZeroU64::new(bytes_per_second).unwrap_or(NonZeroU64::MAX);
         Self { scrub: Arc::new(Mutex::new(RateLimit::new(rate))), ..self }
+    }
+
+    /// The bytes a second at which snapshots are copied in, persisted and sent while any of its
+    /// stores is committing, so that commits stay quick; 100 MiB by default. 0 means no limit.
+    /// Without commits that work runs at full speed.
+    pub fn snapshot_rate(self, bytes_per_second: u64) -> Self {
+        Self { courtesy: Courtesy::shared(bytes_per_second), ..self }
     }
 
     /// How many directors may be taking a snapshot at once; 2 by default, and at least 1.
@@ -76,6 +110,11 @@ impl Budget {
     /// How long a scrub that has just read `bytes` must pause.
     pub(crate) fn charge_scrub(&self, now: Duration, bytes: u64) -> Duration {
         lock(&self.scrub).charge(now, bytes)
+    }
+
+    /// How long work on a snapshot must pause after `bytes`. Nothing while there are no commits.
+    pub(crate) fn charge_snapshot(&self, now: Duration, bytes: u64) -> Option<Duration> {
+        lock(&self.courtesy).charge(now, self.journal.commits(), bytes)
     }
 
     pub(crate) async fn snapshot_permit(&self) -> SemaphoreGuardArc {

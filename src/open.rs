@@ -70,8 +70,10 @@ pub(crate) fn exists(disk: &Disk, dir: &Path) -> Result<bool> {
 /// Locks and reads both halves. The snapshots come first: they change nothing until activated, and
 /// beside a live writer the log is then at least as new as they are.
 async fn assemble(disk: &Disk, dir: &Path, options: &Options) -> Result<Arc<Inner>> {
-    let snapshots = Snapshots::look(disk, dir, options.snapshots.clone()).await?;
     let budget = options.budget_on(disk);
+    let pace = budget.clone();
+    let paced = options.snapshots.clone().paced(move |now, bytes| pace.charge_snapshot(now, bytes));
+    let snapshots = Snapshots::look(disk, dir, paced).await?;
     let newest = snapshots.list().into_iter().rfind(|info| info.damage().is_none());
     let of_journal = options.journal.clone().disk(disk.clone()).budget(budget.journal.clone());
     let of_journal = of_journal.must_reach(newest.map(|info| info.id().index()));

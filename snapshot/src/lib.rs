@@ -41,6 +41,7 @@ mod listener;
 mod manifest;
 mod open;
 mod options;
+mod pace;
 mod pending;
 mod publish;
 mod receive;

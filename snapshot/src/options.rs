@@ -1,7 +1,11 @@
 //! How to open a directory of snapshots.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use cairnlog_disk::{Disk, Io};
 
+use crate::pace::Pace;
 use crate::{Error, ErrorKind, Result, limits};
 
 /// How to open a directory of snapshots.
@@ -11,12 +15,13 @@ pub struct Options {
     pub(crate) label: Option<String>,
     pub(crate) read_only: bool,
     pub(crate) managed: bool,
+    pub(crate) pace: Option<Pace>,
     disk: Option<Disk>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { keep: 2, label: None, read_only: false, managed: false, disk: None }
+        Self { keep: 2, label: None, read_only: false, managed: false, pace: None, disk: None }
     }
 }
 
@@ -53,6 +58,17 @@ impl Options {
     #[must_use]
     pub fn managed(self) -> Self {
         Self { managed: true, ..self }
+    }
+
+    /// For a store, whose commits come first. Given the time and the bytes just worked through,
+    /// `charge` says how long to pause, or nothing while there are no commits.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn paced(
+        self,
+        charge: impl Fn(Duration, u64) -> Option<Duration> + Send + Sync + 'static,
+    ) -> Self {
+        Self { pace: Some(Pace(Arc::new(charge))), ..self }
     }
 
     /// Only a journal's commits go through io_uring, so snapshots alone need no ring.

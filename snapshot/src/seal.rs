@@ -135,7 +135,7 @@ impl Work for Seal {
         // A commit waits behind all that the device has been given, so give it two blocks at most.
         let earlier = offset.saturating_sub(2 * BLOCK)..offset.saturating_sub(BLOCK);
         at.file.await_writeback(earlier).at("write", &path)?;
-        at.file.start_writeback(offset..offset + block.len() as u64);
+        shared.write_back(&*at.file, offset..offset + block.len() as u64);
         if at.file.read_full_at(block, offset).at("read", &path)? < block.len() {
             return Err(changed(&path));
         }

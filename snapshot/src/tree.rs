@@ -131,7 +131,7 @@ impl Work for CopyIn {
         let block = scratch(buf, BLOCK as usize);
         let len = source.read_full_at(block, offset).at("read", &from)?;
         target.write_all_at(&block[..len], offset).at("write", &to)?;
-        target.start_writeback(offset..offset + len as u64);
+        shared.write_back(&*target, offset..offset + len as u64);
         self.progress.advance(len as u64);
         Ok(if len < block.len() {
             Step::Done

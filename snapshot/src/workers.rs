@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use cairnlog_disk::Lane;
 
@@ -12,6 +13,8 @@ use crate::shared::Shared;
 const WORKERS: usize = 4;
 /// Steps in one job. A step reads or writes one block, or syncs one file.
 const SLICE: usize = 16;
+/// A job also ends after this long, since steps that are paced sleep.
+const SLICE_TIME: Duration = Duration::from_millis(20);
 
 /// How far a step took its item.
 pub(crate) enum Step<S> {
@@ -84,7 +87,8 @@ struct Worker<W: Work> {
 impl<W: Work> Worker<W> {
     /// Returns itself if there is more to do.
     fn slice(mut self, shared: &Shared) -> Result<Option<Self>> {
-        for _ in 0..SLICE {
+        let end = shared.disk.now() + SLICE_TIME;
+        for _ in (0..SLICE).take_while(|&done| done == 0 || shared.disk.now() < end) {
             let (item, cursor) = match self.current.take() {
                 Some((item, cursor)) => (item, Some(cursor)),
                 None => (self.queue.next.fetch_add(1, Relaxed), None),

@@ -5,6 +5,7 @@ mod director;
 mod figures;
 mod install;
 mod opening;
+mod pacing;
 mod snapshots;
 mod support;
 mod threads;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use cairnlog_disk::{Lane, Open, Task};
+use cairnlog_disk::{Delay, Lane, Open, Task};
 
 use super::buffer::Pool;
 use super::frame::{HEADER, Offer};
@@ -71,16 +71,18 @@ pub struct ChunkReader {
     reading: VecDeque<(Range<u64>, Task<Result<Chunk>>)>,
     /// What was read, and where in it the next chunk starts.
     ready: Option<(Chunk, u64)>,
+    /// What is owed to a journal's commits for the last read.
+    pause: Option<Delay>,
 }
 
 impl Snapshot {
     /// Starts reading the snapshot as chunks of at most `chunk_size` bytes and an 80-byte header.
     /// 1 MiB is fastest; a size outside 1 to [`limits::MAX_CHUNK_BYTES`] is taken as that bound.
     pub fn chunks(&self, chunk_size: usize) -> ChunkReader {
-        let (pool, ranges, reading, ready) = Default::default();
+        let (pool, ranges, reading, ready, pause) = Default::default();
         let chunk_size = chunk_size.clamp(1, limits::MAX_CHUNK_BYTES) as u64;
         let mut reader =
-            ChunkReader { snapshot: self.clone(), chunk_size, pool, ranges, reading, ready };
+            ChunkReader { snapshot: self.clone(), chunk_size, pool, ranges, reading, ready, pause };
         reader.seek(0);
         reader
     }
@@ -127,6 +129,9 @@ impl ChunkReader {
     /// After an error, or a dropped future, the next call tries the same chunk again.
     pub async fn read(&mut self) -> Result<Option<Chunk>> {
         if self.ready.is_none() {
+            if let Some(pause) = &mut self.pause {
+                pause.await;
+            }
             self.read_ahead()?;
             let Some((span, task)) = self.reading.front_mut() else { return Ok(None) };
             match task.await {
@@ -136,6 +141,8 @@ impl ChunkReader {
                     return Err(error);
                 }
             }
+            let shared = self.snapshot.shared();
+            self.pause = shared.charge(span.end - span.start).map(|time| shared.disk.delay(time));
             self.reading.pop_front();
             self.read_ahead()?;
         }
