@@ -47,7 +47,8 @@ fn panel(figures: &Figures, workload: Workload) -> (String, usize) {
     for (row, &(name, spread)) in bars.iter().enumerate() {
         let colour = match name {
             DEVICE => "#d8dee4",
-            _ if name.starts_with(CAIRNLOG) => "#0969da",
+            CAIRNLOG => "#0969da",
+            _ if name.starts_with(CAIRNLOG) => "#80ccff",
             _ => "#8c959f",
         };
         let top = (row + 1) * ROW;

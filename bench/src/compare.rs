@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::device::DEVICE;
 use crate::figures::{Figures, short};
-use crate::logs::{CAIRNLOG, PEERS};
+use crate::logs::{BARE, CAIRNLOG, PEERS};
 use crate::trial::Job;
 use crate::{Trial, Workload, reads};
 
@@ -19,7 +19,7 @@ const LONG_ROUNDS: u32 = 3;
 /// Where and how long to measure.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Effort {
-    /// A directory on the disk to measure. It needs 3 GiB, and is left as it was.
+    /// A directory on the disk to measure. It needs 4 GiB, and is left as it was.
     #[arg(long, default_value = "target")]
     pub dir: PathBuf,
     /// How often each figure is measured. Reading and streaming get at most 3 rounds.
@@ -74,7 +74,7 @@ pub fn compare(effort: &Effort, workloads: &[Workload], contenders: &[String]) -
     let workloads = if workloads.is_empty() { Workload::value_variants() } else { workloads };
     let mut contenders: Vec<_> = contenders.iter().map(String::as_str).collect();
     if contenders.is_empty() {
-        contenders = [&[CAIRNLOG], PEERS, &[DEVICE]].concat();
+        contenders = [&[CAIRNLOG, BARE], PEERS, &[DEVICE]].concat();
     }
     let (scratch, mut figures, mut reading) = (effort.scratch()?, Figures::default(), Vec::new());
     for &workload in workloads {
@@ -90,7 +90,7 @@ pub fn compare(effort: &Effort, workloads: &[Workload], contenders: &[String]) -
             figures.add(workload, name, cost);
         }
     }
-    contenders.retain(|&name| name != DEVICE);
+    contenders.retain(|&name| name != DEVICE && name != BARE);
     if !reading.is_empty() && !contenders.is_empty() {
         compare_reads(effort, &reading, &contenders, scratch.path(), &mut figures)?;
     }

@@ -31,7 +31,7 @@ pub fn measure(load: &Load, dir: &Path) -> Result<Cost> {
     std::fs::create_dir_all(dir)?;
     let file = Disk::new(Io::Blocking)?.open(&dir.join("device"), Open::CREATE.direct(true))?;
     file.allocate(records.bytes().next_multiple_of(STREAMED))?;
-    stream(&*file, &noise, records.bytes())?;
+    stream(&*file, cairnlog_disk::zeros(), records.bytes())?;
     rustix::fs::syncfs(std::fs::File::open(dir)?)?;
 
     let meter = Meter::start(dir);

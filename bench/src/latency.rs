@@ -15,9 +15,11 @@ use crate::records::{Records, Tally, record};
 pub const RATE: u32 = 2000;
 const LEN: usize = 1024;
 /// What precedes the measurement, in commits small enough that segments are zero-filled. It ends
-/// early in a 32 MiB segment, so that none is prepared or rolled for several seconds.
+/// early in a 32 MiB segment, so that none is prepared or rolled during the measurement.
 const PRELUDE: u64 = 32 << 10;
 const SNAPSHOT_BYTES: usize = 64 << 20;
+/// A virtual machine's disk stalls for a while after the set-up's large writes and deletions.
+const SETTLING: Duration = Duration::from_secs(3);
 
 /// What else the store does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,10 +30,10 @@ pub enum Meanwhile {
     Rolls,
     /// A snapshot of 64 MiB is written and persisted, with half a second's pause after each.
     Persist,
-    /// That snapshot is read, checked and sent nowhere, over and over, with no rate limit.
+    /// The same, and each time an older one is deleted.
+    Replace,
+    /// That snapshot is read, checked and sent nowhere, over and over.
     Send,
-    /// The same at about 100 MiB/s, as over a gigabit link.
-    Paced,
     /// It is scrubbed at the default rate.
     Scrub,
 }
@@ -39,12 +41,16 @@ pub enum Meanwhile {
 impl Meanwhile {
     /// All of them.
     pub const ALL: [Self; 6] =
-        [Self::Quiet, Self::Rolls, Self::Persist, Self::Send, Self::Paced, Self::Scrub];
+        [Self::Quiet, Self::Rolls, Self::Persist, Self::Replace, Self::Send, Self::Scrub];
 
     /// The latencies of `count` appends to a new store in `dir`, sorted.
     pub fn measure(self, dir: &Path, count: u64) -> Result<Vec<Duration>> {
         let options = Options::default().auto_compact(false);
-        let options = if self == Self::Rolls { options.segment_size(1 << 20) } else { options };
+        let options = match self {
+            Self::Rolls => options.segment_size(1 << 20),
+            Self::Persist => options.keep_snapshots(usize::MAX),
+            _ => options,
+        };
         let store = Store::open_blocking(dir, options)?;
         let (journal, snapshotter) = (store.journal(), store.recover_blocking()?.snapshotter);
         for records in (Records { numbers: 0..PRELUDE, len: LEN }).batches(64) {
@@ -52,6 +58,7 @@ impl Meanwhile {
         }
         persist(journal, &snapshotter)?;
         rustix::fs::syncfs(fs::File::open(dir)?)?;
+        thread::sleep(SETTLING);
 
         let done = AtomicBool::new(false);
         let latencies = thread::scope(|scope| {
@@ -76,14 +83,13 @@ impl Meanwhile {
     fn once(self, store: &Store, snapshotter: &Snapshotter) -> Result<()> {
         match self {
             Self::Quiet | Self::Rolls => thread::sleep(Duration::from_millis(100)),
-            Self::Persist => {
+            Self::Persist | Self::Replace => {
                 persist(store.journal(), snapshotter)?;
                 thread::sleep(Duration::from_millis(500));
             }
-            Self::Send | Self::Paced => {
+            Self::Send => {
                 let snapshot = store.latest_snapshot()?.context("the snapshot is gone")?;
-                snapshot
-                    .write_to_blocking(Link { paced: self == Self::Paced }, Progress::default())?;
+                snapshot.write_to_blocking(io::sink(), Progress::default())?;
             }
             // A whole pass takes longer than a measurement.
             Self::Scrub => {
@@ -94,23 +100,6 @@ impl Meanwhile {
                 }
             }
         }
-        Ok(())
-    }
-}
-
-struct Link {
-    paced: bool,
-}
-
-impl io::Write for Link {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.paced {
-            thread::sleep(Duration::from_secs_f64(bytes.len() as f64 / (100.0 * crate::MIB)));
-        }
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }

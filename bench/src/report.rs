@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use crate::compare::{Effort, compare, in_turn};
 use crate::figures::{Spread, short, table};
 use crate::latency::{Meanwhile, RATE};
-use crate::logs::{CAIRNLOG, COMPACTING, PEERS, SYSCALLS, URING};
+use crate::logs::{BARE, CAIRNLOG, COMPACTING, PEERS, SYSCALLS, URING};
 use crate::trial::Job;
 use crate::writes::Load;
 use crate::{Trial, Workload, reads};
@@ -16,7 +16,7 @@ use crate::{Trial, Workload, reads};
 pub enum Topic {
     /// The default beside io_uring alone and plain system calls alone.
     Drivers,
-    /// A new journal beside a store that takes snapshots and compacts.
+    /// A new journal with nothing prepared, beside a store that takes snapshots and compacts.
     Steady,
     /// A scan with nothing in the page cache, and an open after a crash.
     Cold,
@@ -99,7 +99,7 @@ fn steady(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
         let batches = effort.scaled(WARM_UP / f64::from(64 << 10));
         let warm_up = Load { batch, batches, len: load.len, ..load_of(Workload::LoneWriter, 1.0) };
         let jobs = [
-            ("new journal", CAIRNLOG, &Job::write(load)),
+            ("new journal", BARE, &Job::write(load)),
             ("steady store", COMPACTING, &Job::Write { load, warm_up }),
         ];
         for (column, name, job) in (0..effort.long_rounds()).flat_map(|round| in_turn(&jobs, round))
@@ -139,7 +139,7 @@ fn stores(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
 }
 
 fn latency(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
-    let count = effort.scaled(3.0 * f64::from(RATE));
+    let count = effort.scaled(5.0 * f64::from(RATE));
     for meanwhile in (0..effort.long_rounds()).flat_map(|round| in_turn(&Meanwhile::ALL, round)) {
         let sorted = meanwhile.measure(effort.scratch()?.path(), count)?;
         for (column, share) in [("p50, µs", 0.5), ("p99, µs", 0.99), ("p99.9, µs", 0.999)] {

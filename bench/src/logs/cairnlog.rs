@@ -7,11 +7,13 @@ use anyhow::Result;
 use cairnlog::{Covers, Director, Store, Triggers};
 use cairnlog_journal::{Batch, Journal, Options};
 
-use super::{Appending, Log};
+use super::{Appending, Log, Plan};
 use crate::records::{Records, Tally};
 
 /// A compacting store takes a snapshot after this many bytes.
 const SNAPSHOT_EVERY: u64 = 32 << 20;
+/// The default size of a segment.
+const SEGMENT: u64 = 64 << 20;
 
 #[derive(Debug)]
 pub(super) struct Cairnlog {
@@ -20,8 +22,13 @@ pub(super) struct Cairnlog {
 }
 
 impl Cairnlog {
-    pub(super) fn open(dir: &Path, options: Options) -> Result<Self> {
-        Ok(Self { journal: Journal::open_blocking(dir, options)?, store: None })
+    pub(super) fn open(dir: &Path, options: Options, plan: Plan) -> Result<Self> {
+        let journal = Journal::open_blocking(dir, options)?;
+        if plan.prefill > 0 {
+            // A journal that is on its last segment prepares another, so it gets room to spare.
+            journal.preallocate_blocking(plan.prefill + plan.prefill.min(SEGMENT) * 2)?;
+        }
+        Ok(Self { journal, store: None })
     }
 
     /// A store with a director. Its state is a few bytes, so that the cost is the store's own.

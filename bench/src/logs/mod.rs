@@ -21,8 +21,10 @@ use cairnlog_journal::{Io, Options};
 
 use crate::records::{Records, Tally};
 
-/// cairnlog with its default options.
+/// cairnlog with its default options, and its space prepared before the clock starts.
 pub const CAIRNLOG: &str = "cairnlog";
+/// The same with nothing prepared, so that it makes its segments on the clock.
+pub const BARE: &str = "cairnlog-bare";
 /// cairnlog with all that its threads commit on io_uring.
 pub const URING: &str = "cairnlog-uring";
 /// cairnlog on plain system calls.
@@ -111,9 +113,10 @@ pub fn open(name: &str, dir: &Path, plan: Plan) -> Result<Arc<dyn Log>> {
     std::fs::create_dir_all(dir)?;
     Ok(match name {
         _ if plan.logs > 1 => Arc::new(several::Several::open(name, dir, plan)?),
-        CAIRNLOG => Arc::new(Cairnlog::open(dir, Options::default())?),
-        URING => Arc::new(Cairnlog::open(dir, Options::default().io(Io::Uring))?),
-        SYSCALLS => Arc::new(Cairnlog::open(dir, Options::default().io(Io::Blocking))?),
+        CAIRNLOG => Arc::new(Cairnlog::open(dir, Options::default(), plan)?),
+        BARE => Arc::new(Cairnlog::open(dir, Options::default(), Plan::default())?),
+        URING => Arc::new(Cairnlog::open(dir, Options::default().io(Io::Uring), plan)?),
+        SYSCALLS => Arc::new(Cairnlog::open(dir, Options::default().io(Io::Blocking), plan)?),
         COMPACTING => Arc::new(Cairnlog::compacting(dir)?),
         #[cfg(feature = "peers")]
         "raft-engine" => Arc::new(raft_engine::RaftEngine::open(dir, plan)?),
