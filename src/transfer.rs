@@ -1,6 +1,7 @@
 //! Snapshots that travel to and from a store. [`Snapshot`](crate::Snapshot) has the calls that send one.
 
 use std::io::{Read, Write};
+use std::sync::Arc;
 
 use futures_io::{AsyncRead, AsyncWrite};
 
@@ -11,7 +12,12 @@ use crate::{
 impl Store {
     /// Takes chunks that the application carries itself, for [`install`](Self::install).
     pub fn receiver(&self, progress: Progress) -> Receiver {
-        self.inner.snapshots.receiver(progress)
+        let inner = Arc::downgrade(&self.inner);
+        self.inner.snapshots.receiver(progress).relieved_by(move || {
+            if let Some(inner) = inner.upgrade() {
+                inner.journal.release_spares();
+            }
+        })
     }
 
     /// Receives one snapshot from a [`send`](crate::Snapshot::send) or a

@@ -260,3 +260,15 @@ fn an_installs_batch_compacts_no_further_than_its_snapshot() {
     assert_eq!(kind(node.write(Batch::new().compact_through(1))), Some(ErrorKind::Protected));
     assert_eq!((install(20), node.store.journal().first_index()), (None, Some(21)));
 }
+
+#[test]
+fn preallocated_space_gives_way_to_a_snapshot_that_arrives() {
+    let leader = Node::with_log(options(), 1);
+    leader.persist(&leader.snapshotter(), &"x".repeat(1 << 20), Covers::through(1)).unwrap();
+    let (chunks, follower) = (leader.chunks(), Node::open(&Sim::new(0), replica()));
+    follower.store.journal().preallocate_blocking(2 << 20).unwrap();
+    follower.sim.set_capacity(Some(follower.sim.used_space() + (100 << 10)));
+    assert_eq!(kind(follower.receive(&chunks)), Some(ErrorKind::DiskFull));
+    follower.sim.advance(std::time::Duration::from_secs(1));
+    follower.install(&chunks).unwrap();
+}

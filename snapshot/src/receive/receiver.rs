@@ -1,6 +1,7 @@
 //! Takes the chunks of one snapshot, in any order.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -60,6 +61,16 @@ pub struct Receiver {
     pub(super) most_stretches: usize,
     early: BTreeMap<u64, Chunk>,
     pub(super) writes: VecDeque<(usize, Task<Result<()>>)>,
+    pub(super) relief: Option<Relief>,
+}
+
+/// What is called when the disk is found full.
+pub(super) struct Relief(pub(super) Box<dyn Fn() + Send + Sync>);
+
+impl fmt::Debug for Relief {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Relief").finish_non_exhaustive()
+    }
 }
 
 impl Snapshots {
@@ -77,11 +88,20 @@ impl Snapshots {
             most_stretches,
             early,
             writes,
+            relief: None,
         }
     }
 }
 
 impl Receiver {
+    /// For a store, which has space to give back. Calls `relieve` if the disk is found full.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn relieved_by(mut self, relieve: impl Fn() + Send + Sync + 'static) -> Self {
+        self.relief = Some(Relief(Box::new(relieve)));
+        self
+    }
+
     /// Takes a chunk. Once the manifest is there, this checks the label, the names, the limits and
     /// the free space, and reads what an earlier transfer left and the files that are held already.
     ///

@@ -130,6 +130,9 @@ impl Receiver {
             }
             assembly.claim.revoke();
         }
+        if let Some(relief) = self.relief.as_ref().filter(|_| error.is_disk_full()) {
+            relief.0();
+        }
         if let Some(announcement) = self.announcement.take() {
             announcement.fail(&error);
         }
