@@ -66,6 +66,8 @@ pub mod limits {
     pub const MIN_SEGMENT_SIZE: u64 = 64 << 10;
     /// The largest segment size.
     pub const MAX_SEGMENT_SIZE: u64 = 1 << 30;
+    /// The most segments that a journal [preallocates](crate::Journal::preallocate).
+    pub const MAX_PREALLOCATED_SEGMENTS: u64 = 4096;
     /// The highest that [`Options::max_batch_bytes`](crate::Options::max_batch_bytes) can be set.
     pub const MAX_BATCH_BYTES: usize = 512 << 20;
     /// The most that a batch may take on disk, with all its headers.

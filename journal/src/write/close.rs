@@ -24,6 +24,7 @@ impl Shared {
         let this = Arc::clone(self);
         drop(self.disk.spawn_task(async move {
             let level = !this.options.read_only && this.drain().await;
+            this.remove_spares().await;
             this.disk.clone().run(Lane::Commit, move || this.finish_close(level)).await;
         }));
     }
@@ -53,6 +54,17 @@ impl Shared {
         level
     }
 
+    /// There may be many, so this keeps off the threads that other journals roll on.
+    async fn remove_spares(self: &Arc<Self>) {
+        let spares = std::mem::take(&mut self.core().writer.space.spares);
+        for unused in spares {
+            let this = Arc::clone(self);
+            self.disk
+                .run(Lane::Chore, move || spare::remove(&this.disk, &this.dir, unused.name))
+                .await;
+        }
+    }
+
     fn finish_close(&self, level: bool) {
         let outcome = if self.options.read_only { Ok(()) } else { self.leave_tidy(level) };
         let mut core = self.core();
@@ -77,9 +89,7 @@ impl Shared {
         let stale = core.log.active.has_frames() && core.writer.footer_at != Some(core.log.place());
         let footer = (clean && stale).then(|| Footer::of(&core.log));
         let (file, watermark) = (core.writer.pipeline.take_file(), core.watermark(clean));
-        let spares = std::mem::take(&mut core.writer.space.spares);
         drop(core);
-        spares.iter().for_each(|unused| spare::remove(&self.disk, &self.dir, unused.name));
         if let Some((footer, file)) = footer.zip(file) {
             footer.write(&*file, false);
         }

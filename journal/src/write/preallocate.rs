@@ -1,22 +1,27 @@
 //! Having space made ready before the records come.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cairnlog_base::{Error, ErrorKind, IoContext, Result};
 use cairnlog_disk::Lane;
 
 use crate::Journal;
+use crate::limits::MAX_PREALLOCATED_SEGMENTS;
+use crate::shared::Shared;
 
 impl Journal {
     /// Makes room ready for `bytes` more of log, in spare segments that are written once with
-    /// zeros. A commit there is up to twice as fast as into space that is only allocated. Until the
-    /// journal is closed, compaction then keeps as much for reuse.
+    /// zeros. A commit there is up to twice as fast as into space that is only allocated.
     ///
-    /// The journal is usable meanwhile, though slower. Spares hold no data: they go at the close,
-    /// and when the disk is found full. Dropping the future does not stop the work.
+    /// Room that is ready counts, and compaction keeps as much for reuse. A later call replaces the
+    /// amount, so 0 gives back all but the usual two spares. The journal is usable meanwhile,
+    /// though slower. Dropping the future does not stop the work.
     ///
-    /// Fails with [`ErrorKind::DiskFull`] if there is not that much room, and appends go on as
-    /// before.
+    /// Spares hold no data. They go, and the amount is forgotten, at the close, when one cannot be
+    /// made, and when this journal or its store finds the disk full.
+    ///
+    /// Fails with [`ErrorKind::DiskFull`] if there is not that much room, and with
+    /// [`ErrorKind::TooLarge`] beyond [`MAX_PREALLOCATED_SEGMENTS`]. Appends go on as before.
     ///
     /// ```
     /// # use cairnlog_journal::{Journal, Options};
@@ -29,20 +34,15 @@ impl Journal {
     pub async fn preallocate(&self, bytes: u64) -> Result<()> {
         let (shared, this) = (&self.shared, Arc::clone(&self.shared));
         shared.check_writable(&shared.core())?;
-        let free = shared.disk.run(Lane::Chore, move || this.disk.free_space(&this.dir));
-        let free = free.await.at("measure the free space of", &shared.dir)?;
-        let order = {
-            let mut core = shared.core();
-            shared.check_writable(&core)?;
-            let lacking = core.writer.space.lacking(bytes);
-            if lacking > free {
-                let message = format!("cannot preallocate {lacking} bytes: only {free} are free");
-                return Err(Error::new(ErrorKind::DiskFull, message));
-            }
-            let order = core.writer.space.order(bytes);
-            shared.schedule(&mut core);
-            order
-        };
+        let most = MAX_PREALLOCATED_SEGMENTS * shared.options.segment_size;
+        if bytes > most {
+            let message = format!(
+                "cannot preallocate {bytes} bytes: the limit is {MAX_PREALLOCATED_SEGMENTS} \
+                 segments, which take {most}"
+            );
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        let order = shared.disk.run(Lane::Chore, move || this.order(bytes)).await?;
         shared
             .wait_for(|core| match order.get() {
                 None => shared.check_writable(core).err().map(Err),
@@ -54,5 +54,22 @@ impl Journal {
     /// The blocking twin of [`preallocate`](Self::preallocate).
     pub fn preallocate_blocking(&self, bytes: u64) -> Result<()> {
         self.shared.disk.block_on(self.preallocate(bytes))
+    }
+}
+
+impl Shared {
+    /// Places the order if there is room for it, and returns where its outcome will be. Blocks.
+    fn order(self: &Arc<Self>, bytes: u64) -> Result<Arc<OnceLock<Result<()>>>> {
+        let free = self.disk.free_space(&self.dir).at("measure the free space of", &self.dir)?;
+        let mut core = self.core();
+        self.check_writable(&core)?;
+        let lacking = core.writer.space.lacking(bytes);
+        if lacking > free {
+            let message = format!("cannot preallocate {lacking} bytes: only {free} are free");
+            return Err(Error::new(ErrorKind::DiskFull, message));
+        }
+        let order = core.writer.space.order(bytes);
+        self.schedule(&mut core);
+        Ok(order)
     }
 }

@@ -78,10 +78,8 @@ pub(super) struct Outlook {
 /// Spares that the application has asked to have ready.
 #[derive(Debug, Default)]
 pub(super) struct Order {
-    /// What was asked for since the spares were last counted.
-    asked: u64,
-    /// The bytes that are yet to be allocated.
-    owed: u64,
+    /// The bytes that are yet to be allocated. Absent until the spares have been counted.
+    owed: Option<u64>,
     outcome: Arc<OnceLock<Result<()>>>,
 }
 
@@ -108,7 +106,7 @@ pub(crate) struct Space {
     /// Filling has left the device to commits for a moment.
     pub(super) resting: bool,
     order: Option<Order>,
-    /// The most bytes of spares that were ordered. Recycling keeps as many.
+    /// The bytes of spares that were last ordered. Recycling keeps as many.
     stock: u64,
 }
 
@@ -136,11 +134,17 @@ impl Space {
         bytes.saturating_sub(self.spares.iter().map(|spare| spare.len).sum())
     }
 
+    /// Whether the last spare is more than both the stock and an ordinary journal need.
+    fn has_surplus(&self) -> bool {
+        let last = self.spares.last().filter(|_| self.spares.len() > MAX_SPARES);
+        last.is_some_and(|last| self.lacking(self.stock + last.len) == 0)
+    }
+
     /// Asks for `bytes` of filled spares, and returns where the outcome will be.
     pub(super) fn order(&mut self, bytes: u64) -> Arc<OnceLock<Result<()>>> {
-        (self.stock, self.tight) = (self.stock.max(bytes), false);
+        (self.stock, self.tight) = (bytes, false);
         let order = self.order.get_or_insert_default();
-        order.asked = order.asked.max(bytes);
+        order.owed = None;
         Arc::clone(&order.outcome)
     }
 
@@ -231,15 +235,17 @@ impl Space {
 
     /// The next step towards `order`, in spares of at most `most` bytes.
     fn serve(&mut self, mut order: Order, most: u64) -> Chore {
-        order.owed = order.owed.max(self.lacking(std::mem::take(&mut order.asked)));
-        let chore = match self.spares.iter().position(|spare| spare.filled < spare.len) {
-            Some(at) => Chore::Fill(self.spares.remove(at), None),
-            None if order.owed == 0 => return Chore::Deliver(order),
-            None => {
-                let len = order.owed.max(FIRST_SEGMENT).min(most).next_multiple_of(BLOCK as u64);
-                order.owed = order.owed.saturating_sub(len);
-                Chore::Allocate { spare: None, wanted: len, least: len }
-            }
+        let owed = order.owed.get_or_insert_with(|| self.lacking(self.stock));
+        let chore = if self.has_surplus() {
+            Chore::GiveBack(self.spares.pop().expect("a surplus is a spare"))
+        } else if let Some(at) = self.spares.iter().rposition(|spare| spare.filled < spare.len) {
+            Chore::Fill(self.spares.remove(at), None)
+        } else if *owed == 0 {
+            return Chore::Deliver(order);
+        } else {
+            let len = (*owed).max(FIRST_SEGMENT).min(most).next_multiple_of(BLOCK as u64);
+            *owed = owed.saturating_sub(len);
+            Chore::Allocate { spare: None, wanted: len, least: len }
         };
         self.order = Some(order);
         chore

@@ -3,7 +3,8 @@
 use std::pin::pin;
 
 use cairnlog_disk::sim::{Fault, OpKind, Rule, Sim};
-use cairnlog_journal::ErrorKind::{Closed, DiskFull, Io, ReadOnly};
+use cairnlog_journal::ErrorKind::{Closed, DiskFull, Io, ReadOnly, TooLarge};
+use cairnlog_journal::limits::MAX_PREALLOCATED_SEGMENTS;
 
 use crate::support::*;
 
@@ -33,10 +34,12 @@ fn records_go_into_the_space_that_was_made_ready() {
 }
 
 #[test]
-fn space_that_is_ready_counts() {
+fn space_that_is_ready_counts_and_a_later_call_replaces_the_amount() {
     let sim = machine();
     let journal = open(&sim);
-    for (asked, ready) in [(0, 0), (1, 1), (3 * SEGMENT, 3), (SEGMENT, 3), (4 * SEGMENT + 1, 5)] {
+    for (asked, ready) in
+        [(0, 0), (1, 1), (3 * SEGMENT, 3), (4 * SEGMENT + 1, 5), (4 * SEGMENT, 4), (0, 2)]
+    {
         journal.preallocate_blocking(asked).unwrap();
         assert_eq!(spare_bytes(&sim), ready * SEGMENT, "after asking for {asked}");
     }
@@ -52,13 +55,7 @@ fn two_callers_are_both_served_and_a_dropped_one_too() {
     );
     assert!(matches!(journal.disk().block_on(both), (Ok(()), Ok(()))));
     assert_eq!(spare_bytes(&sim), 5 * SEGMENT);
-    {
-        let mut dropped = pin!(journal.preallocate(9 * SEGMENT));
-        while spare_bytes(&sim) == 5 * SEGMENT {
-            assert!(poll(&mut dropped).is_none());
-            sim.step();
-        }
-    }
+    assert!(poll(pin!(journal.preallocate(9 * SEGMENT))).is_none());
     rest(&sim);
     assert_eq!(spare_bytes(&sim), 9 * SEGMENT);
 }
@@ -92,13 +89,16 @@ fn spares_do_not_outlast_a_close_or_pile_up_over_crashes() {
 }
 
 #[test]
-fn more_than_is_free_is_refused_before_any_is_taken() {
+fn more_than_is_free_or_allowed_is_refused_before_any_is_taken() {
     let sim = machine();
     let journal = open(&sim);
     sim.set_capacity(Some(sim.used_space() + 4 * SEGMENT));
-    for bytes in [5 * SEGMENT, u64::MAX] {
+    let most = MAX_PREALLOCATED_SEGMENTS * SEGMENT;
+    let refused =
+        [(5 * SEGMENT, DiskFull), (most, DiskFull), (most + 1, TooLarge), (u64::MAX, TooLarge)];
+    for (bytes, expected) in refused {
         let error = journal.preallocate_blocking(bytes).unwrap_err();
-        assert!(error.kind() == DiskFull && error.to_string().contains(&bytes.to_string()));
+        assert!(error.kind() == expected && error.to_string().contains(&bytes.to_string()));
         assert_eq!(spare_bytes(&sim), 0);
     }
     fill(&journal, 12, FIFTH);
@@ -135,5 +135,15 @@ fn only_an_open_writer_preallocates() {
     journal.close_blocking().unwrap();
     assert_eq!(kind(journal.disk().block_on(overtaken)), Closed);
     assert_eq!(kind(journal.preallocate_blocking(1)), Closed);
+    assert_eq!(spare_bytes(&sim), 0);
+}
+
+#[test]
+fn a_failed_journal_gives_its_spares_back_too() {
+    let sim = machine();
+    let journal = open(&sim);
+    journal.preallocate_blocking(6 * SEGMENT).unwrap();
+    sim.inject(Rule::new(Fault::EIO).on(OpKind::Sync).path(".seg"));
+    assert!(journal.append_blocking("x").is_err() && journal.close_blocking().is_err());
     assert_eq!(spare_bytes(&sim), 0);
 }
