@@ -18,32 +18,14 @@ pub struct Budget {
     pub(crate) journal: cairnlog_journal::Budget,
     scrub: Arc<Mutex<RateLimit>>,
     snapshots: Arc<Semaphore>,
-    courtesy: Arc<Mutex<Courtesy>>,
+    snapshot_rate: Option<Arc<Mutex<RateLimit>>>,
 }
 
-/// Work on snapshots is paced until this long after it last noticed a commit.
+/// Work on snapshots is paced until this long after a commit.
 const BUSY: Duration = Duration::from_millis(100);
 
-/// A rate limit that holds only while there are commits.
-#[derive(Debug)]
-struct Courtesy {
-    limit: Option<RateLimit>,
-    commits: usize,
-    busy_until: Duration,
-}
-
-impl Courtesy {
-    fn shared(bytes_per_second: u64) -> Arc<Mutex<Self>> {
-        let limit = NonZeroU64::new(bytes_per_second).map(|rate| RateLimit::new(rate).even());
-        Arc::new(Mutex::new(Self { limit, commits: 0, busy_until: Duration::ZERO }))
-    }
-
-    fn charge(&mut self, now: Duration, commits: usize, bytes: u64) -> Option<Duration> {
-        if std::mem::replace(&mut self.commits, commits) != commits {
-            self.busy_until = now + BUSY;
-        }
-        Some(self.limit.as_mut().filter(|_| now < self.busy_until)?.charge(now, bytes))
-    }
+fn even_limit(bytes_per_second: u64) -> Option<Arc<Mutex<RateLimit>>> {
+    NonZeroU64::new(bytes_per_second).map(|rate| Arc::new(Mutex::new(RateLimit::new(rate).even())))
 }
 
 impl Default for Budget {
@@ -54,7 +36,7 @@ impl Default for Budget {
             journal: cairnlog_journal::Budget::default(),
             scrub: Arc::new(Mutex::new(scrub)),
             snapshots: Arc::new(Semaphore::new(2)),
-            courtesy: Courtesy::shared(100 << 20),
+            snapshot_rate: even_limit(100 << 20),
         }
     }
 }
@@ -90,11 +72,13 @@ impl Budget {
         Self { scrub: Arc::new(Mutex::new(RateLimit::new(rate))), ..self }
     }
 
-    /// The bytes a second at which snapshots are copied in, persisted and sent while any of its
-    /// stores is committing, so that commits stay quick; 100 MiB by default. 0 means no limit.
-    /// Without commits that work runs at full speed.
+    /// The bytes a second that [`copy_from`](crate::Pending::copy_from), persisting and sending
+    /// work through together while any of its stores is committing, so that commits stay quick;
+    /// 100 MiB by default. 0 means no limit.
+    ///
+    /// Without commits that work runs at full speed, and receiving always does.
     pub fn snapshot_rate(self, bytes_per_second: u64) -> Self {
-        Self { courtesy: Courtesy::shared(bytes_per_second), ..self }
+        Self { snapshot_rate: even_limit(bytes_per_second), ..self }
     }
 
     /// How many directors may be taking a snapshot at once; 2 by default, and at least 1.
@@ -114,7 +98,8 @@ impl Budget {
 
     /// How long work on a snapshot must pause after `bytes`. Nothing while there are no commits.
     pub(crate) fn charge_snapshot(&self, now: Duration, bytes: u64) -> Option<Duration> {
-        lock(&self.courtesy).charge(now, self.journal.commits(), bytes)
+        self.journal.last_commit().filter(|&last| now.abs_diff(last) < BUSY)?;
+        Some(lock(self.snapshot_rate.as_ref()?).charge(now, bytes))
     }
 
     pub(crate) async fn snapshot_permit(&self) -> SemaphoreGuardArc {

@@ -138,8 +138,10 @@ pub trait Driver: fmt::Debug + Send + Sync {
     /// Calls `poll` until it is ready, sleeping until its waker is woken in between.
     fn wait(&self, poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>);
     /// Keeps a completion's thread awake until `ready` says so, for at most `patience`, unless
-    /// other work needs the thread.
-    fn linger(&self, _patience: Duration, _ready: &dyn Fn() -> bool) {}
+    /// other work needs the thread. Returns how long it took, which on a busy processor is longer.
+    fn linger(&self, _patience: Duration, _ready: &dyn Fn() -> bool) -> Duration {
+        Duration::ZERO
+    }
     /// Whether the caller is a job or a completion, which must not [`wait`](Self::wait).
     fn in_job(&self) -> bool;
     /// Blocks for a while. Allowed in a job.

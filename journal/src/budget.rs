@@ -1,8 +1,9 @@
 //! The memory, descriptors and maps that journals share.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::time::Duration;
 
 use crate::segment::{Resource, Segment};
 use crate::shared::lock;
@@ -19,7 +20,8 @@ pub struct Budget(Arc<Pools>);
 struct Pools {
     memory_limit: usize,
     memory: AtomicUsize,
-    commits: AtomicUsize,
+    /// In microseconds of the disk's clock, plus one. Zero before the first.
+    last_commit: AtomicU64,
     descriptors: Clock,
     maps: Clock,
 }
@@ -60,7 +62,7 @@ impl Budget {
         Self(Arc::new(Pools {
             memory_limit: memory,
             memory: AtomicUsize::new(0),
-            commits: AtomicUsize::new(0),
+            last_commit: AtomicU64::new(0),
             descriptors: clock(descriptors),
             maps: clock(maps),
         }))
@@ -77,14 +79,14 @@ impl Budget {
         self.0.memory.load(Relaxed)
     }
 
-    /// A number that changes with each commit of its journals.
+    /// When one of its journals last committed, by the disk's clock.
     #[doc(hidden)]
-    pub fn commits(&self) -> usize {
-        self.0.commits.load(Relaxed)
+    pub fn last_commit(&self) -> Option<Duration> {
+        self.0.last_commit.load(Relaxed).checked_sub(1).map(Duration::from_micros)
     }
 
-    pub(crate) fn count_commit(&self) {
-        self.0.commits.fetch_add(1, Relaxed);
+    pub(crate) fn note_commit(&self, now: Duration) {
+        self.0.last_commit.store((now.as_micros() as u64).saturating_add(1), Relaxed);
     }
 
     pub(crate) fn is_spent(&self) -> bool {

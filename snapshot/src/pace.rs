@@ -1,17 +1,19 @@
 //! Keeping work on snapshots from crowding out a journal's commits.
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cairnlog_disk::File;
+use futures_lite::future::or;
 
 use crate::shared::Shared;
 
 /// A commit's sync waits for all that the device was given before it. This much costs it about as
 /// long as the commit itself.
 const STEP: u64 = 128 << 10;
+/// A shorter pause would cost more than it gives. It stays owed, and adds to the next.
+const SHORTEST: Duration = Duration::from_micros(200);
 
 type Charge = dyn Fn(Duration, u64) -> Option<Duration> + Send + Sync;
 
@@ -26,21 +28,37 @@ impl fmt::Debug for Pace {
     }
 }
 
+/// A pause that is owed to commits, by the time at which it ends.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pause(Duration);
+
 impl Shared {
-    /// How long to pause after `bytes`, if work is being paced now.
-    pub(crate) fn charge(&self, bytes: u64) -> Option<Duration> {
-        self.options.pace.as_ref()?.0(self.disk.now(), bytes)
+    /// The pause after `bytes`, if work is being paced now.
+    pub(crate) fn charge(&self, bytes: u64) -> Option<Pause> {
+        let (pace, now) = (self.options.pace.as_ref()?, self.disk.now());
+        pace.0(now, bytes).map(|time| Pause(now.saturating_add(time)))
     }
 
-    /// Sets `range` of `file` on its way to the device: at once, or beside commits in small steps
-    /// with pauses. Blocks.
-    pub(crate) fn write_back(&self, file: &dyn File, mut range: Range<u64>) {
-        while !range.is_empty() {
-            let step = (range.end - range.start).min(STEP);
-            let Some(pause) = self.charge(step) else { return file.start_writeback(range) };
-            file.start_writeback(range.start..range.start + step);
-            self.disk.sleep(pause);
-            range.start += step;
+    /// Whether enough is left of `pause` to stop for.
+    pub(crate) fn is_owed(&self, pause: Pause) -> bool {
+        pause.0.saturating_sub(self.disk.now()) >= SHORTEST
+    }
+
+    /// Waits without a thread, since those are shared with other stores. A close ends the wait.
+    pub(crate) async fn sit_out(&self, pause: Pause) {
+        if self.is_owed(pause) {
+            let over = self.disk.delay(pause.0.saturating_sub(self.disk.now()));
+            or(over, self.until(|state| state.closed.then_some(()))).await;
         }
+    }
+
+    /// Sets `file` on its way to the device from `sent` up to `end`, and moves `sent` on. Beside
+    /// commits it goes only a step, and returns the pause before the next.
+    pub(crate) fn write_back(&self, file: &dyn File, sent: &mut u64, end: u64) -> Option<Pause> {
+        let step = Some((end - *sent).min(STEP)).filter(|&step| step > 0)?;
+        let pause = self.charge(step);
+        let to = if pause.is_some() { *sent + step } else { end };
+        file.start_writeback(std::mem::replace(sent, to)..to);
+        pause
     }
 }

@@ -97,6 +97,8 @@ struct Hashing {
     file: Arc<dyn File>,
     hasher: blake3::Hasher,
     crcs: Vec<[u8; 4]>,
+    /// How much is on its way to the device.
+    sent: u64,
 }
 
 fn changed(path: &Path) -> Error {
@@ -128,14 +130,20 @@ impl Work for Seal {
             }
             self.fresh.put(item, (item, found));
             let file = shared.disk.open(&path, Open::READ).at("open", &path)?;
-            return Ok(Step::Again(Hashing { file, hasher: <_>::default(), crcs: Vec::new() }));
+            let (hasher, crcs, sent) = Default::default();
+            return Ok(Step::Again(Hashing { file, hasher, crcs, sent }));
         };
         let offset = at.hasher.count();
         let block = scratch(buf, (found.size - offset).min(BLOCK) as usize);
-        // A commit waits behind all that the device has been given, so give it two blocks at most.
-        let earlier = offset.saturating_sub(2 * BLOCK)..offset.saturating_sub(BLOCK);
-        at.file.await_writeback(earlier).at("write", &path)?;
-        shared.write_back(&*at.file, offset..offset + block.len() as u64);
+        if at.sent == offset {
+            // A commit waits behind all that the device was given, so give it two blocks at most.
+            let earlier = offset.saturating_sub(2 * BLOCK)..offset.saturating_sub(BLOCK);
+            at.file.await_writeback(earlier).at("write", &path)?;
+        }
+        if let Some(pause) = shared.write_back(&*at.file, &mut at.sent, offset + block.len() as u64)
+        {
+            return Ok(Step::Later(at, pause));
+        }
         if at.file.read_full_at(block, offset).at("read", &path)? < block.len() {
             return Err(changed(&path));
         }

@@ -104,8 +104,17 @@ struct CopyIn {
     _dir: Arc<WorkDir>,
 }
 
+struct Copying {
+    source: Arc<dyn File>,
+    target: Arc<dyn File>,
+    copied: u64,
+    /// How much is on its way to the device.
+    sent: u64,
+    ended: bool,
+}
+
 impl Work for CopyIn {
-    type Cursor = (Arc<dyn File>, Arc<dyn File>, u64);
+    type Cursor = Copying;
 
     fn items(&self) -> usize {
         self.files.len()
@@ -120,23 +129,27 @@ impl Work for CopyIn {
     ) -> Result<Step<Self::Cursor>> {
         let name = &self.files[item].name;
         let (from, to) = (self.from.join(name), self.to.join(name));
-        let (source, target, offset) = match cursor {
+        let mut at = match cursor {
             Some(cursor) => cursor,
-            None => (
-                shared.disk.open(&from, Open::READ).at("open", &from)?,
-                shared.disk.open(&to, Open::CREATE_NEW).at("create", &to)?,
-                0,
-            ),
+            None => Copying {
+                source: shared.disk.open(&from, Open::READ).at("open", &from)?,
+                target: shared.disk.open(&to, Open::CREATE_NEW).at("create", &to)?,
+                copied: 0,
+                sent: 0,
+                ended: false,
+            },
         };
-        let block = scratch(buf, BLOCK as usize);
-        let len = source.read_full_at(block, offset).at("read", &from)?;
-        target.write_all_at(&block[..len], offset).at("write", &to)?;
-        shared.write_back(&*target, offset..offset + len as u64);
-        self.progress.advance(len as u64);
-        Ok(if len < block.len() {
-            Step::Done
-        } else {
-            Step::Again((source, target, offset + BLOCK))
+        if at.sent == at.copied && !at.ended {
+            let block = scratch(buf, BLOCK as usize);
+            let len = at.source.read_full_at(block, at.copied).at("read", &from)?;
+            at.target.write_all_at(&block[..len], at.copied).at("write", &to)?;
+            self.progress.advance(len as u64);
+            (at.copied, at.ended) = (at.copied + len as u64, len < block.len());
+        }
+        Ok(match shared.write_back(&*at.target, &mut at.sent, at.copied) {
+            Some(pause) => Step::Later(at, pause),
+            None if at.ended => Step::Done,
+            None => Step::Again(at),
         })
     }
 }

@@ -2,24 +2,24 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
 use cairnlog_disk::Lane;
 
 use crate::Result;
+use crate::pace::Pause;
 use crate::shared::Shared;
 
 /// Syncs of small files only overlap if several threads wait for them.
 const WORKERS: usize = 4;
 /// Steps in one job. A step reads or writes one block, or syncs one file.
 const SLICE: usize = 16;
-/// A job also ends after this long, since steps that are paced sleep.
-const SLICE_TIME: Duration = Duration::from_millis(20);
 
 /// How far a step took its item.
 pub(crate) enum Step<S> {
     /// It needs another step, from here.
     Again(S),
+    /// The same, after a pause.
+    Later(S, Pause),
     Done,
 }
 
@@ -85,10 +85,9 @@ struct Worker<W: Work> {
 }
 
 impl<W: Work> Worker<W> {
-    /// Returns itself if there is more to do.
-    fn slice(mut self, shared: &Shared) -> Result<Option<Self>> {
-        let end = shared.disk.now() + SLICE_TIME;
-        for _ in (0..SLICE).take_while(|&done| done == 0 || shared.disk.now() < end) {
+    /// Returns itself if there is more to do, with the pause that must come first.
+    fn slice(mut self, shared: &Shared) -> Result<Option<(Self, Option<Pause>)>> {
+        for _ in 0..SLICE {
             let (item, cursor) = match self.current.take() {
                 Some((item, cursor)) => (item, Some(cursor)),
                 None => (self.queue.next.fetch_add(1, Relaxed), None),
@@ -96,20 +95,29 @@ impl<W: Work> Worker<W> {
             if item >= self.work.items() || self.queue.stopped.load(Relaxed) {
                 return Ok(None);
             }
-            if let Step::Again(cursor) = self.work.step(shared, item, cursor, &mut self.buf)? {
-                self.current = Some((item, cursor));
+            match self.work.step(shared, item, cursor, &mut self.buf)? {
+                Step::Done => {}
+                Step::Again(cursor) => self.current = Some((item, cursor)),
+                Step::Later(cursor, pause) => {
+                    self.current = Some((item, cursor));
+                    if shared.is_owed(pause) {
+                        return Ok(Some((self, Some(pause))));
+                    }
+                }
             }
         }
-        Ok(Some(self))
+        Ok(Some((self, None)))
     }
 
     async fn run(mut self, shared: Arc<Shared>) -> Result<()> {
         let queue = self.queue.clone();
         loop {
             let sliced = shared.run(Lane::Bulk, |shared| self.slice(shared)).await;
-            match sliced.inspect_err(|_| queue.stopped.store(true, Relaxed))? {
-                Some(worker) => self = worker,
-                None => return Ok(()),
+            let sliced = sliced.inspect_err(|_| queue.stopped.store(true, Relaxed))?;
+            let Some((worker, pause)) = sliced else { return Ok(()) };
+            self = worker;
+            if let Some(pause) = pause {
+                shared.sit_out(pause).await;
             }
         }
     }

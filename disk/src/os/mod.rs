@@ -126,14 +126,15 @@ impl Driver for Os {
         }
     }
 
-    fn linger(&self, patience: Duration, ready: &dyn Fn() -> bool) {
+    fn linger(&self, patience: Duration, ready: &dyn Fn() -> bool) -> Duration {
+        let began = Instant::now();
         if pool::may_linger() {
-            let began = Instant::now();
             while !ready() && began.elapsed() < patience {
                 // Those that it waits for may need this very processor.
                 thread::yield_now();
             }
         }
+        began.elapsed()
     }
 
     fn in_job(&self) -> bool {

@@ -39,7 +39,7 @@ pub enum Visibility {
 ///
 /// Its data stays valid and unchanged for as long as it is kept, through compaction and past
 /// `close`. Data from a sealed segment is not a copy: it keeps that segment mapped, and its disk
-/// space in use.
+/// space in use. Other data shares its allocation with its neighbours. Copy what you keep for long.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     index: u64,

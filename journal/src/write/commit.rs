@@ -113,7 +113,7 @@ impl Shared {
             let now = self.disk.now();
             let covers = writer.pipeline.synced(through, now);
             took = now.saturating_sub(covers.since);
-            self.options.budget.count_commit();
+            self.options.budget.note_commit(now);
             *durable_end = covers.standing;
             tail.evict(covers.ticket);
         }
@@ -127,8 +127,8 @@ impl Shared {
         let wait = writer.company.expect(writer.accepted, woken, took);
         self.settle(core);
         if let Some(wait) = wait {
-            self.disk.linger(wait.patience, &|| wait.is_over());
-            self.core().writer.company.waited();
+            let lasted = self.disk.linger(wait.patience, &|| wait.is_over());
+            self.core().writer.company.waited(&wait, lasted);
         }
         if goes_on {
             self.pump();

@@ -15,6 +15,8 @@ use super::Ticket;
 const LONGEST: Duration = Duration::from_micros(250);
 /// The most commits between two tries.
 const RAREST: u32 = 256;
+/// The commits without a wait that follow for each one that a wait has cost.
+const AMENDS: u128 = 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Company {
@@ -72,14 +74,17 @@ impl Company {
         is_last
     }
 
-    /// Ends a wait, whether or not all have come.
-    pub(super) fn waited(&mut self) {
+    /// Ends a wait that `lasted` this long, whether or not all have come.
+    pub(super) fn waited(&mut self, wait: &Wait, lasted: Duration) {
         if self.awaited.take().is_some() {
             self.skips = self.doubt;
             self.doubt = (2 * self.doubt).clamp(1, RAREST);
         } else {
             self.doubt /= 2;
         }
+        // Other work took the processor, for as long as this many commits.
+        let lost = lasted.saturating_sub(LONGEST).as_nanos() / wait.patience.as_nanos().max(1);
+        self.skips = self.skips.max((AMENDS * lost).min(RAREST.into()) as u32);
     }
 }
 
@@ -98,7 +103,7 @@ mod tests {
             assert!(!company.arrive(Ticket(last + 1)) && !wait.is_over());
             assert!(company.arrive(Ticket(last + 2)) && wait.is_over());
             assert!(!company.arrive(Ticket(last + 3)));
-            company.waited();
+            company.waited(&wait, TOOK);
         }
     }
 
@@ -111,18 +116,23 @@ mod tests {
     #[test]
     fn writers_that_stay_away_are_waited_for_rarely_until_they_come() {
         let mut company = Company::default();
-        let mut waits = |commits, come| {
-            let waits = (0..commits).filter(|_| {
-                let waits = company.expect(Ticket(1), 1, TOOK).is_some();
-                if waits {
-                    company.arrive(Ticket(1 + u64::from(come)));
-                    company.waited();
-                }
-                waits
-            });
-            waits.count()
-        };
-        assert!(waits(10_000, false) < 50);
-        assert!(waits(10_000, true) >= 10_000 - RAREST as usize);
+        assert!(waits(&mut company, false, TOOK) < 50);
+        assert!(waits(&mut company, true, TOOK) >= 10_000 - RAREST as usize);
+    }
+
+    #[test]
+    fn a_wait_that_loses_the_processor_is_rare_even_if_all_come() {
+        assert!(waits(&mut Company::default(), true, Duration::from_millis(3)) < 50);
+    }
+
+    /// How many of 10,000 commits are followed by a wait.
+    fn waits(company: &mut Company, come: bool, lasted: Duration) -> usize {
+        let waits = (0..10_000).filter_map(|_| {
+            let wait = company.expect(Ticket(1), 1, TOOK)?;
+            company.arrive(Ticket(1 + u64::from(come)));
+            company.waited(&wait, lasted);
+            Some(())
+        });
+        waits.count()
     }
 }

@@ -35,7 +35,8 @@ impl Default for ReplicatorOptions {
 }
 
 impl ReplicatorOptions {
-    /// The most bytes a second, for all followers together. 0 means no limit.
+    /// The most bytes a second, for all followers together. 0 means no limit of its own: a store
+    /// that is committing still keeps to the snapshot rate of its budget.
     #[must_use]
     pub fn rate_limit(self, bytes_per_second: u64) -> Self {
         Self { rate: NonZeroU64::new(bytes_per_second), ..self }

@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use cairnlog_disk::{Delay, Lane, Open, Task};
+use cairnlog_disk::{Lane, Open, Task};
 
 use super::buffer::Pool;
 use super::frame::{HEADER, Offer};
 use crate::check::Checked;
 use crate::manifest::{BLOCK, Manifest};
+use crate::pace::Pause;
 use crate::shared::Shared;
 use crate::stored::Stored;
 use crate::workers::{scratch, within};
@@ -72,7 +73,7 @@ pub struct ChunkReader {
     /// What was read, and where in it the next chunk starts.
     ready: Option<(Chunk, u64)>,
     /// What is owed to a journal's commits for the last read.
-    pause: Option<Delay>,
+    pause: Option<Pause>,
 }
 
 impl Snapshot {
@@ -129,8 +130,8 @@ impl ChunkReader {
     /// After an error, or a dropped future, the next call tries the same chunk again.
     pub async fn read(&mut self) -> Result<Option<Chunk>> {
         if self.ready.is_none() {
-            if let Some(pause) = &mut self.pause {
-                pause.await;
+            if let Some(pause) = self.pause {
+                self.snapshot.shared().sit_out(pause).await;
             }
             self.read_ahead()?;
             let Some((span, task)) = self.reading.front_mut() else { return Ok(None) };
@@ -141,8 +142,7 @@ impl ChunkReader {
                     return Err(error);
                 }
             }
-            let shared = self.snapshot.shared();
-            self.pause = shared.charge(span.end - span.start).map(|time| shared.disk.delay(time));
+            self.pause = self.snapshot.shared().charge(span.end - span.start);
             self.reading.pop_front();
             self.read_ahead()?;
         }
