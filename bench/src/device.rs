@@ -19,7 +19,7 @@ pub const DEVICE: &str = "device";
 const BLOCK: u64 = 4096;
 /// The size of a streamed write, and how many are in flight. Both are cairnlog's.
 const STREAMED: u64 = 1 << 20;
-const IN_FLIGHT: usize = 4;
+const IN_FLIGHT: usize = 8;
 
 /// Times `load` in `dir`. Each sync covers one batch from every writer, as a perfect group commit
 /// would.

@@ -12,7 +12,7 @@ const HUGE_PAGE: usize = 2 << 20;
 const LARGE: usize = 256 << 10;
 /// How many huge pages the process keeps for the next buffers: a journal's writes in flight, and
 /// the one being encoded.
-const KEPT: usize = 5;
+const KEPT: usize = 9;
 
 fn kept() -> MutexGuard<'static, Vec<MmapMut>> {
     static PAGES: Mutex<Vec<MmapMut>> = Mutex::new(Vec::new());

@@ -117,12 +117,14 @@ impl Shared {
             *durable_end = covers.standing;
             tail.evict(covers.ticket);
         }
-        // On the I/O thread already, this goes on by itself once the waiters are on their way.
-        let goes_on =
-            lead == Lead::Library && !std::mem::replace(&mut writer.pipeline.scheduled, true);
         // Only a write that came with its sync was a lone commit.
         let was_lone = achieved.written.is_some() && achieved.durable.is_some();
-        let may_wait = goes_on && was_lone && writer.pipeline.gains_from_company();
+        // After one, this goes on by itself once the waiters are on their way. A stream's frames
+        // are left to another thread: the ring submits nothing while its own is encoding.
+        let goes_on = lead == Lead::Library
+            && was_lone
+            && !std::mem::replace(&mut writer.pipeline.scheduled, true);
+        let may_wait = goes_on && writer.pipeline.gains_from_company();
         let woken = if may_wait { writer.waiters.due(writer.pipeline.durable_ticket) } else { 0 };
         let wait = writer.company.expect(writer.accepted, woken, took);
         self.settle(core);

@@ -20,7 +20,7 @@ use crate::log::Part;
 const FULL_FRAME: usize = 1 << 20;
 /// A frame of this size is padded to a whole block, and is written beside others.
 const BULK_FRAME: usize = 128 << 10;
-const MAX_WRITES: usize = 4;
+const MAX_WRITES: usize = 8;
 
 #[derive(Debug)]
 enum Step {
