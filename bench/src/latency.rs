@@ -28,7 +28,7 @@ pub enum Meanwhile {
     Quiet,
     /// Its segments are 1 MiB, so that it prepares and rolls two a second.
     Rolls,
-    /// A snapshot of 64 MiB is written and persisted, with half a second's pause after each.
+    /// A snapshot of 64 MiB is written and persisted, with half a second's pause before each.
     Persist,
     /// The same, and each time an older one is deleted.
     Replace,
@@ -84,8 +84,9 @@ impl Meanwhile {
         match self {
             Self::Quiet | Self::Rolls => thread::sleep(Duration::from_millis(100)),
             Self::Persist | Self::Replace => {
-                persist(store.journal(), snapshotter)?;
+                // First, or the snapshot would cover no new record, and be deleted.
                 thread::sleep(Duration::from_millis(500));
+                persist(store.journal(), snapshotter)?;
             }
             Self::Send => {
                 let snapshot = store.latest_snapshot()?.context("the snapshot is gone")?;
