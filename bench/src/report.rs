@@ -140,7 +140,7 @@ fn stores(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
 
 fn latency(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
     let count = effort.scaled(5.0 * f64::from(RATE));
-    for meanwhile in (0..effort.long_rounds()).flat_map(|round| in_turn(&Meanwhile::ALL, round)) {
+    for meanwhile in (0..effort.rounds).flat_map(|round| in_turn(&Meanwhile::ALL, round)) {
         let sorted = meanwhile.measure(effort.scratch()?.path(), count)?;
         for (column, share) in [("p50, µs", 0.5), ("p99, µs", 0.99), ("p99.9, µs", 0.999)] {
             let latency = sorted[(sorted.len() as f64 * share) as usize];
@@ -167,8 +167,16 @@ fn size(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
             sheet.add(format!("{workload}, {}", workload.unit()), column(records), figure);
         }
     }
+    // A segment's worth, so that both logs go on in prepared space wherever their fill ended.
+    let load = Load { batches: effort.scaled(64.0), ..load_of(Workload::BigBatches, 1.0) };
+    for &(_, dir) in &logs {
+        Trial::new(CAIRNLOG, dir, Job::Extend { load }).spawn()?;
+    }
+    let turns: Vec<_> = (0..effort.rounds).flat_map(|round| in_turn(&logs, round)).collect();
     for workload in [Workload::LoneWriter, Workload::BigBatches] {
-        for &(records, dir) in &turns {
+        let rounds =
+            if workload == Workload::LoneWriter { effort.rounds } else { effort.long_rounds() };
+        for &(records, dir) in &turns[..rounds as usize * logs.len()] {
             let load = load_of(workload, effort.scale / 2.0);
             let cost = Trial::new(CAIRNLOG, dir, Job::Extend { load }).spawn()?[0];
             sheet.add(

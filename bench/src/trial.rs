@@ -109,7 +109,8 @@ impl Trial {
             }
             Job::Write { load, warm_up } => return Ok(vec![load.measure(name, dir, &warm_up)?]),
             Job::Extend { load } => {
-                let log = logs::open(name, dir, Plan::default())?;
+                let plan = Plan { prefill: load.records(0).bytes(), ..Plan::default() };
+                let log = logs::open(name, dir, plan)?;
                 let cost = load.time(&log, dir, 0)?;
                 let (added, end) = (load.records(0), log.scan(Tally::GLANCE)?.count());
                 let numbers: Vec<_> = (end - added.count()..end).collect();
