@@ -28,9 +28,11 @@ pub enum Meanwhile {
     Quiet,
     /// Its segments are 1 MiB, so that it prepares and rolls two a second.
     Rolls,
-    /// A snapshot of 64 MiB is written and persisted, with half a second's pause before each.
+    /// A snapshot of 64 MiB is written 64 KiB at a time and persisted, after half a second's pause.
     Persist,
-    /// The same, and each time an older one is deleted.
+    /// The same, written 1 MiB at a time. The kernel may then cache it in pages as large.
+    Coarse,
+    /// A persist, and each time an older snapshot is deleted.
     Replace,
     /// That snapshot is read, checked and sent nowhere, over and over.
     Send,
@@ -40,15 +42,22 @@ pub enum Meanwhile {
 
 impl Meanwhile {
     /// All of them.
-    pub const ALL: [Self; 6] =
-        [Self::Quiet, Self::Rolls, Self::Persist, Self::Replace, Self::Send, Self::Scrub];
+    pub const ALL: [Self; 7] = [
+        Self::Quiet,
+        Self::Rolls,
+        Self::Persist,
+        Self::Coarse,
+        Self::Replace,
+        Self::Send,
+        Self::Scrub,
+    ];
 
     /// The latencies of `count` appends to a new store in `dir`, sorted.
     pub fn measure(self, dir: &Path, count: u64) -> Result<Vec<Duration>> {
         let options = Options::default().auto_compact(false);
         let options = match self {
             Self::Rolls => options.segment_size(1 << 20),
-            Self::Persist => options.keep_snapshots(usize::MAX),
+            Self::Persist | Self::Coarse => options.keep_snapshots(usize::MAX),
             _ => options,
         };
         let store = Store::open_blocking(dir, options)?;
@@ -56,7 +65,7 @@ impl Meanwhile {
         for records in (Records { numbers: 0..PRELUDE, len: LEN }).batches(64) {
             journal.write_blocking(records.iter().fold(Batch::new(), Batch::append))?;
         }
-        persist(journal, &snapshotter)?;
+        persist(journal, &snapshotter, self.write_size())?;
         rustix::fs::syncfs(fs::File::open(dir)?)?;
         thread::sleep(SETTLING);
 
@@ -80,13 +89,17 @@ impl Meanwhile {
         Ok(latencies)
     }
 
+    fn write_size(self) -> usize {
+        if self == Self::Coarse { 1 << 20 } else { 64 << 10 }
+    }
+
     fn once(self, store: &Store, snapshotter: &Snapshotter) -> Result<()> {
         match self {
             Self::Quiet | Self::Rolls => thread::sleep(Duration::from_millis(100)),
-            Self::Persist | Self::Replace => {
+            Self::Persist | Self::Coarse | Self::Replace => {
                 // First, or the snapshot would cover no new record, and be deleted.
                 thread::sleep(Duration::from_millis(500));
-                persist(store.journal(), snapshotter)?;
+                persist(store.journal(), snapshotter, self.write_size())?;
             }
             Self::Send => {
                 let snapshot = store.latest_snapshot()?.context("the snapshot is gone")?;
@@ -105,11 +118,11 @@ impl Meanwhile {
     }
 }
 
-fn persist(journal: &Journal, snapshotter: &Snapshotter) -> Result<()> {
+fn persist(journal: &Journal, snapshotter: &Snapshotter, write_size: usize) -> Result<()> {
     let through = journal.last_index().context("the log is empty")?;
     let pending = snapshotter.begin_blocking()?;
     let mut file =
-        io::BufWriter::with_capacity(1 << 20, fs::File::create(pending.dir().join("state"))?);
+        io::BufWriter::with_capacity(write_size, fs::File::create(pending.dir().join("state"))?);
     let state = Records { numbers: 0..(SNAPSHOT_BYTES / LEN) as u64, len: LEN };
     state.iter().try_for_each(|bytes| io::Write::write_all(&mut file, bytes))?;
     drop(file.into_inner()?);

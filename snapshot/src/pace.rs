@@ -11,7 +11,7 @@ use crate::shared::Shared;
 
 /// A commit's sync waits for all that the device was given before it. This much costs it about as
 /// long as the commit itself.
-const STEP: u64 = 128 << 10;
+pub(crate) const STEP: u64 = 128 << 10;
 /// A shorter pause would cost more than it gives. It stays owed, and adds to the next.
 const SHORTEST: Duration = Duration::from_micros(200);
 

@@ -8,6 +8,7 @@ use cairnlog_base::IoContext;
 use cairnlog_disk::{File, FileKind, Lane, Metadata, Open};
 
 use crate::manifest::{BLOCK, check_path};
+use crate::pace;
 use crate::shared::Shared;
 use crate::stored::{DATA, Stamp};
 use crate::workdir::WorkDir;
@@ -142,9 +143,13 @@ impl Work for CopyIn {
         if at.sent == at.copied && !at.ended {
             let block = scratch(buf, BLOCK as usize);
             let len = at.source.read_full_at(block, at.copied).at("read", &from)?;
-            at.target.write_all_at(&block[..len], at.copied).at("write", &to)?;
+            // The kernel caches a large write in one large page, which it writes back only whole.
+            for piece in block[..len].chunks(pace::STEP as usize) {
+                at.target.write_all_at(piece, at.copied).at("write", &to)?;
+                at.copied += piece.len() as u64;
+            }
             self.progress.advance(len as u64);
-            (at.copied, at.ended) = (at.copied + len as u64, len < block.len());
+            at.ended = len < block.len();
         }
         Ok(match shared.write_back(&*at.target, &mut at.sent, at.copied) {
             Some(pause) => Step::Later(at, pause),
