@@ -11,7 +11,7 @@ use crate::shared::Shared;
 
 impl Journal {
     /// Makes room ready for `bytes` more of log, in spare segments that are written once with
-    /// zeros. A commit there is up to twice as fast as into space that is only allocated.
+    /// zeros. A commit there has no metadata to sync, and no filling runs beside it.
     ///
     /// Room that is ready counts, and compaction keeps as much for reuse. A later call replaces the
     /// amount, so 0 gives back all but the usual two spares. The journal is usable meanwhile,
