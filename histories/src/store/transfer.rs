@@ -93,7 +93,11 @@ impl World {
         }
         let (store, id, hash) = (self.store(name), received.id(), received.hash());
         let written = self.model().written[Model::number_of(received.covers())].clone();
-        let is_held = store.snapshots().iter().any(|info| info.hash() == Some(hash));
+        // Beneath a newer one it is not published, but a crash may bring back a retired copy.
+        let is_held = store
+            .snapshots()
+            .iter()
+            .any(|info| info.hash() == Some(hash) || (info.id() > id && info.damage().is_none()));
         let mut model = self.model();
         let (vote, alone) = (model.next_vote(), !is_held && !model.replicas[name].streamed_to);
         model.replicas[name].installs.push(Install { id, vote, hash: alone.then_some(hash) });
