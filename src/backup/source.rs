@@ -58,7 +58,13 @@ impl Source {
     fn gather(inner: &Inner, log: &Journal, end: End) -> Result<Self> {
         // A read-only journal pins only what its slowest reader has yet to read.
         let _everything = log.reader(..);
-        let standing = Standing::of(log, &inner.snapshots);
+        let mut standing = Standing::of(log, &inner.snapshots);
+        // Retention runs beside this, and must not take the one that is about to be chosen.
+        let mut candidates = Vec::new();
+        standing.snapshots.retain(|snapshot| {
+            let reserved = inner.snapshots.get(snapshot.id).map(|held| candidates.push(held));
+            !reserved.is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        });
         let health = standing.health();
         let checkpoint = match end {
             _ if matches!(health, Health::CatchingUp { .. }) => {

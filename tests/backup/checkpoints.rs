@@ -145,3 +145,25 @@ fn a_checkpoint_on_a_record_without_a_position_is_backed_up_by_its_name() {
     node.write(Batch::new().force_compact_through(4));
     assert_eq!(kind(back_up("b")), Some(ErrorKind::Compacted));
 }
+
+#[test]
+fn a_snapshot_that_goes_as_a_backup_starts_is_either_kept_or_passed_over() {
+    let mut outcomes = Vec::new();
+    for moment in 0..60 {
+        let node = Node::with_log(options(), 20);
+        node.snapshot(5);
+        let (mut older, mut operations) = (node.store.latest_snapshot().unwrap(), 0..);
+        node.snapshot(15);
+        node.sim.set_hook(move |sim, _| {
+            if operations.next() == Some(moment) {
+                drop(older.take());
+                sim.run_until_idle();
+            }
+        });
+        let made = node.back_up_at(10);
+        node.sim.clear_hook();
+        outcomes.push(kind(made.map(|id| assert_restores(&node.sim, id, 10))));
+    }
+    outcomes.dedup();
+    assert_eq!(outcomes, [Some(ErrorKind::Compacted), None]);
+}
