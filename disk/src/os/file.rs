@@ -125,7 +125,7 @@ impl OsFile {
         // Direct writes come in whole units, and the space of a unit that is begun is there.
         let unit = self.alignment() as u64;
         let (mut at, end) = (old.next_multiple_of(unit), len.next_multiple_of(unit));
-        let zeros = AlignedBuf::zeroed((end - at).min(1 << 20) as usize);
+        let zeros = &crate::zeros()[..1 << 20];
         while at < end {
             let step = (end - at).min(zeros.len() as u64);
             self.write_all_at(&zeros[..step as usize], at)?;
