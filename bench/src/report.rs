@@ -158,9 +158,9 @@ fn size(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
         logs.push((records, dir));
     }
     let logs: Vec<_> = logs.iter().map(|(records, dir)| (*records, dir.path())).collect();
-    let turns: Vec<_> = (0..effort.long_rounds()).flat_map(|round| in_turn(&logs, round)).collect();
+    let turns = |rounds| (0..rounds).flat_map(|round| in_turn(&logs, round));
     let column = |records| format!("{} records", short(records as f64));
-    for &(records, dir) in &turns {
+    for (records, dir) in turns(effort.long_rounds()) {
         let costs = Trial::new(CAIRNLOG, dir, effort.read_job(records)).spawn()?;
         for workload in [Workload::PointReads, Workload::Open, Workload::Memory] {
             let figure = Job::cost_of(workload, &costs).figure(workload);
@@ -172,11 +172,10 @@ fn size(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
     for &(_, dir) in &logs {
         Trial::new(CAIRNLOG, dir, Job::Extend { load }).spawn()?;
     }
-    let turns: Vec<_> = (0..effort.rounds).flat_map(|round| in_turn(&logs, round)).collect();
-    for workload in [Workload::LoneWriter, Workload::BigBatches] {
-        let rounds =
-            if workload == Workload::LoneWriter { effort.rounds } else { effort.long_rounds() };
-        for &(records, dir) in &turns[..rounds as usize * logs.len()] {
+    for (workload, rounds) in
+        [(Workload::LoneWriter, effort.rounds), (Workload::BigBatches, effort.long_rounds())]
+    {
+        for (records, dir) in turns(rounds) {
             let load = load_of(workload, effort.scale / 2.0);
             let cost = Trial::new(CAIRNLOG, dir, Job::Extend { load }).spawn()?[0];
             sheet.add(
