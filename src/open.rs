@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use cairnlog_base::IoContext;
 use cairnlog_disk::Lane;
 use cairnlog_journal::hooks;
 use cairnlog_snapshot::Snapshots;
@@ -49,14 +50,10 @@ pub(crate) fn no_store(dir: &Path) -> Error {
 /// Whether `dir` holds a store. One that has lost its journal is damaged, not absent. Blocks.
 pub(crate) fn exists(disk: &Disk, dir: &Path) -> Result<bool> {
     // These are made after the journal, so they are looked at before it.
-    let had_journal = disk.list(&dir.join("snapshots")).is_ok_and(|entries| {
-        let is_snapshot = |name: &str| name.parse::<crate::SnapshotId>().is_ok();
-        disk.metadata(&dir.join("snapshots.lock")).is_ok()
-            || entries.iter().filter_map(|entry| entry.name.to_str()).any(is_snapshot)
-    });
-    let journal = dir.join(JOURNAL);
+    let had_journal = has_snapshots(disk, dir)?;
+    let (journal, restoring) = (dir.join(JOURNAL), dir.join(RESTORING));
     match hooks::exists(disk, &journal)? {
-        false if disk.metadata(&dir.join(RESTORING)).is_ok() => {
+        false if disk.exists(&restoring).at("inspect", &restoring)? => {
             let message = format!("a restore into {} has not finished", dir.display());
             Err(Error::new(ErrorKind::NotFound, message))
         }
@@ -65,6 +62,19 @@ pub(crate) fn exists(disk: &Disk, dir: &Path) -> Result<bool> {
         }
         exists => Ok(exists),
     }
+}
+
+/// Whether a writer has got as far as making the snapshots' directory in `dir`. Blocks.
+fn has_snapshots(disk: &Disk, dir: &Path) -> Result<bool> {
+    use std::io::ErrorKind::{NotADirectory, NotFound};
+    let (snapshots, lock) = (dir.join("snapshots"), dir.join("snapshots.lock"));
+    let entries = match disk.list(&snapshots) {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => return Ok(false),
+        listed => listed.at("list", &snapshots)?,
+    };
+    let is_snapshot = |name: &str| name.parse::<crate::SnapshotId>().is_ok();
+    Ok(disk.exists(&lock).at("inspect", &lock)?
+        || entries.iter().filter_map(|entry| entry.name.to_str()).any(is_snapshot))
 }
 
 /// Locks and reads both halves. The snapshots come first: they change nothing until activated, and

@@ -82,6 +82,16 @@ impl Disk {
         Self(driver)
     }
 
+    /// Whether `path` leads to anything. An error is not taken for a no.
+    #[doc(hidden)]
+    pub fn exists(&self, path: &Path) -> io::Result<bool> {
+        use io::ErrorKind::{NotADirectory, NotFound};
+        match self.metadata(path) {
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(false),
+            found => found.map(|_| true),
+        }
+    }
+
     /// Creates `path` and its missing parents, and makes each name on the way durable.
     ///
     /// Names that exist are synced too, since their creator may have been killed before its sync.

@@ -90,10 +90,8 @@ impl World {
         let written = self.machine.dice.within(index..indexes.end);
         note!("snapshot at {index}, last written {written}");
         let take = || {
-            let pending = store
-                .recover_from_blocking(store.journal().indexes().start)?
-                .snapshotter
-                .begin_blocking()?;
+            // From the end, since compaction in the background may move the start at any moment.
+            let pending = store.recover_from_blocking(indexes.end)?.snapshotter.begin_blocking()?;
             let file = disk.open(&pending.dir().join("state"), Open::CREATE_NEW)?;
             file.write_all_at(&state(index), 0)?;
             pending.persist_blocking(Covers::through(index).with_last_written(written * 10))

@@ -134,11 +134,12 @@ fn load(shared: &Shared, id: SnapshotId) -> Result<(Option<Arc<Stored>>, Option<
 pub(crate) fn activate(shared: &Arc<Shared>) -> Result<()> {
     let disk = &shared.disk;
     for dir in [&shared.snapshots, &shared.pending] {
-        if disk.metadata(dir).is_err() {
+        if !disk.exists(dir).at("inspect", dir)? {
             disk.create_dir(dir).at("create", dir)?;
         }
     }
-    let quarantine = Some(shared.root.join("quarantine")).filter(|dir| disk.metadata(dir).is_ok());
+    let quarantine = shared.root.join("quarantine");
+    let quarantine = disk.exists(&quarantine).at("inspect", &quarantine)?.then_some(quarantine);
     for dir in quarantine.iter().chain([&shared.root, &shared.snapshots, &shared.pending]) {
         disk.sync_dir(dir).at("sync", dir)?;
     }

@@ -1,6 +1,5 @@
 //! How snapshots leave: by retention, by deletion, or into quarantine.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,8 +28,11 @@ fn move_out(shared: &Shared, id: SnapshotId, to: &Path, turn: &Turn) -> Result<(
     let from = shared.snapshots.join(id.to_string());
     let moved = match shared.move_durably(&from, to, turn) {
         // Someone has removed it by hand.
-        Err(error) if error.kind() == ErrorKind::NotFound && is_absent(shared, &from) => {
-            shared.sync_change(&shared.snapshots)
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            match shared.disk.exists(&from).at("inspect", &from)? {
+                true => Err(error),
+                false => shared.sync_change(&shared.snapshots),
+            }
         }
         moved => moved,
     };
@@ -38,10 +40,6 @@ fn move_out(shared: &Shared, id: SnapshotId, to: &Path, turn: &Turn) -> Result<(
         shared.update(|state| state.catalog.remove(id));
     }
     moved
-}
-
-fn is_absent(shared: &Shared, path: &Path) -> bool {
-    shared.disk.metadata(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
 }
 
 /// Leaves the snapshot as an orphan in `pending/`, unless it is reserved or pinned.

@@ -179,9 +179,8 @@ impl Shared {
     /// leaves it unknown what a power cut would keep, and so stops all further changes.
     pub(crate) fn move_durably(&self, from: &Path, to: &Path, _: &Turn) -> Result<()> {
         if let Err(error) = self.disk.rename(from, to).at("rename", from) {
-            let absent = |path| self.disk.metadata(path).err().map(|error| error.kind());
-            let refused =
-                absent(from).is_none() || absent(to) == Some(std::io::ErrorKind::NotFound);
+            let exists = |path| self.disk.exists(path).ok();
+            let refused = exists(from) == Some(true) || exists(to) == Some(false);
             return Err(if refused { error } else { self.fail(&error) });
         }
         [to, from].into_iter().filter_map(Path::parent).try_for_each(|dir| self.sync_change(dir))

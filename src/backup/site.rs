@@ -101,7 +101,7 @@ impl Site {
     }
 
     fn clear(&self) -> Result<()> {
-        if self.in_place && is_half_moved(&self.disk, &self.to) {
+        if self.in_place && is_half_moved(&self.disk, &self.to)? {
             AHEAD.into_iter().try_for_each(|name| self.discard(&self.to.join(name)))?;
             self.disk.sync_dir(&self.to).at("sync", &self.to)?;
         }
@@ -115,21 +115,21 @@ impl Site {
         match self.disk.metadata(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             Ok(found) if found.kind == FileKind::Directory => self.disk.remove_tree(path),
-            _ => self.disk.remove_file(path),
+            Ok(_) => self.disk.remove_file(path),
+            Err(error) => Err(error),
         }
         .at("remove", path)
     }
 }
 
 /// Whether a restore into `dir` has a journal that it has not moved in.
-fn is_half_moved(disk: &Disk, dir: &Path) -> bool {
-    let absent = |error: io::Error| error.kind() == io::ErrorKind::NotFound;
-    disk.metadata(&dir.join(RESTORING).join("store").join(JOURNAL)).is_ok()
-        && disk.metadata(&dir.join(JOURNAL)).is_err_and(absent)
+fn is_half_moved(disk: &Disk, dir: &Path) -> Result<bool> {
+    let exists = |path: PathBuf| disk.exists(&path).at("inspect", &path);
+    Ok(exists(dir.join(RESTORING).join("store").join(JOURNAL))? && !exists(dir.join(JOURNAL))?)
 }
 
 fn check_empty(disk: &Disk, dir: &Path) -> Result<()> {
-    let half_moved = is_half_moved(disk, dir);
+    let half_moved = is_half_moved(disk, dir)?;
     let harmless = |name: &OsStr| {
         let litter = name.as_bytes().starts_with(b".") || name.as_bytes().ends_with(b"~");
         let ours = name == RESTORING || (half_moved && AHEAD.iter().any(|&ahead| name == ahead));

@@ -82,6 +82,12 @@ pub fn repair_blocking(
     disk.block_on(repair(dir, options.disk(disk.clone()), loss, progress))
 }
 
+/// Whether the device could not read a file, which the check reports as damage.
+fn is_unreadable(error: &Error) -> bool {
+    const EIO: i32 = 5;
+    error.raw_os_error() == Some(EIO)
+}
+
 #[derive(Clone)]
 struct Job {
     disk: Disk,
@@ -164,10 +170,12 @@ impl Job {
         match exists(&self.disk, &self.dir) {
             Ok(false) => Err(no_store(&self.dir)),
             Ok(true) => Ok(None),
-            // The check meets any other trouble again, and knows more about it.
-            Err(error) => {
-                Ok(error.damage().filter(|damage| damage.file() == self.journal).cloned())
-            }
+            // The check meets any other damage again, and knows more about it.
+            Err(error) => match error.damage() {
+                Some(damage) => Ok((damage.file() == self.journal).then(|| damage.clone())),
+                None if is_unreadable(&error) => Ok(None),
+                None => Err(error),
+            },
         }
     }
 
