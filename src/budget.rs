@@ -1,12 +1,13 @@
 //! What the stores of a process share.
 
 use std::num::NonZeroU64;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use async_lock::{Semaphore, SemaphoreGuardArc};
 use cairnlog_base::rate::RateLimit;
+use cairnlog_disk::PerProcess;
 
+use crate::director::Permits;
 use crate::inner::lock;
 
 /// Limits that any number of stores share. Clones share them too.
@@ -17,7 +18,7 @@ use crate::inner::lock;
 pub struct Budget {
     pub(crate) journal: cairnlog_journal::Budget,
     scrub: Arc<Mutex<RateLimit>>,
-    snapshots: Arc<Semaphore>,
+    pub(crate) snapshots: Arc<Permits>,
     snapshot_rate: Option<Arc<Mutex<RateLimit>>>,
 }
 
@@ -35,7 +36,7 @@ impl Default for Budget {
         Self {
             journal: cairnlog_journal::Budget::default(),
             scrub: Arc::new(Mutex::new(scrub)),
-            snapshots: Arc::new(Semaphore::new(2)),
+            snapshots: Permits::lapsing(2),
             snapshot_rate: even_limit(100 << 20),
         }
     }
@@ -43,11 +44,9 @@ impl Default for Budget {
 
 impl Budget {
     pub(crate) fn process_wide() -> Self {
-        static BUDGET: LazyLock<Budget> = LazyLock::new(|| Budget {
-            journal: cairnlog_journal::Budget::process_wide(),
-            ..Budget::default()
-        });
-        BUDGET.clone()
+        static BUDGET: PerProcess<Budget> = PerProcess::new();
+        let make = || Self { journal: cairnlog_journal::Budget::process_wide(), ..Self::default() };
+        BUDGET.get(make).clone()
     }
 
     /// The memory for queued batches and cached records; 256 MiB by default. Past it, a store
@@ -56,7 +55,8 @@ impl Budget {
         Self { journal: self.journal.memory(bytes), ..self }
     }
 
-    /// The descriptors that stay open for reading; 64 by default.
+    /// The descriptors that stay open for reading; 64 by default. They are closed if the process
+    /// runs out.
     pub fn descriptors(self, count: usize) -> Self {
         Self { journal: self.journal.descriptors(count), ..self }
     }
@@ -81,9 +81,13 @@ impl Budget {
         Self { snapshot_rate: even_limit(bytes_per_second), ..self }
     }
 
-    /// How many directors may be taking a snapshot at once; 2 by default, and at least 1.
+    /// How many directors may be taking a snapshot at once, at least 1.
+    ///
+    /// By default it is 2, not counting any whose files have not grown for three seconds, so that
+    /// a callback which hangs holds up no other store. A limit that is set here is strict: such a
+    /// callback then counts until its timeout.
     pub fn concurrent_snapshots(self, count: usize) -> Self {
-        Self { snapshots: Arc::new(Semaphore::new(count.max(1))), ..self }
+        Self { snapshots: Permits::strict(count.max(1)), ..self }
     }
 
     /// The memory that its stores use now for queued batches and cached records.
@@ -100,9 +104,5 @@ impl Budget {
     pub(crate) fn charge_snapshot(&self, now: Duration, bytes: u64) -> Option<Duration> {
         self.journal.last_commit().filter(|&last| now.abs_diff(last) < BUSY)?;
         Some(lock(self.snapshot_rate.as_ref()?).charge(now, bytes))
-    }
-
-    pub(crate) async fn snapshot_permit(&self) -> SemaphoreGuardArc {
-        self.snapshots.acquire_arc().await
     }
 }

@@ -56,7 +56,7 @@ impl Log {
     /// just before the log.
     fn describe(&self, index: u64) -> Result<(u64, Option<u64>)> {
         let indexes = self.0.indexes();
-        match self.0.term(index) {
+        match self.0.try_term(index)? {
             Some(term) => Ok((term, self.0.position_through(index)?)),
             None if index >= indexes.end => Err(self.beyond("index", index)),
             None if self.0.base().is_none() && index == indexes.start - 1 => Ok((1, None)),

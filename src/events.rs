@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use event_listener::EventListener;
 use futures_core::Stream;
 
+use crate::findings::Number;
 use crate::inner::Inner;
 use crate::{Damage, SnapshotEvent, Store};
 
@@ -26,8 +27,8 @@ pub enum Event {
 pub struct Listener {
     inner: Arc<Inner>,
     snapshots: cairnlog_snapshot::Listener,
-    /// How much of the journal's damage it has told.
-    told: usize,
+    /// The last of the journal's damage that it has told.
+    told: Number,
     changed: Option<EventListener>,
 }
 
@@ -35,7 +36,12 @@ impl Store {
     /// Starts listening: first to the present state, then to each change.
     pub fn listen(&self) -> Listener {
         let snapshots = self.inner.snapshots.listen();
-        Listener { inner: Arc::clone(&self.inner), snapshots, told: 0, changed: None }
+        Listener {
+            inner: Arc::clone(&self.inner),
+            snapshots,
+            told: Number::default(),
+            changed: None,
+        }
     }
 }
 
@@ -56,9 +62,10 @@ impl Listener {
     }
 
     fn next_damage(&mut self) -> Option<Event> {
-        let damage = self.inner.state().journal_damage.get(self.told)?.0.clone();
-        self.told += 1;
-        Some(Event::JournalDamaged(damage))
+        let state = self.inner.state();
+        let (number, damage) = state.journal_damage.after(self.told)?;
+        self.told = number;
+        Some(Event::JournalDamaged(damage.clone()))
     }
 }
 

@@ -1,16 +1,18 @@
 //! What all handles on one open store share.
 
+use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use cairnlog_journal::hooks::History;
+use cairnlog_base::turn::Turns;
+use cairnlog_journal::hooks::panic_error;
 use cairnlog_snapshot::Snapshots;
+use futures_lite::FutureExt;
 
+use crate::findings::Findings;
 use crate::standing::Standing;
-use crate::{
-    Budget, Damage, Disk, Error, ErrorKind, Health, Journal, Result, ScrubStats, SnapshotId,
-};
+use crate::{Budget, Disk, Error, ErrorKind, Health, Journal, Result, ScrubStats, SnapshotId};
 
 /// Counts installs. State that was built before one is stale after it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,13 +20,16 @@ pub(crate) struct Generation(pub(crate) u64);
 
 #[derive(Debug)]
 pub(crate) struct Inner {
+    /// As an absolute path.
     pub(crate) dir: PathBuf,
+    /// It has entered no directory, and so is only for looking.
+    pub(crate) outside: Disk,
     pub(crate) journal: Journal,
     pub(crate) snapshots: Snapshots,
     pub(crate) budget: Budget,
     pub(crate) auto_compact: bool,
     /// The right to change how the log and the snapshots stand to each other.
-    pub(crate) turn: async_lock::Mutex<()>,
+    pub(crate) turn: Turns,
     /// Rung after each [`update`](Self::update).
     pub(crate) changed: event_listener::Event,
     pub(crate) state: Mutex<State>,
@@ -34,8 +39,7 @@ pub(crate) struct Inner {
 pub(crate) struct State {
     pub(crate) generation: Generation,
     pub(crate) stopping: bool,
-    /// What the scrub has found in the journal, each place once, and what was cut since.
-    pub(crate) journal_damage: Vec<(Damage, History)>,
+    pub(crate) journal_damage: Findings,
     pub(crate) scrub: ScrubStats,
     pub(crate) has_persisted: bool,
     pub(crate) latest: Option<Timing>,
@@ -99,18 +103,25 @@ impl Inner {
             return Health::Failed(failure);
         }
         let standing = self.standing();
-        let in_log = |(damage, history): &&(Damage, History)| {
-            damage.indexes().is_some_and(|indexes| {
-                indexes.end > standing.committed.start && history.stands_through(indexes.start)
-            })
-        };
-        match (standing.health(), self.state().journal_damage.iter().find(in_log)) {
+        let damage = self.state().journal_damage.in_log(standing.committed.start).cloned();
+        match (standing.health(), damage) {
             (health @ Health::NeedsSnapshot { .. }, _) | (health, None) => health,
-            (_, Some((damage, _))) => Health::Damaged(damage.clone()),
+            (_, Some(damage)) => Health::Damaged(damage),
+        }
+    }
+
+    /// Refuses a forked child, which has none of the threads.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        let message = "the store was opened before this process was forked";
+        if self.disk().is_inherited() {
+            Err(Error::new(ErrorKind::Closed, message))
+        } else {
+            Ok(())
         }
     }
 
     pub(crate) fn check_writable(&self) -> Result<()> {
+        self.check_process()?;
         if self.journal.is_read_only() {
             return Err(Error::new(ErrorKind::ReadOnly, "the store is open read-only"));
         }
@@ -125,20 +136,28 @@ impl Inner {
         self: &Arc<Self>,
         step: impl FnOnce(Arc<Self>) -> F + Send + 'static,
     ) -> Result<T> {
+        self.check_process()?;
         let this = Arc::clone(self);
         let task = async move {
-            let _turn = this.turn.lock().await;
+            let _turn = this.turn.take().await;
             this.check_writable()?;
             this.reserve_for_checkpoints();
-            let outcome = step(Arc::clone(&this)).await;
+            let outcome = this.guarded(step(Arc::clone(&this))).await;
             this.share_failure();
             outcome
         };
         self.disk().spawn_task(task).await
     }
 
-    /// Gives up waiting in the journal's line once the store stops. A caller's submit may be ahead
-    /// in it, and not be polled until the close is over.
+    /// Awaits `work`. If that panics, the store fails before the panic goes on.
+    pub(crate) async fn guarded<T>(&self, work: impl Future<Output = T>) -> T {
+        AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {
+            self.journal.fail(panic_error(&*panic));
+            resume_unwind(panic)
+        })
+    }
+
+    /// Gives up waiting in the journal's line once the store stops.
     pub(crate) async fn unless_stopped<T>(
         &self,
         wait: impl Future<Output = Result<T>>,

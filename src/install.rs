@@ -5,8 +5,10 @@
 //! out if the snapshot arrived, and otherwise cancels it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use cairnlog_base::tagged::{self, Invalid, REQUIRED};
+use cairnlog_disk::Lane;
 use cairnlog_journal::hooks::Exclusive;
 
 use crate::inner::Inner;
@@ -16,6 +18,9 @@ use crate::{
 };
 
 const INSTALL: u16 = REQUIRED | 1;
+/// How long the second half of an install waits out a shortage, while all other submits wait too.
+const PATIENCE: Duration = Duration::from_secs(60);
+const RETRY: Duration = Duration::from_millis(100);
 
 /// Whether the log's record at a snapshot's index is the one that the snapshot was taken over.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -138,10 +143,10 @@ pub(crate) fn starts_after(journal: &Journal, index: u64) -> bool {
     journal.base().is_none() && index.checked_add(1) == Some(journal.indexes().start)
 }
 
-/// Whether the log can stay beneath a snapshot that covers `covers`.
-fn keeps_log(journal: &Journal, covers: &Covers, judged: LogMatch) -> bool {
+/// Whether the log can stay beneath a snapshot that covers `covers`. `term` is that of the log's
+/// record there.
+fn keeps_log(journal: &Journal, covers: &Covers, term: Option<u64>, judged: LogMatch) -> bool {
     let (log, index) = (journal.showing(Visibility::Accepted), covers.index());
-    let term = log.term(index);
     log.commit_index() >= Some(index)
         || (starts_after(journal, index) && !log.indexes().is_empty())
         || match judged {
@@ -171,7 +176,9 @@ impl Inner {
             self.snapshots.quarantine(id).await?;
         }
         let exclusive = self.unless_stopped(self.journal.exclusive()).await?;
-        let log_reset = !keeps_log(&self.journal, &covers, judged);
+        let log = self.journal.showing(Visibility::Accepted);
+        let term = self.disk().run(Lane::Read, move || log.try_term(id.index())).await?;
+        let log_reset = !keeps_log(&self.journal, &covers, term, judged);
         let base = Base::new(id.index(), id.term()).with_position(covers.position());
         let in_step = match (log_reset, starts_after(&self.journal, base.index)) {
             (true, _) => Batch::new().reset(base),
@@ -193,7 +200,7 @@ impl Inner {
         self.update(|state| state.generation.0 += 1);
         let published = received.publish().await;
         self.share_failure();
-        self.conclude(&exclusive, intent, published.is_ok()).await?;
+        self.conclude(&exclusive, intent, published.is_ok(), Some(PATIENCE)).await?;
         drop(exclusive);
         let Persisted { snapshot, outcome, .. } = published?;
         tracing::info!(dir = %self.dir.display(), snapshot = %id, log_reset, "installed a snapshot");
@@ -202,13 +209,26 @@ impl Inner {
     }
 
     /// Carries out or cancels the intent. If that fails only a reopen can, so the store stops.
+    /// A shortage is waited out for `patience`. An open has none, and just returns the error.
     async fn conclude(
         &self,
         exclusive: &Exclusive<'_>,
         intent: Intent,
         arrived: bool,
+        patience: Option<Duration>,
     ) -> Result<()> {
-        let concluded = if arrived { exclusive.fulfil().await } else { exclusive.cancel().await };
+        let deadline = patience.map(|patience| self.disk().now() + patience);
+        let concluded = loop {
+            let tried = if arrived { exclusive.fulfil().await } else { exclusive.cancel().await };
+            let is_short = tried.as_ref().is_err_and(|error| error.shortage().is_some());
+            match (is_short && self.check_writable().is_ok(), deadline) {
+                (true, None) => return tried,
+                (true, Some(deadline)) if self.disk().now() < deadline => {
+                    self.disk().delay(RETRY).await
+                }
+                _ => break tried,
+            }
+        };
         if let Err(error) = concluded {
             self.journal.fail(error.clone());
             let what = format!(
@@ -229,7 +249,7 @@ impl Inner {
         let intent = Intent::read(&note)?;
         let arrived = self.snapshots.list().iter().any(|info| intent.is_for(info));
         tracing::warn!(snapshot = %intent.id, arrived, "ending an install that was interrupted");
-        self.conclude(&self.journal.exclusive().await?, intent, arrived).await?;
+        self.conclude(&self.journal.exclusive().await?, intent, arrived, None).await?;
         if arrived && intent.log_reset {
             self.snapshots.apply_retention().await?;
         }

@@ -50,6 +50,7 @@ mod checkpoints;
 mod cover;
 mod director;
 mod events;
+mod findings;
 mod inner;
 mod install;
 #[cfg(feature = "metrics")]

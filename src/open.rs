@@ -85,7 +85,9 @@ async fn assemble(disk: &Disk, dir: &Path, options: &Options) -> Result<Arc<Inne
     let paced = options.snapshots.clone().paced(move |now, bytes| pace.charge_snapshot(now, bytes));
     let snapshots = Snapshots::look(disk, dir, paced).await?;
     let newest = snapshots.list().into_iter().rfind(|info| info.damage().is_none());
-    let of_journal = options.journal.clone().disk(disk.clone()).budget(budget.journal.clone());
+    // Through the directory that the snapshots have entered, so that both are of one store.
+    let of_journal = options.journal.clone().disk(snapshots.disk().clone());
+    let of_journal = of_journal.budget(budget.journal.clone());
     let of_journal = of_journal.must_reach(newest.map(|info| info.id().index()));
     let journal = match Journal::open(dir.join(JOURNAL), of_journal).await {
         Ok(journal) => journal,
@@ -94,9 +96,19 @@ async fn assemble(disk: &Disk, dir: &Path, options: &Options) -> Result<Arc<Inne
             return Err(error);
         }
     };
-    let (dir, auto_compact) = (dir.to_owned(), options.auto_compact);
+    let (dir, outside, auto_compact) = (snapshots.location(), disk.clone(), options.auto_compact);
     let (turn, changed, state) = Default::default();
-    Ok(Arc::new(Inner { dir, journal, snapshots, budget, auto_compact, turn, changed, state }))
+    Ok(Arc::new(Inner {
+        dir,
+        outside,
+        journal,
+        snapshots,
+        budget,
+        auto_compact,
+        turn,
+        changed,
+        state,
+    }))
 }
 
 async fn start(inner: &Arc<Inner>) -> Result<()> {

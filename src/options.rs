@@ -36,6 +36,7 @@ impl Default for Options {
 impl Options {
     /// The most that a segment file takes, from 64 KiB to 1 GiB; 64 MiB by default. A young
     /// journal starts with smaller ones, and only a batch that does not fit gets a larger one.
+    /// Where named values and holds would take over a quarter of each, segments grow to match.
     pub fn segment_size(self, bytes: u64) -> Self {
         Self { journal: self.journal.segment_size(bytes), ..self }
     }
@@ -68,6 +69,8 @@ impl Options {
 
     /// Whether sealed segments are read through memory maps. On by default. Without maps every
     /// read is a copy, but a failing device can only cause an error, never `SIGBUS`.
+    ///
+    /// A read-only open maps only what a writer had closed by then, and copies the rest.
     pub fn mmap(self, mmap: bool) -> Self {
         Self { journal: self.journal.mmap(mmap), ..self }
     }

@@ -41,8 +41,11 @@ impl Store {
     pub async fn recover(&self) -> Result<Recovered> {
         let inner = &self.inner;
         let mut verified = None;
+        inner.check_process()?;
+        inner.state().check_open()?;
+        inner.snapshots.locate().await?;
         loop {
-            let turn = inner.turn.lock().await;
+            let turn = inner.turn.take().await;
             inner.state().check_open()?;
             let standing = inner.standing();
             if let Some(through) = standing.need() {
@@ -87,7 +90,7 @@ impl Store {
     /// Fails with [`ErrorKind::Compacted`] if the log starts after `index`, and with
     /// [`ErrorKind::Conflict`] if it ends before, unless this is a replica, which may catch up.
     pub async fn recover_from(&self, index: u64) -> Result<Recovered> {
-        let _turn = self.inner.turn.lock().await;
+        let _turn = self.inner.turn.take().await;
         self.inner.state().check_open()?;
         let standing = self.inner.standing();
         let first = standing.committed.start;

@@ -3,17 +3,16 @@
 use std::time::Duration;
 
 use crate::inner::Inner;
-use crate::{Damage, Disk, Result, Store};
+use crate::{Damage, Disk, Result, Store, findings};
 
 const STEP: u64 = 1 << 20;
 const FIRST_PASS_WITHIN: Duration = Duration::from_secs(10 * 60);
-/// Bounds the memory and the log lines that a ruined disk can cause.
-const MAX_FINDINGS: usize = 1000;
 
 impl Store {
     /// Scrubs now, at the budget's rate: checks every snapshot and sealed segment against the
-    /// device. Returns the damage found, which is also dealt with and told to listeners as in the
-    /// background. Dropping the future stops it.
+    /// device. Returns the damage found, up to a thousand places, which is also dealt with and told
+    /// to listeners as in the background. After an error it checks the other files, and then
+    /// returns the error. Dropping the future stops it.
     pub async fn scrub(&self) -> Result<Vec<Damage>> {
         self.inner.scrub().await
     }
@@ -53,7 +52,7 @@ impl Pass<'_> {
             scrub.bytes_checked += if damage.is_some() { 0 } else { bytes };
             scrub.pass_done += advance;
         }
-        self.found.extend(damage.clone().filter(|_| self.found.len() < MAX_FINDINGS));
+        self.found.extend(damage.clone().filter(|_| self.found.len() < findings::MOST));
         let disk = self.inner.disk();
         let pause = self.inner.budget.charge_scrub(disk.now(), bytes);
         if !pause.is_zero() {
@@ -106,8 +105,13 @@ impl Inner {
             }
         }
         let mut scrub = self.journal.scrub();
-        while let Some(damage) = pass.note(scrub.step(STEP).await).await? {
-            damage.into_iter().for_each(|damage| self.note_journal_damage(damage));
+        loop {
+            self.forget_dropped_damage();
+            match pass.note(scrub.step(STEP).await).await {
+                Ok(None) => break,
+                Ok(Some(damage)) => damage.into_iter().for_each(|it| self.note_journal_damage(it)),
+                Err(error) => outcome = outcome.and(Err(error)),
+            }
         }
         outcome?;
         self.update(|state| state.scrub.passes += 1);
@@ -115,14 +119,15 @@ impl Inner {
         Ok(std::mem::take(&mut pass.found))
     }
 
+    fn forget_dropped_damage(&self) {
+        let (first, oldest) = (self.journal.indexes().start, self.journal.oldest_file());
+        self.state().journal_damage.forget_dropped(first, &oldest);
+    }
+
     fn note_journal_damage(&self, damage: Damage) {
         let history = self.journal.history();
-        self.update(|state| {
-            let is_new = state.journal_damage.iter().all(|(known, _)| *known != damage);
-            if is_new && state.journal_damage.len() < MAX_FINDINGS {
-                tracing::error!(%damage, "the scrub found damage in the journal");
-                state.journal_damage.push((damage, history));
-            }
-        });
+        if self.update(|state| state.journal_damage.add(damage.clone(), history)) {
+            tracing::error!(%damage, "the scrub found damage in the journal");
+        }
     }
 }

@@ -94,7 +94,8 @@ struct Attempt {
 }
 
 impl Pending {
-    /// An empty directory for the state: files and directories only, which need no sync.
+    /// An empty directory for the state: files and directories only, which need no sync. The path
+    /// is absolute, and was checked as the snapshot began.
     ///
     /// Hard links cost nothing to persist again, but a linked file must never change.
     pub fn dir(&self) -> &Path {

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use cairnlog_base::IoContext;
@@ -96,13 +95,13 @@ impl Store {
 
     /// Adds up its files. Dropping the future changes nothing.
     pub async fn disk_usage(&self) -> Result<DiskUsage> {
-        let inner = Arc::clone(&self.inner);
-        self.inner.disk().run(Lane::Bulk, move || measure(inner.disk(), &inner.dir)).await
+        let (disk, dir) = (self.inner.outside.clone(), self.inner.snapshots.location());
+        self.inner.disk().run(Lane::Bulk, move || measure(&disk, &dir)).await
     }
 
     /// The blocking twin of [`disk_usage`](Self::disk_usage).
     pub fn disk_usage_blocking(&self) -> Result<DiskUsage> {
-        measure(self.inner.disk(), self.dir())
+        measure(&self.inner.outside, &self.inner.snapshots.location())
     }
 }
 
@@ -132,7 +131,7 @@ impl Inner {
             compaction_blocker,
             compactable_through: (keep_from > standing.committed.start).then(|| keep_from - 1),
             scrub: state.scrub,
-            journal_damage: state.journal_damage.len(),
+            journal_damage: state.journal_damage.count(),
         }
     }
 }
@@ -149,7 +148,11 @@ fn measure(disk: &Disk, dir: &Path) -> Result<DiskUsage> {
 }
 
 /// `seen` has the device and inode of each file so far that has several names.
-fn measure_tree(disk: &Disk, root: PathBuf, seen: &mut BTreeSet<(u64, u64)>) -> Result<u64> {
+pub(crate) fn measure_tree(
+    disk: &Disk,
+    root: PathBuf,
+    seen: &mut BTreeSet<(u64, u64)>,
+) -> Result<u64> {
     let (mut bytes, mut dirs) = (0, vec![root]);
     while let Some(dir) = dirs.pop() {
         for entry in if_there(disk.list(&dir)).at("list", &dir)?.unwrap_or_default() {

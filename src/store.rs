@@ -1,12 +1,13 @@
 //! The handle on a store.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cairnlog_disk::Task;
-use futures_lite::future;
+use futures_lite::{FutureExt, future};
 
 use crate::inner::Inner;
 use crate::{Error, Health, Journal, Options, Result, Snapshot, SnapshotId, SnapshotInfo, open};
@@ -42,6 +43,10 @@ impl Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
+        if self.inner.check_process().is_err() {
+            // Its files and locks are the parent's too.
+            return std::mem::forget((Arc::clone(&self.inner), self.background.get_mut().take()));
+        }
         let disk = self.inner.disk();
         self.inner.update(|state| state.stopping = true);
         if !disk.in_job() && !std::thread::panicking() {
@@ -60,9 +65,14 @@ async fn background(inner: Arc<Inner>, scrub_interval: Option<Duration>) {
     };
     #[cfg(feature = "metrics")]
     let work = future::or(work, crate::metrics::publish_regularly(&inner));
+    let work = async {
+        // After a panic the store has failed, and must still be closed.
+        let _: Result<(), _> = AssertUnwindSafe(inner.guarded(work)).catch_unwind().await;
+        future::pending().await
+    };
     future::or(inner.until(|state| state.stopping.then_some(())), work).await;
     // A persist or an install that has begun may end.
-    let _turn = inner.turn.lock().await;
+    let _turn = inner.turn.take().await;
     inner.share_failure();
     _ = inner.snapshots.close().await;
 }
@@ -76,8 +86,8 @@ impl Store {
     /// opened.
     pub async fn open(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
         let (dir, disk) = (dir.as_ref().to_owned(), options.journal.open_disk()?);
-        let scrub_interval = options.scrub_interval;
-        let opening = disk.clone().spawn_task(async move {
+        let (near, scrub_interval) = (dir.clone(), options.scrub_interval);
+        let opening = disk.spawn_near(&near, move |disk| async move {
             let inner = open::open(disk.clone(), dir, options).await?;
             let background = Some(disk.spawn_task(background(Arc::clone(&inner), scrub_interval)));
             let owner = Owner { inner: Arc::clone(&inner), background: background.into() };
@@ -97,7 +107,8 @@ impl Store {
         &self.inner.journal
     }
 
-    /// Its directory.
+    /// Its directory, as the absolute path at which it was opened. The store keeps to that
+    /// directory even if it is moved.
     pub fn dir(&self) -> &Path {
         &self.inner.dir
     }
@@ -151,8 +162,9 @@ impl Store {
         self.block_on(self.force_delete_snapshot(id))
     }
 
-    /// Resolves with the cause when a write or sync has failed, after which nothing is accepted
-    /// or acknowledged until the store is reopened. Gives nothing if it is closed first.
+    /// Resolves with the cause when a write or sync has failed or the files being written have
+    /// been removed or replaced. Nothing is then accepted or acknowledged until the store is
+    /// reopened. Gives nothing if it is closed first.
     pub async fn failed(&self) -> Option<Error> {
         self.inner.journal.failed().await
     }
@@ -167,6 +179,7 @@ impl Store {
     ///
     /// Once the future has been polled, closing goes on even if it is dropped.
     pub async fn close(&self) -> Result<()> {
+        self.inner.check_process()?;
         let this = self.clone();
         let closing = self.inner.disk().spawn_task(async move {
             this.owner.stop().await;

@@ -4,6 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use cairnlog_disk::Shortage;
+
 use crate::Damage;
 
 /// The result of a cairnlog call.
@@ -55,9 +57,11 @@ pub enum ErrorKind {
     Refused,
     /// Nothing: the work was cancelled or overtaken.
     Aborted,
-    /// Retry: an operation on a file failed, and the store is unharmed.
+    /// Retry: an operation on a file failed, or there was no descriptor, thread or memory for it.
+    /// The store is unharmed.
     Io,
-    /// Reopen: an earlier write or sync failed, so nothing more is accepted.
+    /// Reopen: an earlier write or sync failed, or the store's files were taken from under it, so
+    /// nothing more is accepted.
     Failed,
     /// Reopen and look: the batch was accepted, and then a write or sync failed.
     OutcomeUnknown,
@@ -112,6 +116,20 @@ impl Error {
     pub fn is_disk_full(&self) -> bool {
         let by_errno = self.0.os_error.map(|errno| kind_of(&io::Error::from_raw_os_error(errno)));
         self.0.kind == ErrorKind::DiskFull || by_errno == Some(ErrorKind::DiskFull)
+    }
+
+    /// What the machine was short of, if that lies behind this error.
+    #[doc(hidden)]
+    pub fn shortage(&self) -> Option<Shortage> {
+        let full = (self.0.kind == ErrorKind::DiskFull).then_some(Shortage::Space);
+        Shortage::of(self.0.os_error).or(full)
+    }
+
+    /// Whether a file or its directory is no longer where it was.
+    #[doc(hidden)]
+    pub fn is_gone(&self) -> bool {
+        use io::ErrorKind::{NotADirectory, NotFound, StaleNetworkFileHandle};
+        matches!(self.0.io_kind, Some(NotFound | NotADirectory | StaleNetworkFileHandle))
     }
 
     /// This error as the cause of another, which reads "`what`: cause".

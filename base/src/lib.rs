@@ -7,11 +7,15 @@ mod damage;
 mod error;
 #[doc(hidden)]
 pub mod lock;
+#[doc(hidden)]
+pub mod presence;
 mod progress;
 #[doc(hidden)]
 pub mod rate;
 #[doc(hidden)]
 pub mod tagged;
+#[doc(hidden)]
+pub mod turn;
 
 pub use damage::Damage;
 #[doc(hidden)]

@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cairnlog_disk::{Disk, File, Lock, Open};
+use cairnlog_disk::{Disk, File, FileId, Lock, Open};
 
 use crate::{Error, ErrorKind, IoContext, Result};
 
@@ -53,6 +53,11 @@ impl LockFile {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             opened => Ok(Some(Self { file: opened.at("open", path)?, path: path.to_owned() })),
         }
+    }
+
+    /// Which file it is.
+    pub fn id(&self) -> Result<FileId> {
+        Ok(self.file.metadata().at("inspect", &self.path)?.id())
     }
 
     /// Pins (shared) or claims for removal (exclusive). False if that conflicts just now.

@@ -1,10 +1,12 @@
 //! Buffers that direct I/O accepts.
 
-use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::{fmt, io};
 
 use memmap2::{Advice, MmapMut};
+
+use crate::{PerProcess, out_of_memory};
 
 /// A buffer of more than `LARGE` bytes and at most this many is one huge page. The kernel pins
 /// that at once and hands it to the device in one piece, where small pages take hundreds.
@@ -15,8 +17,8 @@ const LARGE: usize = 256 << 10;
 const KEPT: usize = 9;
 
 fn kept() -> MutexGuard<'static, Vec<MmapMut>> {
-    static PAGES: Mutex<Vec<MmapMut>> = Mutex::new(Vec::new());
-    PAGES.lock().unwrap_or_else(PoisonError::into_inner)
+    static PAGES: PerProcess<Mutex<Vec<MmapMut>>> = PerProcess::new();
+    PAGES.get(Mutex::default).lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A byte buffer of fixed capacity whose address is a multiple of [`ALIGN`](Self::ALIGN).
@@ -33,6 +35,9 @@ impl AlignedBuf {
     /// The largest alignment that a [`File`](crate::File) asks for.
     pub const ALIGN: usize = 4096;
 
+    /// The largest buffer that is quick to get and to write.
+    pub const PIECE: usize = HUGE_PAGE;
+
     /// An empty buffer with room for `capacity` bytes.
     pub fn with_capacity(capacity: usize) -> Self {
         let is_large = (LARGE + 1..=HUGE_PAGE).contains(&capacity);
@@ -41,6 +46,25 @@ impl AlignedBuf {
         let heap = vec![0; heap_len].into_boxed_slice();
         let start = heap.as_ptr().addr().wrapping_neg() % Self::ALIGN;
         Self { page, heap, start, len: 0 }
+    }
+
+    /// The largest buffer that takes no more memory than it holds.
+    pub const SMALL_PIECE: usize = LARGE;
+
+    /// Like [`with_capacity`](Self::with_capacity) for up to [`PIECE`](Self::PIECE) bytes, but a
+    /// lack of memory for a large one is an error, and not the end of the process.
+    pub fn piece(capacity: usize) -> io::Result<Self> {
+        assert!(capacity <= Self::PIECE);
+        if capacity <= LARGE {
+            return Ok(Self::with_capacity(capacity));
+        }
+        let page = Some(huge_page().ok_or_else(out_of_memory)?);
+        Ok(Self { page, heap: Box::default(), start: 0, len: 0 })
+    }
+
+    /// The memory that it takes.
+    pub fn footprint(&self) -> usize {
+        self.page.as_ref().map_or(self.heap.len(), |page| page.len())
     }
 
     /// A buffer of `len` zeros.

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::{Driver, DriverKind, FileKind, Open, os};
+use crate::{Driver, DriverKind, FileKind, Lane, Metadata, Open, Task, os, try_resize};
 
 /// Which driver to use on the real file system.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub enum Io {
 }
 
 /// A file system with its threads and clock, real or simulated. It is cheap to clone, and all real
-/// disks of a process share their threads.
+/// disks of a process share the threads of each device.
 ///
 /// An application that writes and reads its snapshots through one can be crash-tested on a
 /// simulated one. Its calls on files block, and sync nothing.
@@ -33,17 +33,10 @@ pub enum Io {
 pub struct Disk(Arc<dyn Driver>);
 
 impl Disk {
-    /// The real file system. Fails only if [`Io::Uring`] is asked for and cannot be had.
+    /// The real file system. Fails only if [`Io::Uring`] is asked for and cannot be had, or if the
+    /// library's first thread cannot be started.
     pub fn new(io: Io) -> io::Result<Self> {
-        let driver = match io {
-            Io::Blocking => os::Os::blocking(),
-            Io::Uring => os::Os::uring()?,
-            Io::Auto => os::Os::mixed().unwrap_or_else(|error| {
-                tracing::warn!(%error, "using plain system calls");
-                os::Os::blocking()
-            }),
-        };
-        Ok(Self::from_driver(Arc::new(driver)))
+        Ok(Self::from_driver(Arc::new(os::Os::new(io)?)))
     }
 
     /// Which driver is at work.
@@ -54,7 +47,8 @@ impl Disk {
     /// The contents of a file.
     pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         let file = self.open(path, Open::READ)?;
-        let mut bytes = vec![0; file.metadata()?.len.try_into().map_err(io::Error::other)?];
+        let mut bytes = Vec::new();
+        try_resize(&mut bytes, file.metadata()?.len.try_into().map_err(io::Error::other)?)?;
         let len = file.read_full_at(&mut bytes, 0)?;
         bytes.truncate(len);
         Ok(bytes)
@@ -80,6 +74,45 @@ impl Disk {
     #[doc(hidden)]
     pub fn from_driver(driver: Arc<dyn Driver>) -> Self {
         Self(driver)
+    }
+
+    /// See [`Driver::near`]. It takes a thread that all devices share, and only to look.
+    #[doc(hidden)]
+    pub fn near(&self, path: &Path) -> Task<Self> {
+        let (driver, path) = (Arc::clone(&self.0), path.to_owned());
+        self.run(Lane::Lookup, move || Self(driver.near(&path)))
+    }
+
+    /// Starts `work` as a task on the device that holds `path`. It goes on if this is dropped.
+    #[doc(hidden)]
+    pub fn spawn_near<T, F, W>(
+        &self,
+        path: &Path,
+        work: W,
+    ) -> impl Future<Output = T> + use<T, F, W>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + Send + 'static,
+        W: FnOnce(Self) -> F + Send + 'static,
+    {
+        let (driver, path) = (Arc::clone(&self.0), path.to_owned());
+        let found = self.run(Lane::Lookup, move || {
+            let disk = Self(driver.near(&path));
+            disk.spawn_task(work(disk.clone()))
+        });
+        async { found.await.await }
+    }
+
+    /// See [`Driver::enter`].
+    #[doc(hidden)]
+    pub fn enter(&self, path: &Path) -> io::Result<Self> {
+        self.0.enter(path).map(Self)
+    }
+
+    /// See [`Driver::enter_by_name`].
+    #[doc(hidden)]
+    pub fn enter_by_name(&self, path: &Path, found: &Metadata) -> Option<Self> {
+        self.0.enter_by_name(path, found).map(Self)
     }
 
     /// Whether `path` leads to anything. An error is not taken for a no.

@@ -1,7 +1,7 @@
 //! What a driver provides: directories, threads, time and randomness.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -15,7 +15,14 @@ pub type Job = Box<dyn FnOnce() + Send>;
 /// Whoever a timer is set for.
 pub type Waiter = Weak<dyn Send + Sync>;
 
-/// Which set of threads runs a job. Lanes keep slow work from delaying commits.
+/// Looks whether its files are still where they belong.
+pub trait Watcher: Send + Sync {
+    /// May block.
+    fn look(self: Arc<Self>);
+}
+
+/// Which set of threads runs a job. Lanes keep slow work from delaying commits, and each device
+/// has lanes of its own, so that one which stalls delays no other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Lane {
@@ -27,8 +34,12 @@ pub enum Lane {
     Read,
     /// Short blocking work that nothing urgent waits for: zero-filling, deleting.
     Chore,
-    /// Blocking work of any length: hashing, copying, scrubbing.
+    /// Opening, and pieces of long work: hashing, copying, scrubbing.
     Bulk,
+    /// Checking a whole segment, which may take seconds.
+    Scan,
+    /// Finding out which device holds a path. All devices share this one.
+    Lookup,
     /// Polls long-lived futures. Never blocks.
     Task,
 }
@@ -95,6 +106,20 @@ pub struct Metadata {
     pub modified: i128,
 }
 
+/// Tells a file or directory from all others, for as long as it is open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FileId {
+    device: u64,
+    inode: u64,
+}
+
+impl Metadata {
+    /// Which file this is.
+    pub fn id(&self) -> FileId {
+        FileId { device: self.device, inode: self.inode }
+    }
+}
+
 /// The operations behind a [`Disk`](crate::Disk).
 ///
 /// Calls block. A change to a directory may be lost at a power cut until
@@ -102,6 +127,28 @@ pub struct Metadata {
 pub trait Driver: fmt::Debug + Send + Sync {
     /// Which driver this is.
     fn kind(&self) -> DriverKind;
+
+    /// The same driver on the threads of the device that holds `path`, or would if it were made.
+    fn near(self: Arc<Self>, path: &Path) -> Arc<dyn Driver>;
+    /// Opens the directory at `path`. The driver that this gives resolves every path that starts
+    /// with `path` from that directory, wherever it is by then, and runs on its device's threads.
+    fn enter(&self, path: &Path) -> io::Result<Arc<dyn Driver>>;
+    /// Like [`enter`](Self::enter) for the directory `found`, at no cost in descriptors, if this
+    /// driver has entered one above it. Calls then fail with `StaleNetworkFileHandle` unless it is
+    /// still at `path`. A file in it must stay open, so that its number stays its own.
+    fn enter_by_name(&self, path: &Path, found: &Metadata) -> Option<Arc<dyn Driver>>;
+    /// Closes the directory that was entered. Calls on paths within it fail from then on.
+    fn leave(&self);
+    /// An absolute path by which other code reaches, just now, the directory that `path` means to
+    /// this driver.
+    fn locate(&self, path: &Path) -> io::Result<PathBuf>;
+    /// For as long as `watcher` lives, has it look within a second of any change to a name. The
+    /// real drivers do that by having it look regularly.
+    fn watch(&self, watcher: Weak<dyn Watcher>);
+    /// Whether this process was forked from the one that entered the directory. No job runs then.
+    fn is_inherited(&self) -> bool {
+        false
+    }
 
     /// Opens or creates a regular file.
     fn open(&self, path: &Path, how: Open) -> io::Result<Arc<dyn File>>;
@@ -142,7 +189,8 @@ pub trait Driver: fmt::Debug + Send + Sync {
     fn linger(&self, _patience: Duration, _ready: &dyn Fn() -> bool) -> Duration {
         Duration::ZERO
     }
-    /// Whether the caller is a job or a completion, which must not [`wait`](Self::wait).
+    /// Whether the caller must not [`wait`](Self::wait): it is a job or a completion, or this driver
+    /// is inherited.
     fn in_job(&self) -> bool;
     /// Blocks for a while. Allowed in a job.
     fn sleep(&self, time: Duration);

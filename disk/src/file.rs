@@ -73,7 +73,11 @@ pub struct Write {
 /// Hears the outcome of a started operation, on [`Lane::Io`](crate::Lane::Io).
 pub type Completion = Box<dyn FnOnce(io::Result<()>) + Send>;
 
-/// A read-only map of the start of a file. It keeps the file's contents and locks alive.
+/// See [`File::remember_errors`].
+pub type Reminder = Box<dyn fmt::Debug + Send + Sync>;
+
+/// A read-only map of the start of a file. It keeps the file's contents alive, and on most file
+/// systems its locks, though not on overlayfs.
 pub trait Mapping: fmt::Debug + Send + Sync {
     /// The mapped bytes.
     fn bytes(&self) -> &[u8];
@@ -84,7 +88,7 @@ pub trait Mapping: fmt::Debug + Send + Sync {
 /// An open file. All calls but `start_write` and `start_sync` may block.
 ///
 /// Locks belong to the open file, not to the process: two opens of one path conflict. They
-/// last until the file, its maps and its started operations are all gone. Lock offsets are
+/// last until the file and its started operations are gone. Lock offsets are
 /// below 2⁶³ and need not lie within the file.
 pub trait File: fmt::Debug + Send + Sync {
     /// What the address, offset and length of a write must be multiples of: a power of two up
@@ -108,7 +112,7 @@ pub trait File: fmt::Debug + Send + Sync {
     /// Cuts the file, or grows it without reserving space.
     fn set_len(&self, len: u64) -> io::Result<()>;
     /// Maps the first `len` bytes, and fails if the file is shorter. The caller must keep
-    /// others from changing or cutting those bytes, which cairnlog does with a shared lock.
+    /// others from changing or cutting those bytes.
     fn map(&self, len: u64) -> io::Result<Box<dyn Mapping>>;
     /// Locks `range`, or returns false at once if another open file's lock conflicts.
     fn try_lock(&self, range: Range<u64>, lock: Lock) -> io::Result<bool>;
@@ -125,6 +129,13 @@ pub trait File: fmt::Debug + Send + Sync {
     /// counts as a failed sync, and no later sync need report it again.
     fn await_writeback(&self, _range: Range<u64>) -> io::Result<()> {
         Ok(())
+    }
+
+    /// Sees to it that, while the result lives, a sync through another descriptor hears of any
+    /// failure to write the file back. The kernel forgets that when it evicts a file that nobody
+    /// has open. It may instead sync the file now, which covers only what has been written.
+    fn remember_errors(&self) -> io::Result<Option<Reminder>> {
+        Ok(None)
     }
 
     /// Fills `buf`, or as much of it as the file has, and returns how much that is.

@@ -21,8 +21,10 @@
 //!
 //! - never hold a blocking mutex across a call that does I/O;
 //! - a job never waits for another job: await between jobs instead;
+//! - enter a directory before working in it, so that the work stays there and on its device;
 //! - take threads, time and randomness from the disk, never from `std`.
 
+mod anchor;
 mod buffer;
 #[doc(hidden)]
 pub mod cpu;
@@ -30,12 +32,20 @@ mod disk;
 mod driver;
 mod file;
 mod os;
+mod process;
+mod shortage;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod task;
 
 pub use buffer::{AlignedBuf, zeros};
 pub use disk::{Disk, Io};
-pub use driver::{Driver, DriverKind, Entry, FileKind, Job, Lane, Metadata, Waiter};
-pub use file::{Access, Completion, File, Lock, Mapping, Open, Write};
+pub use driver::{
+    Driver, DriverKind, Entry, FileId, FileKind, Job, Lane, Metadata, Waiter, Watcher,
+};
+pub use file::{Access, Completion, File, Lock, Mapping, Open, Reminder, Write};
+#[doc(hidden)]
+pub use process::PerProcess;
+#[doc(hidden)]
+pub use shortage::{DescriptorCache, Shortage, out_of_memory, register_cache, try_resize};
 pub use task::{Delay, Task};

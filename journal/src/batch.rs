@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cairnlog_base::{Error, ErrorKind, Result};
+use cairnlog_disk::out_of_memory;
 
 use crate::format::op::Op;
 use crate::format::record;
@@ -14,8 +15,8 @@ use crate::{Base, Entry};
 
 /// Changes that happen in the order given, all or none, at the cost of one write and one sync.
 ///
-/// Building a batch copies and checksums its records on the caller's thread. Mistakes surface
-/// when it is submitted, and then nothing of it happens.
+/// Building a batch copies and checksums its records on the caller's thread. Mistakes, and a
+/// lack of memory for the copy, surface when it is submitted, and then nothing of it happens.
 ///
 /// ```
 /// use cairnlog_journal::{Batch, Entry};
@@ -101,6 +102,8 @@ pub(crate) struct Run {
 #[derive(Debug, Default)]
 pub(crate) struct Frozen {
     pub(crate) encoded: Bytes,
+    /// The memory that any slice of `encoded` keeps alive.
+    pub(crate) allocated: usize,
     pub(crate) requests: Vec<Request>,
 }
 
@@ -114,7 +117,10 @@ impl Batch {
     pub fn with_capacity(records: usize, data_bytes: usize) -> Self {
         let bytes =
             records.saturating_mul(16).saturating_add(data_bytes).min(MAX_ENCODED_BATCH_BYTES);
-        Self { encoded: Vec::with_capacity(bytes), ..Self::default() }
+        let mut batch = Self::default();
+        // Only a hint: a record that then finds no memory says so.
+        _ = batch.encoded.try_reserve_exact(bytes);
+        batch
     }
 
     /// Appends a record.
@@ -131,6 +137,9 @@ impl Batch {
         if self.data_bytes > MAX_BATCH_BYTES || self.encoded.len() > MAX_ENCODED_BATCH_BYTES {
             return; // No journal will take it, so it need not grow.
         }
+        if !self.reserve(record::MAX_OVERHEAD + data.len()) {
+            return;
+        }
         let start = self.encoded.len();
         record::put(&mut self.encoded, position, data);
         let joins = |run: &Run| term.is_none() || term == run.term;
@@ -146,6 +155,18 @@ impl Batch {
             }
             run.positions = Some((run.positions.map_or(position, |(first, _)| first), position));
         }
+    }
+
+    /// Makes room for `more` bytes, or else notes that the batch must fail.
+    #[inline]
+    fn reserve(&mut self, more: usize) -> bool {
+        let encoded = &mut self.encoded;
+        let found = encoded.try_reserve(more).or_else(|_| encoded.try_reserve_exact(more)).is_ok();
+        if !found {
+            let what = format!("cannot make a batch of {} bytes", encoded.len() + more);
+            self.mistake.get_or_insert(Error::from(out_of_memory()).wrap(ErrorKind::Io, what));
+        }
+        found
     }
 
     /// Fails the batch with [`ErrorKind::Conflict`] unless the next record would get `index`.
@@ -226,7 +247,9 @@ impl Batch {
     /// Does all that `later` does, after this.
     pub fn then(mut self, later: Self) -> Self {
         let shift = self.encoded.len();
-        self.encoded.extend_from_slice(&later.encoded);
+        if self.reserve(later.encoded.len()) {
+            self.encoded.extend_from_slice(&later.encoded);
+        }
         self.requests.extend(later.requests.into_iter().map(|mut request| {
             if let Request::Append(run) = &mut request {
                 run.bytes = run.bytes.start + shift..run.bytes.end + shift;
@@ -261,7 +284,8 @@ impl Batch {
     pub(crate) fn freeze(self, max_batch_bytes: usize) -> Result<Frozen> {
         check_size(self.data_bytes, max_batch_bytes)?;
         check_size(self.encoded.len(), MAX_ENCODED_BATCH_BYTES)?;
-        let frozen = Frozen { encoded: self.encoded.into(), requests: self.requests };
+        let allocated = self.encoded.capacity();
+        let frozen = Frozen { encoded: self.encoded.into(), allocated, requests: self.requests };
         self.mistake.map_or(Ok(frozen), Err)
     }
 }

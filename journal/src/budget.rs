@@ -2,11 +2,16 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
+
+use cairnlog_disk::{DescriptorCache, PerProcess, register_cache};
 
 use crate::segment::{Resource, Segment};
 use crate::shared::lock;
+
+/// How many segments with many terms have those in memory at once.
+const TERM_TABLES: usize = 8;
 
 /// Limits that any number of journals share. Unless told otherwise, all journals of a process
 /// draw on one budget of 256 MiB, 64 descriptors and 1,024 maps.
@@ -24,6 +29,7 @@ struct Pools {
     last_commit: AtomicU64,
     descriptors: Clock,
     maps: Clock,
+    term_tables: Clock,
 }
 
 /// The segments that hold one kind of resource, in the order in which they are asked for it back.
@@ -47,7 +53,7 @@ impl Budget {
         Self::new(bytes, self.0.descriptors.limit, self.0.maps.limit)
     }
 
-    /// The descriptors that stay open for reading.
+    /// The descriptors that stay open for reading. They are closed if the process runs out.
     pub fn descriptors(self, count: usize) -> Self {
         Self::new(self.0.memory_limit, count, self.0.maps.limit)
     }
@@ -59,19 +65,22 @@ impl Budget {
 
     fn new(memory: usize, descriptors: usize, maps: usize) -> Self {
         let clock = |limit| Clock { limit, holders: Mutex::default() };
-        Self(Arc::new(Pools {
+        let pools = Arc::new(Pools {
             memory_limit: memory,
             memory: AtomicUsize::new(0),
             last_commit: AtomicU64::new(0),
             descriptors: clock(descriptors),
             maps: clock(maps),
-        }))
+            term_tables: clock(TERM_TABLES),
+        });
+        register_cache(Arc::<Pools>::downgrade(&pools));
+        Self(pools)
     }
 
     #[doc(hidden)]
     pub fn process_wide() -> Self {
-        static BUDGET: LazyLock<Budget> = LazyLock::new(Budget::default);
-        BUDGET.clone()
+        static BUDGET: PerProcess<Budget> = PerProcess::new();
+        BUDGET.get(Self::default).clone()
     }
 
     /// The memory that its journals use now for queued batches and cached records.
@@ -101,11 +110,18 @@ impl Budget {
         self.0.memory.fetch_sub(bytes, Relaxed);
     }
 
+    /// Counts `bytes` for as long as the result lives.
+    pub(crate) fn lend(&self, bytes: usize) -> Loan {
+        self.charge(bytes);
+        Loan { budget: self.clone(), bytes }
+    }
+
     /// Counts a resource that `segment` has taken, and takes one back if that makes too many.
     pub(crate) fn admit(&self, resource: Resource, segment: &Arc<Segment>) {
         let clock = match resource {
             Resource::Descriptor => &self.0.descriptors,
             Resource::Map => &self.0.maps,
+            Resource::Terms => &self.0.term_tables,
         };
         let mut holders = lock(&clock.holders);
         holders.push_back(Arc::downgrade(segment));
@@ -122,5 +138,25 @@ impl Budget {
                 return holder.give_back(resource);
             }
         }
+    }
+}
+
+impl DescriptorCache for Pools {
+    fn clear(&self) {
+        let holders = std::mem::take(&mut *lock(&self.descriptors.holders));
+        holders.iter().filter_map(Weak::upgrade).for_each(|it| it.give_back(Resource::Descriptor));
+    }
+}
+
+/// Memory that a budget counts until this is dropped.
+#[derive(Debug)]
+pub(crate) struct Loan {
+    budget: Budget,
+    bytes: usize,
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.budget.refund(self.bytes);
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cairnlog_base::{Damage, Error, ErrorKind, IoContext, Result};
-use cairnlog_disk::{Disk, File, Lock, Open};
+use cairnlog_disk::{Disk, File, Lock, Open, try_resize};
 
 use crate::format::footer::{self, Summary};
 use crate::format::header::{self, Header, Link};
@@ -58,7 +58,8 @@ pub(crate) fn retry_briefly(
 
 /// The bytes of `range`, or as many as the file has.
 pub(crate) fn read_range(file: &dyn File, path: &Path, range: Range<u64>) -> Result<Vec<u8>> {
-    let mut bytes = vec![0; range.end.saturating_sub(range.start) as usize];
+    let mut bytes = Vec::new();
+    try_resize(&mut bytes, range.end.saturating_sub(range.start) as usize).at("read", path)?;
     let len = file.read_full_at(&mut bytes, range.start).at("read", path)?;
     bytes.truncate(len);
     Ok(bytes)

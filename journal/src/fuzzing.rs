@@ -51,7 +51,7 @@ fn mend_frame(frame: &mut [u8]) -> Option<()> {
         let len = record::slot_at(records, 0)?.data.end;
         let (record, rest) = records.split_at_mut_checked(len)?;
         seal(record, 0..len);
-        record::bind(record, salt, index);
+        record::Binder::new(salt, index).bind(&record.to_vec(), record);
         records = rest;
     }
     Some(())

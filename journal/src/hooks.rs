@@ -1,6 +1,6 @@
 //! What the `cairnlog` crate needs to tie snapshots to a journal. Not for applications.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cairnlog_base::{Error, Result};
@@ -11,7 +11,7 @@ use crate::batch::Request;
 pub use crate::check::{Checked, Plan, Repair, Scrub, check_live};
 use crate::log::HoldState;
 use crate::read::Watch;
-pub use crate::write::Exclusive;
+pub use crate::write::{Exclusive, panic_error};
 use crate::{Batch, Bytes, Journal};
 
 /// Whether `dir` holds a journal. Blocks.
@@ -69,8 +69,21 @@ impl Journal {
         match self.base() {
             Some(base) if base.index == index => Ok(base.position),
             _ if self.last_position().is_none() => Ok(None),
-            _ => self.shared.position_through(index),
+            _ => self.shared.stamp_of(index).map(|stamp| stamp.position),
         }
+    }
+
+    /// A handle whose writes, paged reads and terms wait out a shortage of descriptors or memory,
+    /// for a Raft library, which takes any error for its end.
+    #[must_use]
+    pub fn patient(mut self) -> Self {
+        self.patient = true;
+        self
+    }
+
+    /// Like [`term`](Self::term), with the error if there is one.
+    pub fn try_term(&self, index: u64) -> Result<Option<u64>> {
+        self.waiting_out(|| self.shared.term(index, self.visibility))
     }
 
     /// The named values as the batch of the durable record `index` left them. Blocks, and reads
@@ -91,9 +104,11 @@ impl Journal {
 
     /// Stops the journal as a failed sync of its own would.
     pub fn fail(&self, cause: Error) {
-        let mut core = self.shared.core();
-        self.shared.fail(&mut core, cause);
-        self.shared.settle(core);
+        self.shared.guarded(|| {
+            let mut core = self.shared.core();
+            self.shared.fail(&mut core, cause);
+            self.shared.settle(core);
+        });
     }
 
     /// Resolves at the next of the changes that [`wait_until`](Self::wait_until) wakes for.
@@ -115,6 +130,12 @@ impl Journal {
             }
             changed.await;
         }
+    }
+
+    /// The file of the log's first segment. Names sort as segments do.
+    pub fn oldest_file(&self) -> PathBuf {
+        let log = &self.shared.core().log;
+        log.earlier.front().unwrap_or(&log.active).segment.path.clone()
     }
 
     /// The bytes of records accepted since the journal was opened.

@@ -93,14 +93,13 @@ impl Journal {
     }
 
     /// The term of record `index`, if that is visible or is the base.
+    ///
+    /// This needs no I/O unless the term changes over 256 times within the record's segment. It
+    /// may then block on the disk, and if that fails it logs the error and gives nothing, where
+    /// [`get`](Self::get) would return the error.
     pub fn term(&self, index: u64) -> Option<u64> {
-        let core = self.shared.core();
-        let visible = core.visible(self.visibility);
-        if visible.contains(&index) {
-            return core.log.terms.at(index).map(|(term, _)| term);
-        }
-        let base = core.log.state.base.filter(|_| index == visible.start - 1);
-        base.map(|base| base.term)
+        let term = self.try_term(index);
+        term.inspect_err(|error| tracing::error!(%error, index, "cannot read a term")).ok()?
     }
 
     /// The stored commit index: no truncation removes a record at or below it.
@@ -149,9 +148,10 @@ impl Journal {
         self.shared.core().log.state.named.identity.commit_by
     }
 
-    /// Its directory.
+    /// Its directory, as the absolute path at which it was opened. The journal keeps to that
+    /// directory even if it is moved.
     pub fn dir(&self) -> &Path {
-        &self.shared.dir
+        &self.shared.absolute_dir
     }
 
     /// What the open found and did.

@@ -4,15 +4,19 @@ use std::fmt;
 use std::ops::{Range, RangeBounds};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use cairnlog_base::{Error, Result};
-use cairnlog_disk::Lane;
+use cairnlog_base::{Error, ErrorKind, Result};
+use cairnlog_disk::{Disk, Lane};
 
 use crate::batch::check_size;
 use crate::read::{Cursor, Page};
 use crate::shared::Shared;
 use crate::write::Lead;
 use crate::{Accepted, Batch, Entry, Follow, Options, Reader, Record, Visibility, recovery};
+
+/// How often a patient handle tries again.
+const RETRY: Duration = Duration::from_millis(20);
 
 /// A handle on an open journal. Clones share it, across threads and executors.
 ///
@@ -23,6 +27,8 @@ use crate::{Accepted, Batch, Entry, Follow, Options, Reader, Record, Visibility,
 pub struct Journal {
     pub(crate) shared: Arc<Shared>,
     pub(crate) visibility: Visibility,
+    /// Whether it waits out a shortage that would refuse a call.
+    pub(crate) patient: bool,
     _owner: Arc<Owner>,
 }
 
@@ -32,6 +38,10 @@ struct Owner(Arc<Shared>);
 impl Drop for Owner {
     fn drop(&mut self) {
         let shared = &self.0;
+        if shared.check_process().is_err() {
+            // Its files and locks are the parent's too.
+            return std::mem::forget(Arc::clone(shared));
+        }
         shared.begin_close();
         if !shared.disk.in_job() && !std::thread::panicking() {
             // A failure was logged when it happened.
@@ -44,7 +54,7 @@ impl Journal {
     /// Opens the journal in `dir`, creating it unless the options say otherwise, and recovers it
     /// after an unclean stop. All that it then shows is durable.
     ///
-    /// Damage that the open meets fails it with [`ErrorKind::Damaged`](crate::ErrorKind::Damaged)
+    /// Damage that the open meets fails it with [`ErrorKind::Damaged`]
     /// and no file changed. It does not read sealed records, so damage to those shows when they
     /// are read or verified. If the future is dropped, the journal is closed once it has opened.
     ///
@@ -52,14 +62,18 @@ impl Journal {
     /// crate `cairnlog`, open a `Store` and call `Store::journal`.
     pub async fn open(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
         let (dir, disk) = (dir.as_ref().to_owned(), options.open_disk()?);
-        disk.clone().run(Lane::Bulk, || Self::open_blocking(dir, options.disk(disk))).await
+        let near = dir.clone();
+        let open = |disk: Disk| {
+            disk.clone().run(Lane::Bulk, || Self::open_blocking(dir, options.disk(disk)))
+        };
+        disk.spawn_near(&near, open).await
     }
 
     /// The blocking twin of [`open`](Self::open).
     pub fn open_blocking(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
         let shared = recovery::open(options.open_disk()?, dir.as_ref().to_owned(), options)?;
         let owner = Arc::new(Owner(Arc::clone(&shared)));
-        Ok(Self { shared, visibility: Visibility::default(), _owner: owner })
+        Ok(Self { shared, visibility: Visibility::default(), patient: false, _owner: owner })
     }
 
     /// Appends one record, and returns its index once it is durable.
@@ -94,15 +108,16 @@ impl Journal {
     }
 
     async fn write_led(&self, batch: Batch, lead: Lead) -> Result<Range<u64>> {
-        let batch = batch.freeze(self.shared.options.max_batch_bytes)?;
-        let accepted = self.shared.submit(batch, lead).await?;
+        let accepted = self.submit_led(batch, lead).await?;
         accepted.durable().await.map(|()| accepted.indexes())
     }
 
     /// Hands over a batch, waiting only for room in the queue and on the disk. On return it is
     /// ordered and numbered, and its effects show, but it is not yet durable.
     ///
-    /// If this fails or the future is dropped, nothing of the batch happens.
+    /// If this fails or the future is dropped, nothing of the batch happens. Batches that have to
+    /// wait are accepted in order of arrival, except that one whose future is not polled for 25 ms
+    /// after it was woken lets the others pass.
     ///
     /// ```
     /// # use cairnlog_journal::{Batch, Journal, Options};
@@ -115,7 +130,30 @@ impl Journal {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub async fn submit(&self, batch: Batch) -> Result<Accepted> {
-        self.shared.submit(batch.freeze(self.shared.options.max_batch_bytes)?, Lead::Library).await
+        self.submit_led(batch, Lead::Library).await
+    }
+
+    async fn submit_led(&self, batch: Batch, lead: Lead) -> Result<Accepted> {
+        let batch = batch.freeze(self.shared.options.max_batch_bytes)?;
+        loop {
+            match self.shared.submit(&batch, lead).await {
+                Err(error) if self.waits_out(&error) => self.shared.disk.delay(RETRY).await,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn waits_out(&self, error: &Error) -> bool {
+        self.patient && error.kind() == ErrorKind::Io && error.shortage().is_some()
+    }
+
+    pub(crate) fn waiting_out<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+        loop {
+            match call() {
+                Err(error) if self.waits_out(&error) => self.shared.disk.sleep(RETRY),
+                outcome => return outcome,
+            }
+        }
     }
 
     /// The blocking twin of [`submit`](Self::submit).
@@ -183,6 +221,7 @@ impl Journal {
     /// Reads from the start of `range` for as long as the records are visible and their data fits
     /// in `max_bytes`, an empty record counting as one byte. The first record is returned whatever
     /// its size. A start before the first index is an error, as for [`reader`](Self::reader).
+    /// A record that cannot be read ends the page before it, unless it would surely have fitted.
     ///
     /// Never blocks the executor on the disk. Dropping the future changes nothing.
     pub async fn read(
@@ -190,8 +229,14 @@ impl Journal {
         range: impl RangeBounds<u64>,
         max_bytes: usize,
     ) -> Result<Vec<Record>> {
-        let cursor = Cursor::over(&self.shared, self.visibility, range);
-        cursor.collect_elsewhere(Page::new(max_bytes)).await
+        let range = (range.start_bound().cloned(), range.end_bound().cloned());
+        loop {
+            let cursor = Cursor::over(&self.shared, self.visibility, range);
+            match cursor.collect_elsewhere(Page::new(max_bytes)).await {
+                Err(error) if self.waits_out(&error) => self.shared.disk.delay(RETRY).await,
+                outcome => return outcome,
+            }
+        }
     }
 
     /// The blocking twin of [`read`](Self::read).
@@ -200,7 +245,10 @@ impl Journal {
         range: impl RangeBounds<u64>,
         max_bytes: usize,
     ) -> Result<Vec<Record>> {
-        Cursor::over(&self.shared, self.visibility, range).collect(Page::new(max_bytes))
+        let range = (range.start_bound(), range.end_bound());
+        self.waiting_out(|| {
+            Cursor::over(&self.shared, self.visibility, range).collect(Page::new(max_bytes))
+        })
     }
 
     /// Streams the records from `index` on, as they become visible. On a read-only journal it
@@ -248,8 +296,9 @@ impl Journal {
         self.shared.core().failure.clone()
     }
 
-    /// Resolves with the cause when a write or sync has failed, after which nothing is accepted
-    /// or acknowledged until the journal is reopened. Gives nothing if it is closed first.
+    /// Resolves with the cause when a write or sync has failed or the files being written have
+    /// been removed or replaced. Nothing is then accepted or acknowledged until the journal is
+    /// reopened. Gives nothing if it is closed first.
     pub async fn failed(&self) -> Option<Error> {
         self.shared
             .wait_for(|core| {
@@ -265,10 +314,11 @@ impl Journal {
 
     /// Makes all that was accepted durable, runs its callbacks, stops background work and frees
     /// the lock, even while clones and records live. Calls on clones then fail with
-    /// [`ErrorKind::Closed`](crate::ErrorKind::Closed).
+    /// [`ErrorKind::Closed`].
     ///
     /// Once the future has been polled, closing goes on even if it is dropped.
     pub async fn close(&self) -> Result<()> {
+        self.shared.check_process()?;
         self.shared.begin_close();
         let outcome = self.shared.closed().await;
         self.shared.called_back().await;

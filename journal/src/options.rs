@@ -78,6 +78,7 @@ impl Default for Options {
 impl Options {
     /// The most that a segment file takes, from 64 KiB to 1 GiB; 64 MiB by default. A young
     /// journal starts with smaller ones, and only a batch that does not fit gets a larger one.
+    /// Where named values and holds would take over a quarter of each, segments grow to match.
     pub fn segment_size(self, bytes: u64) -> Self {
         Self { segment_size: bytes, ..self }
     }
@@ -111,6 +112,8 @@ impl Options {
 
     /// Whether sealed segments are read through memory maps. On by default. Without maps every
     /// read is a copy, but a failing device can only cause an error, never `SIGBUS`.
+    ///
+    /// A read-only open maps only what a writer had closed by then, and copies the rest.
     pub fn mmap(self, mmap: bool) -> Self {
         Self { mmap, ..self }
     }
@@ -171,8 +174,12 @@ impl Options {
     /// The disk that these options select.
     #[doc(hidden)]
     pub fn open_disk(&self) -> Result<Disk> {
-        let real =
-            || Disk::new(self.io).map_err(|e| Error::new(ErrorKind::Unsupported, e.to_string()));
+        let real = || {
+            Disk::new(self.io).map_err(|error| match error.kind() {
+                std::io::ErrorKind::WouldBlock => error.into(),
+                _ => Error::new(ErrorKind::Unsupported, error.to_string()),
+            })
+        };
         self.disk.clone().map_or_else(real, Ok)
     }
 

@@ -13,7 +13,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use crate::file::{READING, SegmentFile, missing, open_if_present};
 use crate::format::header::Header;
 use crate::format::name::Name;
-use crate::log::Mark;
+use crate::log::{Mark, Terms};
 use crate::shared::lock;
 use crate::{Options, recovery};
 
@@ -21,8 +21,27 @@ use crate::{Options, recovery};
 pub(crate) struct Segment {
     pub(crate) header: Header,
     pub(crate) path: PathBuf,
+    maker: Maker,
     held: Mutex<Held>,
+    terms: Mutex<Option<Arc<Terms>>>,
+    /// Each map has a clone. Absent once the file may be reused, and so must not be mapped.
+    maps: Mutex<Option<Arc<()>>>,
     used: AtomicBool,
+}
+
+/// Who made a segment, which decides whether it can be mapped and reused.
+///
+/// Records borrow from maps, so a mapped file must never be written again. No lock can see to
+/// that: overlayfs drops a lock that only a map holds. So a writer reuses only the segments that
+/// it made itself, whose maps it can count, and nobody else maps those while it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Maker {
+    /// The journal that has this value.
+    ThisWriter,
+    /// A writer that has ended.
+    PastWriter,
+    /// Another journal, which may still be open.
+    OtherWriter,
 }
 
 #[derive(Debug, Default)]
@@ -36,6 +55,7 @@ struct Held {
 pub(crate) enum Resource {
     Descriptor,
     Map,
+    Terms,
 }
 
 /// A sealed segment, ready for reading.
@@ -52,18 +72,22 @@ pub(crate) struct Map {
     mapping: Arc<dyn Mapping>,
 }
 
-struct Owner(Arc<dyn Mapping>);
+struct Owner {
+    mapping: Arc<dyn Mapping>,
+    _counted: Arc<()>,
+}
 
 impl AsRef<[u8]> for Owner {
     fn as_ref(&self) -> &[u8] {
-        self.0.bytes()
+        self.mapping.bytes()
     }
 }
 
 impl Map {
-    fn new(file: &SegmentFile, len: u64) -> Result<Self> {
+    fn new(file: &SegmentFile, len: u64, counted: Arc<()>) -> Result<Self> {
         let mapping = Arc::<dyn Mapping>::from(file.file.map(len).at("map", &file.path)?);
-        Ok(Self { bytes: Bytes::from_owner(Owner(Arc::clone(&mapping))), mapping })
+        let owner = Owner { mapping: Arc::clone(&mapping), _counted: counted };
+        Ok(Self { bytes: Bytes::from_owner(owner), mapping })
     }
 
     pub(crate) fn populate(&self, range: Range<usize>, path: &Path) -> Result<()> {
@@ -76,11 +100,16 @@ impl Sealed {
         <[Mark]>::ref_from_bytes(&self.marks).unwrap_or_default()
     }
 
-    fn load(file: &SegmentFile, end: u32, mmap: bool) -> Result<Self> {
+    /// Maps the file if it is given the token that counts its maps.
+    fn load(file: &SegmentFile, end: u32, counted: Option<Arc<()>>) -> Result<Self> {
         let head = file.footer(end)?.ok();
         // A file that was cut short still serves the records that it has.
         let len = head.map_or(file.len.min(end.into()), |head| head.marks_range().end);
-        let map = mmap.then(|| Map::new(file, len)).transpose()?;
+        let map = match counted.map(|counted| Map::new(file, len, counted)).transpose() {
+            // Out of address space or of maps. Copies need little of either.
+            Err(error) if error.shortage().is_some() => None,
+            map => map?,
+        };
         if let Some(head) = head {
             let range = head.marks_range();
             let marks = match &map {
@@ -101,12 +130,21 @@ impl Sealed {
 }
 
 impl Segment {
-    pub(crate) fn new(dir: &Path, header: Header) -> Arc<Self> {
-        Self::at(Name::Segment(header.seq).within(dir), header)
+    pub(crate) fn new(dir: &Path, header: Header, maker: Maker) -> Arc<Self> {
+        Self::at(Name::Segment(header.seq).within(dir), header, maker)
     }
 
-    pub(crate) fn at(path: PathBuf, header: Header) -> Arc<Self> {
-        Arc::new(Self { header, path, held: Mutex::default(), used: AtomicBool::new(false) })
+    pub(crate) fn at(path: PathBuf, header: Header, maker: Maker) -> Arc<Self> {
+        let maps = Mutex::new((maker != Maker::OtherWriter).then(Arc::default));
+        let (held, terms, used) = Default::default();
+        Arc::new(Self { header, path, maker, held, terms, maps, used })
+    }
+
+    /// Whether the file can be written again, as no map of it exists anywhere. If so, none will.
+    pub(crate) fn claim_for_reuse(&self) -> bool {
+        let mut maps = lock(&self.maps);
+        maps.take_if(|counted| self.maker == Maker::ThisWriter && Arc::strong_count(counted) == 1);
+        self.maker == Maker::ThisWriter && maps.is_none()
     }
 
     /// Opens the file under a lock that keeps it from being recycled.
@@ -147,7 +185,8 @@ impl Segment {
         }
         let file = self.open(disk, Open::READ)?;
         let file = SegmentFile::new(file, self.path.clone(), self.header)?;
-        let sealed = Arc::new(Sealed::load(&file, end, options.mmap)?);
+        let counted = lock(&self.maps).clone().filter(|_| options.mmap);
+        let sealed = Arc::new(Sealed::load(&file, end, counted)?);
         // A map needs no descriptor. Without one, the marks in memory go with the descriptor.
         let file = sealed.map.is_none().then_some(file.file);
         let resource = if file.is_some() { Resource::Descriptor } else { Resource::Map };
@@ -156,12 +195,39 @@ impl Segment {
         Ok(sealed)
     }
 
+    /// The terms of the segment, which is sealed with its frames ending at `end`.
+    pub(crate) fn terms(
+        self: &Arc<Self>,
+        disk: &Disk,
+        options: &Options,
+        end: u32,
+    ) -> Result<Arc<Terms>> {
+        if let Some(terms) = &*lock(&self.terms) {
+            return Ok(Arc::clone(terms));
+        }
+        let file = SegmentFile::new(self.open(disk, Open::READ)?, self.path.clone(), self.header)?;
+        let summary = match file.summary(end)? {
+            Ok(summary) => summary,
+            Err(_) => match recovery::rescan(&file, end)? {
+                (log, None) => log.summary(),
+                (_, Some(damage)) => return Err(damage),
+            },
+        };
+        let terms = Arc::new(Terms::from_iter(summary.terms));
+        *lock(&self.terms) = Some(Arc::clone(&terms));
+        options.budget.admit(Resource::Terms, self);
+        Ok(terms)
+    }
+
     /// Whether it was read since this was last asked.
     pub(crate) fn take_used(&self) -> bool {
         self.used.swap(false, Relaxed)
     }
 
     pub(crate) fn give_back(&self, resource: Resource) {
+        if matches!(resource, Resource::Terms) {
+            return drop(lock(&self.terms).take());
+        }
         let mut held = lock(&self.held);
         let mapped = held.sealed.as_ref().is_some_and(|sealed| sealed.map.is_some());
         if mapped == matches!(resource, Resource::Map) {
@@ -174,5 +240,6 @@ impl Segment {
     pub(crate) fn close(&self) {
         self.give_back(Resource::Descriptor);
         self.give_back(Resource::Map);
+        self.give_back(Resource::Terms);
     }
 }

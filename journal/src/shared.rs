@@ -11,23 +11,24 @@ use event_listener::Event;
 use crate::format::op::Op;
 use crate::log::Log;
 use crate::read::{Pins, Tail, Watches};
-use crate::write::{Turnstile, Writer};
+use crate::write::Writer;
 use crate::{OpenReport, Options};
 
 #[derive(Debug)]
 pub(crate) struct Shared {
+    /// It has entered `dir`.
     pub(crate) disk: Disk,
+    /// As it was given.
     pub(crate) dir: PathBuf,
+    pub(crate) absolute_dir: PathBuf,
     pub(crate) options: Options,
     pub(crate) report: OpenReport,
     /// Never held across I/O.
     core: Mutex<Core>,
     /// Rung when readers may see more, or the journal fails or closes.
     pub(crate) visible: Event,
-    /// Rung when a waiting submit or a close may get further.
+    /// Rung when background work has got further.
     pub(crate) progressed: Event,
-    /// Keeps waiting submits in order, so that small batches cannot starve a large one.
-    pub(crate) turnstile: Turnstile,
 }
 
 #[derive(Debug)]
@@ -43,9 +44,17 @@ pub(crate) struct Core {
     /// Idle in a writable journal.
     pub(crate) pins: Pins,
     pub(crate) lock_file: Option<Arc<LockFile>>,
-    /// The first write or sync that failed.
+    /// What has stopped the journal for good.
     pub(crate) failure: Option<Error>,
     pub(crate) life: Life,
+}
+
+/// A journal's directory.
+#[derive(Debug)]
+pub(crate) struct Home {
+    pub(crate) disk: Disk,
+    pub(crate) dir: PathBuf,
+    pub(crate) absolute_dir: PathBuf,
 }
 
 #[derive(Clone, Debug)]
@@ -63,8 +72,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Shared {
     pub(crate) fn new(
-        disk: Disk,
-        dir: PathBuf,
+        Home { disk, dir, absolute_dir }: Home,
         options: Options,
         report: OpenReport,
         log: Log,
@@ -82,12 +90,18 @@ impl Shared {
             writer,
             log,
         });
-        let (visible, progressed, turnstile) = Default::default();
-        Arc::new(Self { disk, dir, options, report, core, visible, progressed, turnstile })
+        let (visible, progressed) = Default::default();
+        Arc::new(Self { disk, dir, absolute_dir, options, report, core, visible, progressed })
     }
 
     pub(crate) fn core(&self) -> MutexGuard<'_, Core> {
         lock(&self.core)
+    }
+
+    /// Refuses a forked child. Its copy of the state goes stale, and it has none of the threads.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        let message = "the journal was opened before this process was forked";
+        if self.disk.is_inherited() { Err(Error::new(ErrorKind::Closed, message)) } else { Ok(()) }
     }
 
     pub(crate) fn ring_all(&self) {

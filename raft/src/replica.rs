@@ -12,7 +12,7 @@ pub(crate) fn log_of(store: &Store) -> Result<Journal> {
         );
         return Err(Error::new(ErrorKind::InvalidInput, message));
     }
-    Ok(store.journal().showing(Visibility::Accepted))
+    Ok(store.journal().showing(Visibility::Accepted).patient())
 }
 
 /// Reserves the newest snapshot that is not known to be damaged, if the log goes on from it.

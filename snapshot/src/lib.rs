@@ -38,6 +38,7 @@ mod id;
 mod info;
 pub mod limits;
 mod listener;
+mod location;
 mod manifest;
 mod open;
 mod options;
@@ -56,6 +57,7 @@ mod snapshots;
 mod stored;
 mod transfer;
 mod tree;
+mod unsynced;
 mod workdir;
 mod workers;
 

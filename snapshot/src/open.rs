@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cairnlog_base::IoContext;
 use cairnlog_base::lock::LockFile;
-use cairnlog_disk::{Disk, FileKind, Lane, Lock, Open};
+use cairnlog_disk::{Disk, FileKind, Lane, Lock, Open, try_resize};
 
 use crate::catalog::Entry;
 use crate::manifest::Manifest;
@@ -16,18 +16,21 @@ use crate::shared::Shared;
 use crate::stored::{DATA, MANIFEST, Stamp, Stored};
 use crate::{Damage, Error, ErrorKind, Options, Result, SnapshotId, check, limits, workdir};
 
+pub(crate) const LOCK: &str = "snapshots.lock";
+
 /// Locks `root` and reads what is there. It creates `root` and the lock file, and nothing else.
 pub(crate) fn look(disk: Disk, root: PathBuf, options: Options) -> Result<Arc<Shared>> {
     options.check()?;
-    let lock_path = root.join("snapshots.lock");
-    let lock = if options.read_only {
-        disk.list(&root).at("open", &root)?;
-        LockFile::reader(&disk, &lock_path)?
-    } else {
+    if !options.read_only {
         disk.create_dir_durably(&root).at("create", &root)?;
-        Some(LockFile::writer(&disk, &lock_path, &root)?)
+    }
+    let (disk, lock_path) = (disk.enter(&root).at("open", &root)?, root.join(LOCK));
+    let lock = match options.read_only {
+        true => LockFile::reader(&disk, &lock_path)?,
+        false => Some(LockFile::writer(&disk, &lock_path, &root)?),
     };
-    let shared = Shared::new(disk, root, options, lock);
+    let shared = Arc::new(Shared::new(disk, root, options, lock));
+    shared.locate()?;
     let ids = match &shared.lock {
         Some(lock) if shared.options.read_only => pin_all(&shared, lock)?,
         _ => list(&shared)?,
@@ -40,7 +43,8 @@ pub(crate) fn look(disk: Disk, root: PathBuf, options: Options) -> Result<Arc<Sh
             catalog.mark(id, damage);
         }
     }
-    Ok(Arc::new(shared))
+    shared.disk.watch(Arc::<Shared>::downgrade(&shared));
+    Ok(shared)
 }
 
 fn list(shared: &Shared) -> Result<BTreeSet<SnapshotId>> {
@@ -81,7 +85,8 @@ pub(crate) fn read_manifest(disk: &Disk, dir: &Path) -> Result<(Manifest, i128)>
     if found.len > limits::MAX_MANIFEST_BYTES {
         return Err(Damage::new(&path, 0, "it is longer than any manifest").into());
     }
-    let mut bytes = vec![0; found.len as usize];
+    let mut bytes = Vec::new();
+    try_resize(&mut bytes, found.len as usize).at("read", &path)?;
     check::read(&*file, &path, &mut bytes, 0)?;
     let manifest = Manifest::parse(bytes.into()).map_err(|error| match error.kind() {
         ErrorKind::Unsupported => error.wrap(error.kind(), path.display()),
@@ -161,6 +166,7 @@ pub(crate) async fn close(shared: Arc<Shared>) {
         if let Some(lock) = &shared.lock {
             lock.release();
         }
+        shared.disk.leave();
         drop(turn);
     };
     disk.run(Lane::Chore, finish).await;

@@ -16,6 +16,7 @@ use crate::{Covers, Persisted, Progress, Result, Sealed, seal, tree};
 #[derive(Debug)]
 pub struct Pending {
     work: Arc<WorkDir>,
+    /// As the application reaches it.
     data: PathBuf,
     progress: Progress,
 }
@@ -24,17 +25,20 @@ impl Pending {
     pub(crate) async fn begin(shared: &Arc<Shared>) -> Result<Self> {
         shared.check_writable()?;
         let create = |shared: &Arc<Shared>| {
+            shared.locate()?;
             let work = Arc::new(WorkDir::unique(shared, TAKE));
             let data = work.path.join(DATA);
             for dir in [&work.path, &data] {
                 shared.disk.create_dir(dir).at("create", dir).inspect_err(|_| work.remove())?;
             }
+            let data = shared.shown(&shared.state(), &data);
             Ok(Self { work, data, progress: Progress::default() })
         };
         shared.run(Lane::Chore, create).await
     }
 
-    /// An empty directory for the state: files and directories only, which need no sync.
+    /// An empty directory for the state: files and directories only, which need no sync. The path
+    /// is absolute, and was checked as the snapshot began.
     ///
     /// Hard links cost nothing to persist again, but a linked file must never change.
     pub fn dir(&self) -> &Path {

@@ -31,7 +31,7 @@ fn move_out(shared: &Shared, id: SnapshotId, to: &Path, turn: &Turn) -> Result<(
         Err(error) if error.kind() == ErrorKind::NotFound => {
             match shared.disk.exists(&from).at("inspect", &from)? {
                 true => Err(error),
-                false => shared.sync_change(&shared.snapshots),
+                false => shared.sync_change(&shared.open_dir(&shared.snapshots)?),
             }
         }
         moved => moved,

@@ -12,6 +12,7 @@ use crate::check::{Checked, Scan};
 use crate::manifest::Manifest;
 use crate::shared::Shared;
 use crate::tree::sync_file;
+use crate::unsynced::Unsynced;
 use crate::workers::{Step, Work, for_each, work_through};
 use crate::{Error, ErrorKind, Progress, Result, Snapshot};
 
@@ -154,6 +155,7 @@ struct CopyOut {
     site: Arc<Site>,
     linked: Vec<bool>,
     progress: Progress,
+    unsynced: Unsynced,
 }
 
 impl Work for CopyOut {
@@ -181,7 +183,10 @@ impl Work for CopyOut {
             return Ok(Step::Again((Scan::new(source), target.at("create", &to)?)));
         };
         let offset = scan.offset();
-        let Some(block) = scan.next(shared, buf)? else { return Ok(Step::Done) };
+        let Some(block) = scan.next(shared, buf)? else {
+            target.map_or(Ok(()), |target| self.unsynced.add(&to, &*target))?;
+            return Ok(Step::Done);
+        };
         if let Some(target) = &target {
             target.write_all_at(block, offset).at("write", &to)?;
             target.start_writeback(offset..offset + block.len() as u64);
@@ -231,8 +236,8 @@ pub(crate) async fn restore(
     let prepare = move |shared: &Arc<Shared>| Site::prepare(&shared.disk, to, &manifest);
     let site = Arc::new(shared.run(Lane::Bulk, prepare).await?);
     progress.expect(snapshot.size());
-    let filled = fill(CopyOut { snapshot: snapshot.clone(), site: site.clone(), linked, progress });
-    let filled = filled.await;
+    let (snapshot, unsynced) = (snapshot.clone(), Unsynced::default());
+    let filled = fill(CopyOut { snapshot, site: site.clone(), linked, progress, unsynced }).await;
     let mut site = Arc::into_inner(site).expect("the workers have ended");
     let finish = move || (filled.and_then(|()| site.finish()), site);
     let (finished, mut site) = shared.disk.run(Lane::Bulk, finish).await;

@@ -193,6 +193,7 @@ pub(crate) async fn seal(work: &Arc<WorkDir>, progress: Progress) -> Result<Seal
     let work = work.clone();
     let list = move |shared: &Arc<Shared>| {
         shared.disk.sync_dir(&seal.data).at("sync", &seal.data)?;
+        work.unsynced.clear();
         let (mut listing, mut stamps, mut sums) = (Listing::new(), Vec::new(), seal.sums.take());
         for node in &seal.nodes {
             match node.file {

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
-use async_lock::MutexGuardArc;
 use cairnlog_base::IoContext;
 use cairnlog_base::lock::LockFile;
+pub(crate) use cairnlog_base::turn::Turn;
+use cairnlog_base::turn::Turns;
 use cairnlog_disk::{Disk, Lane, Task};
 
 use crate::catalog::Catalog;
@@ -15,7 +16,9 @@ use crate::{Digest, Error, ErrorKind, Options, Result};
 
 #[derive(Debug)]
 pub(crate) struct Shared {
+    /// It has entered `root`.
     pub(crate) disk: Disk,
+    /// As it was given.
     pub(crate) root: PathBuf,
     pub(crate) snapshots: PathBuf,
     pub(crate) pending: PathBuf,
@@ -26,13 +29,16 @@ pub(crate) struct Shared {
     pub(crate) lock: Option<LockFile>,
     /// Notified after each [`update`](Self::update).
     pub(crate) changed: event_listener::Event,
-    turn: Arc<async_lock::Mutex<()>>,
+    /// The right to change `snapshots/`.
+    turn: Turns,
     state: Mutex<State>,
 }
 
 /// Never locked across I/O, nor while a `Snapshot` or a `WorkDir` is dropped.
 #[derive(Debug, Default)]
 pub(crate) struct State {
+    /// The absolute path at which the root was last found.
+    pub(crate) location: PathBuf,
     pub(crate) catalog: Catalog,
     /// The names in `pending/` that are not orphans.
     pub(crate) in_use: BTreeSet<String>,
@@ -51,8 +57,10 @@ pub(crate) struct State {
     pub(crate) requests: u64,
 }
 
-/// The right to change `snapshots/`.
-pub(crate) type Turn = MutexGuardArc<()>;
+pub(crate) struct OpenDir<'a> {
+    disk: Disk,
+    path: &'a Path,
+}
 
 /// Keeps `close` waiting.
 struct Running(Arc<Shared>);
@@ -111,7 +119,7 @@ impl Shared {
     }
 
     pub(crate) async fn turn(&self) -> Turn {
-        self.turn.lock_arc().await
+        self.turn.take().await
     }
 
     pub(crate) fn closed(&self) -> Error {
@@ -119,10 +127,21 @@ impl Shared {
     }
 
     pub(crate) fn check_open(&self) -> Result<()> {
+        self.check_process()?;
         if self.state().closed { Err(self.closed()) } else { Ok(()) }
     }
 
+    /// Refuses a forked child, which has none of the threads.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        if !self.disk.is_inherited() {
+            return Ok(());
+        }
+        let message = format!("{} was opened before this process was forked", self.root.display());
+        Err(Error::new(ErrorKind::Closed, message))
+    }
+
     pub(crate) fn check_writable(&self) -> Result<()> {
+        self.check_process()?;
         let state = self.state();
         if state.closed {
             Err(self.closed())
@@ -142,6 +161,7 @@ impl Shared {
         lane: Lane,
         work: impl FnOnce(&Arc<Self>) -> T + Send + 'static,
     ) -> Result<Task<T>> {
+        self.check_process()?;
         let mut state = self.state();
         let open = !state.closed;
         state.jobs += usize::from(open);
@@ -178,20 +198,29 @@ impl Shared {
     /// Renames into or out of `snapshots/`, durably. Once the rename may have happened, an error
     /// leaves it unknown what a power cut would keep, and so stops all further changes.
     pub(crate) fn move_durably(&self, from: &Path, to: &Path, _: &Turn) -> Result<()> {
+        // Opened first, so that their syncs cannot fail for lack of a descriptor.
+        let parents = [to, from].into_iter().filter_map(Path::parent);
+        let parents: Vec<_> = parents.map(|dir| self.open_dir(dir)).collect::<Result<_>>()?;
         if let Err(error) = self.disk.rename(from, to).at("rename", from) {
             let exists = |path| self.disk.exists(path).ok();
-            let refused = exists(from) == Some(true) || exists(to) == Some(false);
+            let refused = error.shortage().is_some()
+                || exists(from) == Some(true)
+                || exists(to) == Some(false);
             return Err(if refused { error } else { self.fail(&error) });
         }
-        [to, from].into_iter().filter_map(Path::parent).try_for_each(|dir| self.sync_change(dir))
+        parents.iter().try_for_each(|dir| self.sync_change(dir))
+    }
+
+    pub(crate) fn open_dir<'a>(&self, path: &'a Path) -> Result<OpenDir<'a>> {
+        Ok(OpenDir { disk: self.disk.enter(path).at("open", path)?, path })
     }
 
     /// A sync whose failure stops all further changes.
-    pub(crate) fn sync_change(&self, dir: &Path) -> Result<()> {
-        self.disk.sync_dir(dir).at("sync", dir).map_err(|error| self.fail(&error))
+    pub(crate) fn sync_change(&self, OpenDir { disk, path }: &OpenDir<'_>) -> Result<()> {
+        disk.sync_dir(path).at("sync", path).map_err(|error| self.fail(&error))
     }
 
-    fn fail(&self, cause: &Error) -> Error {
+    pub(crate) fn fail(&self, cause: &Error) -> Error {
         tracing::error!(%cause, "snapshots cannot change until they are reopened");
         let failure = cause.wrap(ErrorKind::Failed, "snapshots cannot change until reopened");
         self.update(|state| _ = state.failure.get_or_insert(failure));

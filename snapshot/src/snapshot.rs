@@ -1,7 +1,7 @@
 //! A persisted snapshot, reserved for as long as the value lives.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -21,6 +21,8 @@ pub struct Snapshot(Arc<Reservation>);
 struct Reservation {
     shared: Arc<Shared>,
     stored: Arc<Stored>,
+    /// The data, as the application reaches it.
+    dir: PathBuf,
 }
 
 impl Drop for Reservation {
@@ -38,7 +40,8 @@ impl Snapshot {
         let entry = state.catalog.entries.get_mut(&id).expect("the caller has looked");
         let stored = entry.stored.clone().expect("the caller has looked");
         entry.reservations += 1;
-        Self(Arc::new(Reservation { shared: shared.clone(), stored }))
+        let dir = shared.shown(state, &stored.data);
+        Self(Arc::new(Reservation { shared: shared.clone(), stored, dir }))
     }
 
     /// Reserves `stored`, if it is still offered.
@@ -90,8 +93,10 @@ impl Snapshot {
 
     /// The directory that holds its files, to be read and never changed. Reads made there are not
     /// checked: [`verify`](Self::verify) first.
+    ///
+    /// The path is absolute, and led there within the second before this value was made.
     pub fn dir(&self) -> &Path {
-        &self.stored().data
+        &self.0.dir
     }
 
     /// Its files, in the order of a sorted walk.

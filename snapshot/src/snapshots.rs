@@ -29,6 +29,10 @@ struct Owner(Arc<Shared>);
 impl Drop for Owner {
     fn drop(&mut self) {
         let Self(shared) = self;
+        if shared.check_process().is_err() {
+            // Its files and locks are the parent's too.
+            return std::mem::forget(Arc::clone(shared));
+        }
         if shared.update(|state| std::mem::replace(&mut state.closed, true)) {
             return;
         }
@@ -63,9 +67,28 @@ impl Snapshots {
     /// The handle refuses changes until it is activated.
     #[doc(hidden)]
     pub async fn look(disk: &Disk, dir: impl AsRef<Path>, options: Options) -> Result<Self> {
-        let (on, root) = (disk.clone(), dir.as_ref().to_owned());
-        let shared = disk.run(Lane::Bulk, || open::look(on, root, options)).await?;
+        let root = dir.as_ref().to_owned();
+        let disk = disk.near(&root).await;
+        let shared = disk.clone().run(Lane::Bulk, || open::look(disk, root, options)).await?;
         Ok(Self(shared.clone(), Arc::new(Owner(shared))))
+    }
+
+    /// The disk, which has entered the directory.
+    #[doc(hidden)]
+    pub fn disk(&self) -> &Disk {
+        &self.0.disk
+    }
+
+    /// The absolute path at which the directory was last found.
+    #[doc(hidden)]
+    pub fn location(&self) -> PathBuf {
+        self.0.state().location.clone()
+    }
+
+    /// Finds the directory anew, so that the paths of snapshots that are reserved next lead there.
+    #[doc(hidden)]
+    pub async fn locate(&self) -> Result<()> {
+        self.0.run(Lane::Read, |shared| shared.locate()).await
     }
 
     /// Takes `label` if the options gave none, and checks the snapshots that were found against it.
@@ -190,7 +213,8 @@ impl Snapshots {
         self.0.disk.block_on(self.quarantine(id))
     }
 
-    /// Why nothing can change until the directory is reopened, if a sync of `snapshots/` failed.
+    /// Why nothing can change until the directory is reopened, if a sync of `snapshots/` failed or
+    /// the lock file was removed.
     pub fn failure(&self) -> Option<Error> {
         self.0.state().failure.clone()
     }
@@ -235,6 +259,7 @@ impl Snapshots {
     ///
     /// Once polled, the closing goes on if the future is dropped.
     pub async fn close(&self) -> Result<()> {
+        self.0.check_process()?;
         self.0.update(|state| state.closed = true);
         self.0.disk.spawn_task(open::close(self.0.clone())).await;
         self.failure().map_or(Ok(()), Err)

@@ -101,8 +101,8 @@ struct CopyIn {
     to: PathBuf,
     files: Vec<Node>,
     progress: Progress,
-    /// Keeps a dropped `Pending` from being removed beneath the workers.
-    _dir: Arc<WorkDir>,
+    /// Also keeps a dropped `Pending` from being removed beneath the workers.
+    dir: Arc<WorkDir>,
 }
 
 struct Copying {
@@ -153,7 +153,7 @@ impl Work for CopyIn {
         }
         Ok(match shared.write_back(&*at.target, &mut at.sent, at.copied) {
             Some(pause) => Step::Later(at, pause),
-            None if at.ended => Step::Done,
+            None if at.ended => self.dir.unsynced.add(&to, &*at.target).map(|()| Step::Done)?,
             None => Step::Again(at),
         })
     }
@@ -181,7 +181,7 @@ pub(crate) async fn copy_in(dir: &Arc<WorkDir>, source: PathBuf, progress: Progr
                 created => created.at("create", &path)?,
             }
         }
-        Ok(CopyIn { from, to, files, progress, _dir: owned })
+        Ok(CopyIn { from, to, files, progress, dir: owned })
     };
     let copy = dir.shared.run(Lane::Bulk, plan).await?;
     work_through(&dir.shared, copy).await.map(drop)

@@ -16,6 +16,7 @@ use cairnlog_disk::{FileKind, Lane};
 
 use crate::Result;
 use crate::shared::Shared;
+use crate::unsynced::Unsynced;
 
 pub(crate) const TAKE: &str = "take-";
 pub(crate) const DROP: &str = "drop-";
@@ -29,6 +30,7 @@ pub(crate) struct WorkDir {
     pub(crate) known_bad: usize,
     name: String,
     kept: AtomicBool,
+    pub(crate) unsynced: Unsynced,
 }
 
 impl WorkDir {
@@ -38,7 +40,8 @@ impl WorkDir {
         let (free, known_bad) = (state.in_use.insert(name.clone()), state.catalog.bad_files.len());
         drop(state);
         let path = shared.pending.join(&name);
-        free.then(|| Self { shared: shared.clone(), path, known_bad, name, kept: false.into() })
+        let (kept, unsynced) = Default::default();
+        free.then(|| Self { shared: shared.clone(), path, known_bad, name, kept, unsynced })
     }
 
     pub(crate) fn unique(shared: &Arc<Shared>, prefix: &str) -> Self {
@@ -58,6 +61,7 @@ impl WorkDir {
     /// Removes the directory now, in a job. A failure leaves an orphan for the next sweep.
     pub(crate) fn remove(&self) {
         self.keep(true);
+        self.unsynced.clear();
         remove_or_warn(&self.shared, &self.path);
     }
 

@@ -63,7 +63,7 @@ impl Backups {
 
     /// The backups in a directory of `disk`, which may be a simulated one.
     pub fn on_disk(disk: Disk, path: impl AsRef<Path>) -> Self {
-        Self::on(Directory { disk: disk.clone(), root: path.as_ref().to_owned() }, disk)
+        Self::on(Directory::new(disk.clone(), path.as_ref().to_owned()), disk)
     }
 
     /// The backups at `s3://bucket/prefix`, with `settings` in place of the environment: pairs
@@ -98,6 +98,7 @@ impl Backups {
 
     fn job(&self) -> Job {
         let Self { storage, disk, progress, rate } = self.clone();
+        let storage = storage.for_one_job().unwrap_or(storage);
         Job { storage, disk, progress, rate, pool: Default::default(), stop: Default::default() }
     }
 

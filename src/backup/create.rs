@@ -61,7 +61,7 @@ async fn end_checkpoints(
     if batch.is_empty() || !history.stands_through(index) {
         return Ok(());
     }
-    inner.journal.write(Batch::new().expect_history(&history, index).then(batch)).await?;
+    inner.write(Batch::new().expect_history(&history, index).then(batch)).await?;
     inner.in_turn(|inner| async move { inner.heal().await }).await
 }
 

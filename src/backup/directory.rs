@@ -1,6 +1,7 @@
 //! Backups in a directory.
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
 use cairnlog_base::IoContext;
@@ -17,24 +18,54 @@ const DIRECT: usize = 256 << 10;
 
 #[derive(Clone, Debug)]
 pub(super) struct Directory {
-    pub(super) disk: Disk,
-    pub(super) root: PathBuf,
+    disk: Disk,
+    root: PathBuf,
+    /// The disk once it has entered the root, which a first backup has to make.
+    entered: Arc<OnceLock<Disk>>,
 }
 
 impl Directory {
+    pub(super) fn new(disk: Disk, root: PathBuf) -> Self {
+        Self { disk, root, entered: Arc::default() }
+    }
+
+    /// Runs `work` on the threads of the location's device.
+    fn start<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self, &Disk) -> Result<T> + Send + 'static,
+    ) -> Op<T> {
+        let this = self.clone();
+        Box::pin(async move {
+            let disk = match this.entered.get() {
+                Some(entered) => entered.clone(),
+                None => this.disk.near(&this.root).await,
+            };
+            disk.clone().run(Lane::Bulk, move || work(&this, this.enter(&disk)?)).await
+        })
+    }
+
+    /// Gives `outside` if there is no root. Blocks.
+    fn enter<'a>(&'a self, outside: &'a Disk) -> Result<&'a Disk> {
+        if self.entered.get().is_none()
+            && let Some(entered) = if_present(outside.enter(&self.root)).at("open", &self.root)?
+        {
+            _ = self.entered.set(entered);
+        }
+        Ok(self.entered.get().unwrap_or(outside))
+    }
+
     fn run<T: Send + 'static>(
         &self,
         area: Area,
         work: impl FnOnce(&Disk, &Path) -> Result<T> + Send + 'static,
     ) -> Op<T> {
-        let (disk, dir) = (self.disk.clone(), self.root.join(area.name()));
-        Box::pin(self.disk.run(Lane::Bulk, move || work(&disk, &dir)))
+        self.start(move |this, disk| work(disk, &this.root.join(area.name())))
     }
 
-    fn lock(&self, purpose: Purpose) -> Result<Option<Box<dyn Claim>>> {
-        let (disk, path) = (&self.disk, self.root.join("lock"));
+    fn lock(&self, disk: &Disk, purpose: Purpose) -> Result<Option<Box<dyn Claim>>> {
         let areas = [Area::Objects, Area::Manifests].map(|area| self.root.join(area.name()));
         areas.iter().try_for_each(|dir| disk.create_dir_durably(dir).at("create", dir))?;
+        let (disk, path) = (self.enter(disk)?, self.root.join("lock"));
         let file = disk.open(&path, Open::CREATE).at("open", &path)?;
         let lock = if purpose == Purpose::Sweep { Lock::Exclusive } else { Lock::Shared };
         if !file.try_lock(0..1, lock).at("lock", &path)? {
@@ -82,9 +113,12 @@ fn write(disk: &Disk, path: &Path, mut contents: Buffer) -> io::Result<()> {
 }
 
 impl Storage for Directory {
+    fn for_one_job(&self) -> Option<Arc<dyn Storage>> {
+        Some(Arc::new(Self::new(self.disk.clone(), self.root.clone())))
+    }
+
     fn claim(&self, purpose: Purpose) -> Op<Option<Box<dyn Claim>>> {
-        let this = self.clone();
-        Box::pin(self.disk.run(Lane::Bulk, move || this.lock(purpose)))
+        self.start(move |this, disk| this.lock(disk, purpose))
     }
 
     fn list(&self, area: Area) -> Op<Vec<Listed>> {
@@ -149,7 +183,7 @@ impl fmt::Display for Directory {
 }
 
 /// The kernel ends the lock with the process, so it needs no renewing.
-struct Locked(std::sync::Arc<dyn File>);
+struct Locked(Arc<dyn File>);
 
 impl Claim for Locked {
     fn check(&self) -> Op<()> {

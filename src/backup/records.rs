@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use cairnlog_disk::out_of_memory;
+
 use super::PIECE;
 use super::buffer::{Buffer, Pool};
 use crate::limits::journal::MAX_BATCH_BYTES;
@@ -121,6 +123,10 @@ impl Decoder {
     pub(super) fn batches(&mut self, mut piece: &[u8], batch_bytes: usize) -> Result<Vec<Batch>> {
         let mut batches = Vec::new();
         if let Some((head, data)) = &mut self.long {
+            let room = data.try_reserve_exact(head.len.saturating_sub(data.len()));
+            room.map_err(|_| {
+                Error::from(out_of_memory()).wrap(ErrorKind::Io, "cannot hold a record")
+            })?;
             data.extend_from_slice(piece);
             if data.len() > head.len {
                 return Err(malformed());

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use cairnlog_disk::Lane;
 use cairnlog_snapshot::{Chunker, Snapshots};
 
 use super::job::{Flight, Job};
@@ -24,14 +25,15 @@ pub(super) async fn restore(
     options: Options,
 ) -> Result<BackupInfo> {
     options.journal.check()?;
-    let (manifest, disk) = (job.manifest(id).await?, options.journal.open_disk()?);
+    let (manifest, disk) = (job.manifest(id).await?, options.journal.open_disk()?.near(&to).await);
     let options = options.disk(disk.clone());
     let backup = manifest.info(id);
     if let Some(label) = options.journal.stated_label().filter(|&label| label != backup.label) {
         let message = format!("backup {id} is labelled {:?}, not {label:?}", backup.label);
         return Err(Error::new(ErrorKind::WrongLabel, message));
     }
-    let site = job.compute(move || Site::prepare(&disk, to, backup.size)).await?;
+    let on = disk.clone();
+    let site = disk.run(Lane::Bulk, move || Site::prepare(&on, to, backup.size)).await?;
     job.progress.expect(backup.size);
     let built = match build(&job, &manifest, &site.store(), &options).await {
         Ok(()) => job.pause(Duration::ZERO).await,
@@ -42,7 +44,7 @@ pub(super) async fn restore(
         site.remove();
         published
     };
-    job.compute(finish).await.map(|()| backup)
+    disk.run(Lane::Bulk, finish).await.map(|()| backup)
 }
 
 async fn explain(job: &Job, id: BackupId, error: Error) -> Error {

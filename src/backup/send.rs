@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use cairnlog_disk::Lane;
+
 use super::PIECE;
 use super::buffer::Buffer;
 use super::job::{Flight, Job};
@@ -65,7 +67,7 @@ impl Sender {
                 let object = match there {
                     Some(object) => object,
                     None => {
-                        let (object, bytes) = this.job.compute(read).await?;
+                        let (object, bytes) = this.inner.disk().run(Lane::Bulk, read).await?;
                         this.store(object, bytes).await?
                     }
                 };
@@ -98,7 +100,8 @@ impl Sender {
         loop {
             let pool = job.pool.clone();
             let read;
-            (read, encoder) = job.compute(move || (encoder.piece(&pool), encoder)).await;
+            (read, encoder) =
+                self.inner.disk().run(Lane::Bulk, move || (encoder.piece(&pool), encoder)).await;
             let Some((next, bytes)) = read? else { break };
             let this = Arc::clone(self);
             flight.start(job, async move {

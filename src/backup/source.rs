@@ -3,6 +3,7 @@
 //! The log is read through a read-only journal, even within the writer's process. That shows one
 //! moment for as long as it lives, and its pins outlast even a forced compaction.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -12,7 +13,7 @@ use cairnlog_disk::Lane;
 use super::choose::{Checkpoint, choose};
 use super::manifest::{Manifest, SavedHold};
 use crate::inner::Inner;
-use crate::standing::Standing;
+use crate::standing::{Standing, Standpoint};
 use crate::{
     Base, Batch, CommitBy, DriverKind, Error, ErrorKind, Health, Hold, Journal, Reader, Result,
     Snapshot, Visibility,
@@ -38,13 +39,13 @@ pub(super) struct Source {
 
 impl Source {
     pub(super) async fn fix(inner: &Arc<Inner>, end: End) -> Result<Self> {
-        let _turn = inner.turn.lock().await;
+        let _turn = inner.turn.take().await;
         inner.state().check_open()?;
         let log = if inner.journal.is_read_only() {
             inner.journal.clone()
         } else {
             // Saves the commit index. A store that cannot write still has what it saved before.
-            _ = inner.journal.write(Batch::new()).await;
+            _ = inner.write(Batch::new()).await;
             // Without maps, since their pages would count as this process's memory.
             let options = cairnlog_journal::Options::default().read_only(true).mmap(false);
             let options = options.disk(inner.disk().clone()).budget(inner.budget.journal.clone());
@@ -75,7 +76,9 @@ impl Source {
             End::Position(position) => Some(find(log, position)?),
             End::Checkpoint(name) => Some(find_named(log, &name)?),
         };
-        let chosen = choose(&standing, checkpoint, |index| log.term(index))?;
+        let term = |it: &Standpoint| Ok((it.id.index(), log.try_term(it.id.index())?));
+        let terms: BTreeMap<_, _> = standing.snapshots.iter().map(term).collect::<Result<_>>()?;
+        let chosen = choose(&standing, checkpoint, |index| *terms.get(&index)?)?;
         if let (None, Health::NeedsSnapshot { .. }) = (checkpoint, &health) {
             let message = format!("no backup can be made while the store {health}");
             return Err(Error::new(ErrorKind::NeedsSnapshot, message));
@@ -154,12 +157,9 @@ fn find_named(log: &Journal, name: &str) -> Result<Checkpoint> {
 
 /// Blocks.
 fn base_before(log: &Journal, first: u64) -> Result<Option<Base>> {
-    match first.checked_sub(1).and_then(|index| Some((index, log.term(index)?))) {
-        Some((index, term)) => {
-            Ok(Some(Base::new(index, term).with_position(log.position_through(index)?)))
-        }
-        None => Ok(None),
-    }
+    let Some(index) = first.checked_sub(1) else { return Ok(None) };
+    let Some(term) = log.try_term(index)? else { return Ok(None) };
+    Ok(Some(Base::new(index, term).with_position(log.position_through(index)?)))
 }
 
 /// What becomes of a hold in a log of only `indexes`. A checkpoint belongs to the original store.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 
 use super::buffer::{Buffer, Pool};
 use crate::Result;
@@ -47,6 +48,11 @@ pub(super) enum Purpose {
 
 /// Displays as its path or URL. A change shows to every later call, of any process.
 pub(super) trait Storage: fmt::Debug + fmt::Display + Send + Sync {
+    /// A handle that keeps to one place from its first use on, if its name could come to mean another.
+    fn for_one_job(&self) -> Option<Arc<dyn Storage>> {
+        None
+    }
+
     /// Nothing, if someone is at work for the other purpose.
     fn claim(&self, purpose: Purpose) -> Op<Option<Box<dyn Claim>>>;
     fn list(&self, area: Area) -> Op<Vec<Listed>>;

@@ -6,6 +6,7 @@ mod plan;
 
 use std::path::{Path, PathBuf};
 
+use cairnlog_base::IoContext;
 use cairnlog_disk::Lane;
 use cairnlog_journal::hooks::{Checked, Repair, check_live};
 use cairnlog_snapshot::Snapshots;
@@ -37,7 +38,7 @@ use crate::{Damage, Disk, Error, ErrorKind, Loss, Options, Progress, Report, Res
 /// ```
 pub async fn verify(dir: impl AsRef<Path>, options: Options, progress: Progress) -> Result<Report> {
     let job = Job::new(dir.as_ref(), options, progress)?;
-    job.disk.clone().spawn_task(job.verify()).await
+    job.start(Job::verify).await
 }
 
 /// The blocking twin of [`verify`].
@@ -68,7 +69,7 @@ pub async fn repair(
         return Err(Error::new(ErrorKind::ReadOnly, "a repair cannot be read-only"));
     }
     let job = Job::new(dir.as_ref(), options, progress)?;
-    job.disk.clone().spawn_task(job.repair(loss)).await
+    job.start(move |job| job.repair(loss)).await
 }
 
 /// The blocking twin of [`repair`].
@@ -103,6 +104,23 @@ impl Job {
         Ok(Self { disk, dir: dir.to_owned(), journal: dir.join(JOURNAL), options, progress })
     }
 
+    /// Runs `work` to its end, in one directory and on its device's threads.
+    async fn start<F: Future<Output = Result<Report>> + Send>(
+        self,
+        work: impl FnOnce(Self) -> F + Send + 'static,
+    ) -> Result<Report> {
+        let enter = |job: &Self| match job.disk.enter(&job.dir) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(no_store(&job.dir)),
+            entered => entered.at("open", &job.dir),
+        };
+        let (disk, dir) = (self.disk.clone(), self.dir.clone());
+        let run = move |disk| async move {
+            let near = Self { disk, ..self };
+            work(Self { disk: near.run(enter).await?, ..near }).await
+        };
+        disk.spawn_near(&dir, run).await
+    }
+
     async fn verify(self) -> Result<Report> {
         let missing = self.run(Self::missing_journal).await?;
         // Beside a writer, the log must reach the snapshots that were there before it was read,
@@ -113,10 +131,7 @@ impl Job {
         let checked = match missing {
             Some(damage) => Checked::missing(damage, &self.journal, &self.options.journal),
             None => {
-                self.run(|job| {
-                    check_live(&job.disk, &job.journal, &job.options.journal, &job.progress)
-                })
-                .await?
+                check_live(&self.disk, &self.journal, &self.options.journal, &self.progress).await?
             }
         };
         let snapshots = self.look(true).await?;
@@ -135,7 +150,7 @@ impl Job {
     }
 
     async fn repair_locked(&self, snapshots: &Snapshots, loss: Loss) -> Result<Report> {
-        let (site, checked) = self.run(Self::lock_and_check).await?;
+        let (site, checked) = self.lock_and_check().await?;
         let Plan { mut report, journal, damaged } = self.plan(checked, snapshots, |_| true).await?;
         report.permit(loss)?;
         let site = match site {
@@ -186,19 +201,18 @@ impl Job {
         begin(&self.disk, &self.journal, &self.dir.join("quarantine"), &self.options.journal)
     }
 
-    /// Blocks.
-    fn lock_and_check(&self) -> Result<(Option<Repair>, Checked)> {
-        if let Some(damage) = self.missing_journal()? {
+    async fn lock_and_check(&self) -> Result<(Option<Repair>, Checked)> {
+        if let Some(damage) = self.run(Self::missing_journal).await? {
             return Ok((None, Checked::missing(damage, &self.journal, &self.options.journal)));
         }
-        let site = self.begin(Repair::begin)?;
-        site.check(&self.progress).map(|checked| (Some(site), checked))
+        let site = self.run(|job| job.begin(Repair::begin)).await?;
+        site.check(&self.progress).await.map(|checked| (Some(site), checked))
     }
 
     /// Reads the snapshots, and judges all. The log must reach those that `is_due` picks.
     async fn plan(
         &self,
-        checked: Checked,
+        mut checked: Checked,
         snapshots: &Snapshots,
         is_due: impl Fn(SnapshotId) -> bool,
     ) -> Result<Plan> {
@@ -208,6 +222,11 @@ impl Job {
             let damage = snapshots.find_damage(info.id(), self.progress.clone()).await?;
             examined.push(Examined { due: is_due(info.id()), info, label, damage });
         }
+        let covers = examined.iter().filter_map(|snapshot| snapshot.info.covers());
+        let indexes = Vec::from_iter(covers.flat_map(|it| [it.index(), it.processed_index()]));
+        let (disk, dir) = (self.disk.clone(), self.journal.clone());
+        let read = move || checked.read_terms(&disk, &dir, &indexes).map(|()| checked);
+        let checked = self.disk.run(Lane::Bulk, read).await?;
         Plan::new(&self.journal, checked, examined, self.options.labelled)
     }
 }

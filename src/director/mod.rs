@@ -1,22 +1,26 @@
 //! Takes snapshots when `plan` says so.
 
 mod callback;
+mod permits;
 mod plan;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cairnlog_disk::Delay;
+use cairnlog_disk::{Delay, Lane};
 use event_listener::Event;
 use futures_lite::future;
 
 use self::callback::BoxError;
+pub(crate) use self::permits::Permits;
+use self::permits::{LOOK_EVERY, Renewal};
 pub use self::plan::Triggers;
 use self::plan::{Facts, Plan, Step};
 use crate::inner::{Inner, lock};
 use crate::scrub::jittered;
 use crate::standing::unexported_from;
+use crate::stats::measure_tree;
 use crate::{Covers, Error, ErrorKind, Health, PersistOutcome, Result, SnapshotId, Snapshotter};
 
 /// A busy log is looked at no more often than this.
@@ -192,7 +196,8 @@ impl Director {
         E: Into<BoxError>,
     {
         let inner = self.inner();
-        let permit = inner.budget.snapshot_permit().await;
+        let permit = inner.budget.snapshots.acquire(inner.disk()).await;
+        let renewal = permit.renewal();
         let written = async {
             let pending = self.0.snapshotter.begin().await?;
             let dir = pending.dir().to_owned();
@@ -206,17 +211,36 @@ impl Director {
                 }
             }
         };
-        let persisted = match written.await {
-            Ok((pending, covers)) => pending.persist_holding(covers, permit).await,
-            Err(error) => {
-                inner.state().failed_snapshots += 1;
-                Err(error)
+        let attempt = async {
+            match written.await {
+                Ok((pending, covers)) => pending.persist_holding(covers, permit).await,
+                Err(error) => {
+                    inner.state().failed_snapshots += 1;
+                    Err(error)
+                }
             }
         };
+        let persisted = future::or(attempt, self.renew_while_working(renewal)).await;
         if let Err(error) = &persisted {
             tracing::warn!(dir = %inner.dir.display(), %error, "a snapshot attempt failed");
         }
         persisted.map(|persisted| (persisted.snapshot.id(), persisted.outcome))
+    }
+
+    /// Renews a permit whenever the snapshot's files have grown, or more of them has been hashed.
+    async fn renew_while_working<T>(&self, renewal: Option<Renewal>) -> T {
+        let (inner, mut before) = (self.inner(), (0, self.inner().snapshots.stats().bytes_hashed));
+        while let Some(renewal) = renewal.as_ref().filter(|renewal| renewal.is_wanted()) {
+            inner.disk().delay(LOOK_EVERY).await;
+            let (disk, dir) = (inner.outside.clone(), inner.snapshots.location().join("pending"));
+            let measure = move || measure_tree(&disk, dir, &mut Default::default());
+            let written = inner.disk().run(Lane::Chore, measure).await.unwrap_or(before.0);
+            let now = (written, inner.snapshots.stats().bytes_hashed);
+            if std::mem::replace(&mut before, now) != now {
+                renewal.renew(inner.disk().now());
+            }
+        }
+        future::pending().await
     }
 
     /// Waits until the time `until`, or until the plan has something else to say.

@@ -159,16 +159,18 @@ fn an_idle_store_does_no_io_but_its_scrub() {
 }
 
 #[test]
-fn close_does_not_wait_behind_a_submit_that_nobody_polls() {
+fn neither_a_snapshot_nor_a_close_waits_behind_a_submit_that_nobody_polls() {
     let node = Node::with_log(options().queue_bytes(1), 10);
     let (journal, pending) = (node.store.journal(), node.snapshotter().begin_blocking().unwrap());
     let cx = &mut std::task::Context::from_waker(std::task::Waker::noop());
-    let mut appends = [(); 3].map(|()| Box::pin(journal.append(&[0; 5000])));
-    assert!(appends.iter_mut().all(|append| append.as_mut().poll(cx).is_pending()));
-    let persist = node.disk.spawn_task(pending.persist(Covers::through(10)));
-    node.sim.advance(Duration::from_secs(1));
+    let mut appends = [(); 6].map(|()| Box::pin(journal.append(&[0; 5000])));
+    assert!(appends[..3].iter_mut().all(|append| append.as_mut().poll(cx).is_pending()));
+    pending.persist_blocking(Covers::through(10)).unwrap();
+    assert!(appends[3..].iter_mut().all(|append| append.as_mut().poll(cx).is_pending()));
     node.store.close_blocking().unwrap();
-    assert_eq!(kind(node.disk.block_on(persist)), Some(ErrorKind::Closed));
+    let outcomes = appends.map(|append| kind(node.disk.block_on(append)));
+    let closed = Some(ErrorKind::Closed);
+    assert_eq!(outcomes, [None, closed, closed, None, closed, closed]);
 }
 
 #[test]

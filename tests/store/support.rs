@@ -100,7 +100,7 @@ impl Node {
     }
 
     pub(crate) fn snapshotter(&self) -> Snapshotter {
-        self.store.recover_from_blocking(self.store.journal().next_index()).unwrap().snapshotter
+        self.store.recover_from_blocking(self.store.journal().indexes().end).unwrap().snapshotter
     }
 
     pub(crate) fn persist(

@@ -79,14 +79,16 @@ impl Input {
 
     fn fill(&mut self) -> Result {
         let end = self.filled + READ_BYTES;
+        let cannot = |error| Failure::cannot(format_args!("read {}", self.name), error);
+        let more = end.saturating_sub(self.buffer.len());
+        let room = self.buffer.try_reserve(more).or_else(|_| self.buffer.try_reserve_exact(more));
+        room.map_err(|error| cannot(io::Error::from(error)))?;
         self.buffer.resize(self.buffer.len().max(end), 0);
         let read = loop {
             match self.file.read(&mut self.buffer[self.filled..end]) {
                 Ok(read) => break read,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => {
-                    return Err(Failure::cannot(format_args!("read {}", self.name), error));
-                }
+                Err(error) => return Err(cannot(error)),
             }
         };
         (self.filled, self.ended) = (self.filled + read, read == 0);

@@ -2,17 +2,20 @@
 
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 use std::{fs, io};
 
-use rustix::fs::{Advice, AtFlags, FallocateFlags, Mode, OFlags, StatxFlags};
+use rustix::fs::{Advice, AtFlags, FallocateFlags, OFlags, StatxFlags};
 use rustix::io::{Errno, retry_on_intr};
 
-use super::route::{Route, is_small_commit};
-use super::{describe, lock, map, pool};
-use crate::{Access, AlignedBuf, Completion, File, Lane, Lock, Mapping, Metadata, Open, Write};
+use super::device::Device;
+use super::directory::{At, describe_open};
+use super::operation::Operation;
+use super::route::Route;
+use super::runtime::Runtime;
+use super::{lock, map};
+use crate::{Access, AlignedBuf, Completion, File, Lock, Mapping, Metadata, Open, Reminder, Write};
 
 #[derive(Debug)]
 pub(super) struct OsFile {
@@ -20,6 +23,7 @@ pub(super) struct OsFile {
     cache: Cache,
     locks: lock::Held,
     route: Route,
+    pub(super) device: &'static Device,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +37,12 @@ enum Cache {
 }
 
 impl OsFile {
-    pub(super) fn open(path: &Path, how: Open, route: Route) -> io::Result<Self> {
+    pub(super) fn open(
+        at: &At,
+        how: Open,
+        route: Route,
+        device: &'static Device,
+    ) -> io::Result<Self> {
         let access = match how.access {
             Access::Read => OFlags::RDONLY,
             Access::Write => OFlags::RDWR,
@@ -41,61 +50,30 @@ impl OsFile {
             Access::CreateNew => OFlags::RDWR | OFlags::CREATE | OFlags::EXCL,
         };
         // Without NONBLOCK, a pipe in a file's place would hang the open.
-        let flags = access | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
-        let mode = Mode::from_raw_mode(0o666);
-        let file = fs::File::from(retry_on_intr(|| rustix::fs::open(path, flags, mode))?);
-        let kind = file.metadata()?.file_type();
+        let file = fs::File::from(at.open(access | OFlags::NONBLOCK | OFlags::NOCTTY)?);
+        let found = file.metadata()?;
+        let kind = found.file_type();
         if kind.is_dir() {
             return Err(Errno::ISDIR.into());
         } else if !kind.is_file() {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
         }
-        // Either call clears NONBLOCK, with which io_uring would return EAGAIN instead of waiting.
-        let cache = match how.direct.then(|| direct_alignment(&file)) {
-            Some(Some(alignment)) if rustix::fs::fcntl_setfl(&file, OFlags::DIRECT).is_ok() => {
-                Cache::Bypassed { alignment }
-            }
-            asked => {
+        let cache = match how.direct.then(|| go_direct(&file, &found)).flatten() {
+            Some(alignment) => Cache::Bypassed { alignment },
+            None => {
+                // This clears NONBLOCK, with which io_uring would return EAGAIN and not wait.
                 rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
-                if asked.is_some() { Cache::Evicted } else { Cache::Used }
+                if how.direct { Cache::Evicted } else { Cache::Used }
             }
         };
-        Ok(Self { file, cache, locks: lock::Held::default(), route })
-    }
-
-    /// Starts a write, or without one a sync.
-    fn start(self: Arc<Self>, write: Option<Write>, done: Completion) {
-        if let Some(ring) = self.route.ring_for(write.as_ref()) {
-            return ring.start(self, write, done);
-        }
-        let is_small = write.as_ref().is_some_and(is_small_commit);
-        let job = move || {
-            let result = self.perform(write);
-            // Whoever hears the completion may count on the descriptor being closed.
-            drop(self);
-            done(result);
-        };
-        if is_small {
-            pool::spawn_io_next(Box::new(job));
-        } else {
-            pool::spawn(Lane::Io, Box::new(job));
-        }
-    }
-
-    /// Carries out a started operation with plain system calls.
-    pub(super) fn perform(&self, write: Option<Write>) -> io::Result<()> {
-        if let Some(write) = write {
-            self.write_all_at(&write.buf, write.offset)?;
-            if !write.sync {
-                return Ok(());
-            }
-        }
-        self.sync_data()
+        Ok(Self { file, cache, locks: lock::Held::default(), route, device })
     }
 
     fn read_direct(&self, buf: &mut [u8], offset: u64, alignment: usize) -> io::Result<usize> {
         let skip = (offset % alignment as u64) as usize;
-        let mut blocks = AlignedBuf::zeroed((skip + buf.len()).next_multiple_of(alignment));
+        let len = (skip + buf.len()).next_multiple_of(alignment).min(AlignedBuf::PIECE);
+        let mut blocks = AlignedBuf::piece(len)?;
+        blocks.resize(len);
         let read = self.file.read_at(&mut blocks, offset - skip as u64)?;
         let len = read.saturating_sub(skip).min(buf.len());
         buf[..len].copy_from_slice(&blocks[skip..skip + len]);
@@ -137,21 +115,39 @@ impl OsFile {
 
 impl Drop for OsFile {
     fn drop(&mut self) {
-        // A started write holds this value, so none is in flight.
-        self.locks.release(&self.file);
+        // A started write holds this value, so none is in flight. After a fork the locks are the
+        // parent's.
+        if !self.device.is_inherited() {
+            self.locks.release(&self.file);
+        }
     }
 }
 
-/// The alignment that direct I/O on `file` needs, if it supports any that our buffers meet.
-fn direct_alignment(file: &fs::File) -> Option<usize> {
-    match rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN) {
-        Ok(found) if found.stx_mask & StatxFlags::DIOALIGN.bits() != 0 => {
-            let alignment = found.stx_dio_offset_align.max(found.stx_dio_mem_align) as usize;
-            (alignment.is_power_of_two() && alignment <= AlignedBuf::ALIGN).then_some(alignment)
+/// Sets `O_DIRECT` alone on `file` and gives the alignment that it needs, if our buffers meet that.
+fn go_direct(file: &fs::File, found: &fs::Metadata) -> Option<usize> {
+    let stated = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok();
+    let stated = stated.filter(|found| found.stx_mask & StatxFlags::DIOALIGN.bits() != 0);
+    let stated = stated.map(|it| it.stx_dio_offset_align.max(it.stx_dio_mem_align) as usize);
+    let alignment = stated.unwrap_or(AlignedBuf::ALIGN);
+    let is_set = alignment.is_power_of_two()
+        && alignment <= AlignedBuf::ALIGN
+        && rustix::fs::fcntl_setfl(file, OFlags::DIRECT).is_ok();
+    (is_set && (stated.is_some() || takes_4_kib(file, found))).then_some(alignment)
+}
+
+/// Kernels before 6.1 and some file systems do not state their alignment, and ZFS wants whole
+/// pages, which may be larger. So it is tried, once for each device.
+fn takes_4_kib(file: &fs::File, found: &fs::Metadata) -> bool {
+    let known = &Runtime::current().device(found.dev()).takes_4_kib;
+    if known.get().is_none() && found.len() >= 2 * AlignedBuf::ALIGN as u64 {
+        let mut block = AlignedBuf::zeroed(AlignedBuf::ALIGN);
+        match file.read_at(&mut block, AlignedBuf::ALIGN as u64) {
+            Ok(_) => _ = known.set(true),
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => _ = known.set(false),
+            Err(_) => {}
         }
-        // Kernels before 6.1 and some file systems do not say; 4 KiB suits every common device.
-        _ => Some(AlignedBuf::ALIGN),
     }
+    known.get().copied().unwrap_or_else(|| rustix::param::page_size() <= AlignedBuf::ALIGN)
 }
 
 impl File for OsFile {
@@ -163,7 +159,7 @@ impl File for OsFile {
     }
 
     fn metadata(&self) -> io::Result<Metadata> {
-        self.file.metadata().map(describe)
+        describe_open(&self.file)
     }
 
     fn read_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize> {
@@ -185,11 +181,13 @@ impl File for OsFile {
     }
 
     fn start_write(self: Arc<Self>, write: Write, done: Completion) {
-        self.start(Some(write), done);
+        let route = self.route;
+        Operation::start(self, route, Some(write), done);
     }
 
     fn start_sync(self: Arc<Self>, done: Completion) {
-        self.start(None, done);
+        let route = self.route;
+        Operation::start(self, route, None, done);
     }
 
     fn start_writeback(&self, range: Range<u64>) {
@@ -204,6 +202,13 @@ impl File for OsFile {
                 Ok(())
             }
             waited => waited,
+        }
+    }
+
+    fn remember_errors(&self) -> io::Result<Option<Reminder>> {
+        match map::Resident::new(&self.file) {
+            Some(resident) => Ok(Some(Box::new(resident))),
+            None => self.sync_data().map(|()| None),
         }
     }
 
@@ -230,7 +235,7 @@ impl File for OsFile {
     }
 
     fn unlock(&self, range: Range<u64>) -> io::Result<()> {
-        self.locks.unlock(&self.file, range)
+        if self.device.is_inherited() { Ok(()) } else { self.locks.unlock(&self.file, range) }
     }
 
     fn find_lock(&self, range: Range<u64>) -> io::Result<Option<u64>> {

@@ -82,14 +82,17 @@ fn fcntl(file: &File, command: c_int, kind: c_int, range: Range<u64>) -> io::Res
 
 #[cfg(test)]
 mod tests {
+    use super::super::directory::At;
     use super::super::file::OsFile;
     use super::super::route::Route;
+    use super::super::runtime::Runtime;
     use crate::{File, Lock, Open};
 
     #[test]
     fn a_descriptor_in_a_forked_child_keeps_no_exclusive_lock() {
         let dir = tempfile::tempdir().unwrap();
-        let open = || OsFile::open(&dir.path().join("file"), Open::CREATE, Route::Plain).unwrap();
+        let (at, device) = (At::anywhere(&dir.path().join("file")), &Runtime::current().common);
+        let open = || OsFile::open(&at, Open::CREATE, Route::Plain, device).unwrap();
         let (file, next) = (open(), open());
         assert!(file.try_lock(0..3, Lock::Exclusive).unwrap());
         assert!(file.try_lock(1..2, Lock::Shared).unwrap());

@@ -5,8 +5,9 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use memmap2::{Advice, Mmap, MmapOptions};
+use memmap2::{Advice, Mmap, MmapOptions, MmapRaw};
 
 use crate::Mapping;
 
@@ -20,8 +21,8 @@ impl Map {
         }
         let len = usize::try_from(len).map_err(|_| io::ErrorKind::OutOfMemory)?;
         // SAFETY: a map is sound while its bytes are neither changed nor cut off. The file covers
-        // them now, and cairnlog maps only sealed files, under a lock that keeps every cairnlog
-        // process from reusing them. Other programs must leave a store's files alone.
+        // them now, and cairnlog maps only sealed files that no cairnlog process will write to again
+        // while the map lives. Other programs must leave a store's files alone.
         unsafe { MmapOptions::new().len(len).map(file) }.map(Self)
     }
 }
@@ -45,5 +46,29 @@ impl Mapping for Map {
             }
             result => result,
         }
+    }
+}
+
+/// Keeps a file's inode in the kernel's memory without a descriptor, by a map that is never read.
+#[derive(Debug)]
+pub(super) struct Resident(#[expect(dead_code, reason = "it acts by living")] MmapRaw);
+
+static RESIDENTS: AtomicUsize = AtomicUsize::new(0);
+
+impl Resident {
+    /// A quarter of the maps that Linux allows a process by default.
+    const MOST: usize = 16 << 10;
+
+    pub(super) fn new(file: &File) -> Option<Self> {
+        let has_room = RESIDENTS.load(Relaxed) < Self::MOST;
+        let map = has_room.then(|| MmapOptions::new().len(1).map_raw_read_only(file))?.ok()?;
+        RESIDENTS.fetch_add(1, Relaxed);
+        Some(Self(map))
+    }
+}
+
+impl Drop for Resident {
+    fn drop(&mut self) {
+        RESIDENTS.fetch_sub(1, Relaxed);
     }
 }

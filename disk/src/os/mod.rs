@@ -1,122 +1,204 @@
 //! The two real drivers. They differ only in how started writes and syncs reach the kernel.
 
+mod device;
+mod directory;
 mod file;
 mod lock;
 mod map;
+mod operation;
 mod pool;
+mod ring;
 mod route;
+mod runtime;
 mod timer;
 mod uring;
 
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::sync::{Arc, LazyLock};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
-use rustix::fs::{CWD, Mode, OFlags, RenameFlags};
+use rustix::fs::{AtFlags, Mode, RenameFlags};
 
-use crate::{Driver, DriverKind, Entry, File, FileKind, Job, Lane, Metadata, Open};
+use crate::anchor::Anchor;
+use crate::{Driver, DriverKind, Entry, File, Io, Job, Lane, Metadata, Open, Waiter, Watcher};
+use device::Device;
+use directory::{At, describe_open};
 use route::Route;
-use uring::Ring;
+use runtime::Runtime;
+use uring::Request;
 
 #[derive(Debug)]
 pub(crate) struct Os {
     route: Route,
+    /// Absent until a path has said which.
+    device: Option<&'static Device>,
+    anchor: Option<Arc<Anchor<OwnedFd>>>,
 }
 
 impl Os {
-    pub(crate) fn blocking() -> Self {
-        Self { route: Route::Plain }
+    pub(crate) fn new(io: Io) -> io::Result<Self> {
+        let runtime = Runtime::current();
+        let started = runtime.timer.start();
+        started.map_err(|e| io::Error::new(e.kind(), format!("cannot start a thread: {e}")))?;
+        let route = match io {
+            Io::Blocking => Route::Plain,
+            Io::Uring => runtime.common.ring.prove().map(|()| Route::Ring)?,
+            Io::Auto => match runtime.common.ring.prove() {
+                Ok(()) => Route::Mixed,
+                Err(error) => {
+                    tracing::warn!(%error, "using plain system calls");
+                    Route::Plain
+                }
+            },
+        };
+        Ok(Self { route, device: None, anchor: None })
     }
 
-    pub(crate) fn uring() -> io::Result<Self> {
-        Ok(Self { route: Route::Ring(Ring::shared()?) })
+    fn device(&self) -> &'static Device {
+        self.device.unwrap_or_else(|| &Runtime::current().common)
     }
 
-    pub(crate) fn mixed() -> io::Result<Self> {
-        Ok(Self { route: Route::Mixed(Ring::shared()?) })
+    fn at(&self, path: &Path) -> io::Result<At> {
+        At::resolve(self.anchor.as_deref(), path)
+    }
+
+    fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
+        let within = self.anchor.as_ref().and_then(|anchor| anchor.absolute(path));
+        within.map_or_else(|| std::path::absolute(path), Ok)
+    }
+
+    fn on(&self, device: u64, anchor: Option<Arc<Anchor<OwnedFd>>>) -> Arc<dyn Driver> {
+        let device = Some(Runtime::current().device(device));
+        Arc::new(Self { route: self.route, device, anchor })
+    }
+
+    fn set_timer(&self, delay: Duration, lane: Lane, job: Job, waiter: Option<Waiter>) {
+        let driver = Self { anchor: None, ..*self };
+        Runtime::current().timer.after(delay, Box::new(move || driver.spawn(lane, job)), waiter);
     }
 }
 
 impl Driver for Os {
     fn kind(&self) -> DriverKind {
-        if matches!(self.route, Route::Plain) { DriverKind::Blocking } else { DriverKind::Uring }
+        if self.route == Route::Plain { DriverKind::Blocking } else { DriverKind::Uring }
+    }
+
+    fn near(self: Arc<Self>, path: &Path) -> Arc<dyn Driver> {
+        // Whoever works on the path meets any error again.
+        let mut above = path.ancestors().chain([Path::new(".")]);
+        match above.find_map(|path| self.metadata(path).ok()) {
+            Some(found) => self.on(found.device, self.anchor.clone()),
+            None => self,
+        }
+    }
+
+    fn enter(&self, path: &Path) -> io::Result<Arc<dyn Driver>> {
+        let dir = self.at(path)?.open_dir()?;
+        let found = describe_open(&dir)?;
+        // The name may have been given to another between its check and the open.
+        if self.anchor.as_ref().is_some_and(|anchor| anchor.expects_other(path, found.id())) {
+            return Err(crate::anchor::displaced());
+        }
+        Ok(self.on(found.device, Some(Arc::new(Anchor::new(path, self.absolute(path)?, dir)))))
+    }
+
+    fn enter_by_name(&self, path: &Path, found: &Metadata) -> Option<Arc<dyn Driver>> {
+        let anchor = self.anchor.as_ref()?.share(path, found.id())?;
+        Some(self.on(found.device, Some(Arc::new(anchor))))
+    }
+
+    fn leave(&self) {
+        self.anchor.iter().for_each(|anchor| anchor.leave());
+    }
+
+    fn locate(&self, path: &Path) -> io::Result<PathBuf> {
+        self.at(path)?.locate(self.absolute(path)?)
+    }
+
+    fn watch(&self, watcher: Weak<dyn Watcher>) {
+        self.device().watch(watcher);
+    }
+
+    fn is_inherited(&self) -> bool {
+        self.device.is_some_and(Device::is_inherited)
     }
 
     fn open(&self, path: &Path, how: Open) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(file::OsFile::open(path, how, self.route)?))
+        Ok(Arc::new(file::OsFile::open(&self.at(path)?, how, self.route, self.device())?))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        fs::create_dir(path)
+        let at = self.at(path)?;
+        Ok(rustix::fs::mkdirat(at.dir(), &at.path, Mode::from_raw_mode(0o777))?)
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<Entry>> {
-        let mut entries = Vec::new();
-        for entry in fs::read_dir(path)? {
-            let entry = entry?;
-            match entry.file_type() {
-                Ok(kind) => entries.push(Entry { name: entry.file_name(), kind: kind_of(kind) }),
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) => return Err(error),
-            }
-        }
-        entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        Ok(entries)
+        self.at(path)?.list()
     }
 
     fn metadata(&self, path: &Path) -> io::Result<Metadata> {
-        fs::metadata(path).map(describe)
+        self.at(path)?.metadata()
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        fs::rename(from, to)
+        let (from, to) = (self.at(from)?, self.at(to)?);
+        Ok(rustix::fs::renameat(from.dir(), &from.path, to.dir(), &to.path)?)
     }
 
     fn exchange(&self, a: &Path, b: &Path) -> io::Result<()> {
-        Ok(rustix::fs::renameat_with(CWD, a, CWD, b, RenameFlags::EXCHANGE)?)
+        let (a, b) = (self.at(a)?, self.at(b)?);
+        Ok(rustix::fs::renameat_with(a.dir(), &a.path, b.dir(), &b.path, RenameFlags::EXCHANGE)?)
     }
 
     fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()> {
-        fs::hard_link(from, to)
+        let (from, to) = (self.at(from)?, self.at(to)?);
+        Ok(rustix::fs::linkat(from.dir(), &from.path, to.dir(), &to.path, AtFlags::empty())?)
     }
 
     fn remove_file(&self, path: &Path) -> io::Result<()> {
-        fs::remove_file(path)
+        let at = self.at(path)?;
+        Ok(rustix::fs::unlinkat(at.dir(), &at.path, AtFlags::empty())?)
     }
 
     fn remove_dir(&self, path: &Path) -> io::Result<()> {
-        fs::remove_dir(path)
+        let at = self.at(path)?;
+        Ok(rustix::fs::unlinkat(at.dir(), &at.path, AtFlags::REMOVEDIR)?)
     }
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        fs::File::from(rustix::fs::open(path, flags, Mode::empty())?).sync_all()
+        let dir = self.at(path)?.open_dir()?;
+        Ok(rustix::io::retry_on_intr(|| rustix::fs::fsync(&dir))?)
     }
 
     fn free_space(&self, path: &Path) -> io::Result<u64> {
-        let stats = rustix::fs::statvfs(path)?;
-        Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+        self.at(path)?.free_space()
     }
 
-    fn spawn(&self, lane: Lane, job: Job) {
-        match (lane == Lane::Io).then(|| self.route.ring_for_job()).flatten() {
-            Some(ring) => ring.run(job),
-            None => pool::spawn(lane, job),
+    fn spawn(&self, lane: Lane, mut job: Job) {
+        let device = self.device();
+        if device.is_inherited() {
+            // Running it, or dropping what it holds, would act on the parent's store.
+            return std::mem::forget(job);
         }
+        if lane == Lane::Io && self.route.rings_job(device) {
+            match device.ring.send(Request::Run(job)) {
+                Err(Request::Run(refused)) => job = refused,
+                _ => return,
+            }
+        }
+        device.pool(lane).push(job);
     }
 
     fn spawn_after(&self, delay: Duration, lane: Lane, job: Job) {
-        let driver = Self { route: self.route };
-        timer::after(delay, Box::new(move || driver.spawn(lane, job)), None);
+        self.set_timer(delay, lane, job, None);
     }
 
-    fn spawn_after_for(&self, delay: Duration, lane: Lane, job: Job, waiter: crate::Waiter) {
-        let driver = Self { route: self.route };
-        timer::after(delay, Box::new(move || driver.spawn(lane, job)), Some(waiter));
+    fn spawn_after_for(&self, delay: Duration, lane: Lane, job: Job, waiter: Waiter) {
+        self.set_timer(delay, lane, job, Some(waiter));
     }
 
     fn wait(&self, poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>) {
@@ -128,7 +210,7 @@ impl Driver for Os {
 
     fn linger(&self, patience: Duration, ready: &dyn Fn() -> bool) -> Duration {
         let began = Instant::now();
-        if pool::may_linger() {
+        if self.device().io.may_linger() {
             while !ready() && began.elapsed() < patience {
                 // Those that it waits for may need this very processor.
                 thread::yield_now();
@@ -138,7 +220,7 @@ impl Driver for Os {
     }
 
     fn in_job(&self) -> bool {
-        pool::is_library_thread()
+        pool::is_library_thread() || self.is_inherited()
     }
 
     fn sleep(&self, time: Duration) {
@@ -169,28 +251,5 @@ struct Unpark(Thread);
 impl Wake for Unpark {
     fn wake(self: Arc<Self>) {
         self.0.unpark();
-    }
-}
-
-fn kind_of(kind: fs::FileType) -> FileKind {
-    if kind.is_file() {
-        FileKind::File
-    } else if kind.is_dir() {
-        FileKind::Directory
-    } else if kind.is_symlink() {
-        FileKind::Symlink
-    } else {
-        FileKind::Special
-    }
-}
-
-fn describe(found: fs::Metadata) -> Metadata {
-    Metadata {
-        kind: kind_of(found.file_type()),
-        len: found.len(),
-        links: found.nlink(),
-        device: found.dev(),
-        inode: found.ino(),
-        modified: i128::from(found.mtime()) * 1_000_000_000 + i128::from(found.mtime_nsec()),
     }
 }

@@ -1,39 +1,35 @@
 //! Which way started work reaches the kernel.
 
-use super::pool;
-use super::uring::Ring;
+use super::device::Device;
 use crate::Write;
 
 /// Past this, a write takes so long that hand-overs between threads no longer count.
 const SMALL: usize = 128 << 10;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Route {
     /// Plain calls on the pool's threads.
     Plain,
-    Ring(&'static Ring),
+    Ring,
     /// The ring, but for small commits while the pool has a thread for them. Their write and sync
     /// cannot overlap, and through the ring each passes a kernel worker and wakes the ring's
     /// thread, which makes the commit take 1.4 times as long.
-    Mixed(&'static Ring),
+    Mixed,
 }
 
 impl Route {
-    /// The ring, if it is to run a job that may start a small commit.
-    pub(super) fn ring_for_job(self) -> Option<&'static Ring> {
+    /// Whether the ring's thread is to run a job that may start a small commit.
+    pub(super) fn rings_job(self, device: &Device) -> bool {
         match self {
-            Self::Plain => None,
-            Self::Ring(ring) => Some(ring),
-            Self::Mixed(ring) => (!pool::has_io_thread()).then_some(ring),
+            Self::Plain => false,
+            Self::Ring => true,
+            Self::Mixed => !device.io.has_thread(),
         }
     }
 
-    /// The ring, if it is to carry this write, or without one a sync.
-    pub(super) fn ring_for(self, write: Option<&Write>) -> Option<&'static Ring> {
-        match self {
-            Self::Mixed(ring) if !write.is_some_and(is_small_commit) => Some(ring),
-            _ => self.ring_for_job(),
-        }
+    /// Whether the ring is to carry this write, or without one a sync.
+    pub(super) fn rings(self, device: &Device, write: Option<&Write>) -> bool {
+        (self == Self::Mixed && !write.is_some_and(is_small_commit)) || self.rings_job(device)
     }
 }
 

@@ -1,54 +1,44 @@
-//! The process's one ring, driven by tokio-uring on a thread of its own.
-//!
-//! The thread is never stopped: dropping a tokio-uring runtime would free buffers in flight.
+//! One ring, driven by tokio-uring on a thread of its own.
 
 use std::io;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
 
+use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_uring::buf::{BoundedBuf, IoBuf};
 
-use super::file::OsFile;
+use super::operation::Operation;
 use super::pool;
-use crate::{AlignedBuf, Completion, Job, Write};
+use crate::{AlignedBuf, Job, Write};
 
 const ENTRIES: u32 = 256;
 
-#[derive(Debug)]
-pub(super) struct Ring {
+/// The way to a ring's thread, which ends when this is dropped. That must wait until it is not
+/// [busy](Self::is_busy), or the kernel would be left with buffers that are freed.
+pub(super) struct Server {
     /// Bounded by its callers: each journal has only a few operations under way.
-    requests: UnboundedSender<Request>,
+    requests: UnboundedSender<(Request, Arc<Load>)>,
+    /// Each request under way has a clone.
+    load: Arc<Load>,
 }
 
-enum Request {
+struct Load {
+    /// One for each operation in the ring. tokio-uring panics if the ring is full and the kernel
+    /// takes none of it.
+    slots: Semaphore,
+    /// Whether a nudge is on its way. They must not pile up behind a stalled thread.
+    nudged: AtomicBool,
+}
+
+pub(super) enum Request {
     Run(Job),
-    /// A write, or without one a sync.
-    Start(Arc<OsFile>, Option<Write>, Completion),
+    Start(Operation),
+    Nudge,
 }
 
-impl Ring {
-    /// The ring, made on first use. A failure is not remembered, as it may be a passing one.
-    pub(super) fn shared() -> io::Result<&'static Self> {
-        static RING: OnceLock<Ring> = OnceLock::new();
-        static STARTING: Mutex<()> = Mutex::new(());
-        let _one_at_a_time = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(ring) = RING.get() {
-            return Ok(ring);
-        }
-        let ring = Self::launch().map_err(|error| {
-            // Some kernels count a ring as locked memory, summed over the user's processes.
-            let limited = error.kind() == io::ErrorKind::OutOfMemory;
-            let hint = if limited {
-                "; the limit on locked memory (ulimit -l) may be too low"
-            } else {
-                ""
-            };
-            io::Error::new(error.kind(), format!("io_uring is not available: {error}{hint}"))
-        })?;
-        Ok(RING.get_or_init(|| ring))
-    }
-
-    fn launch() -> io::Result<Self> {
+impl Server {
+    pub(super) fn launch() -> io::Result<Self> {
         let (requests, inbox) = unbounded_channel();
         let (report, launched) = mpsc::channel();
         pool::start_thread("cairnlog-uring", move || {
@@ -64,19 +54,24 @@ impl Ring {
             }
         })?;
         launched.recv().map_err(io::Error::other)??;
-        Ok(Self { requests })
+        let load = Load { slots: Semaphore::new(ENTRIES as usize), nudged: false.into() };
+        Ok(Self { requests, load: Arc::new(load) })
     }
 
-    pub(super) fn run(&self, job: Job) {
-        self.send(Request::Run(job));
+    /// Gives `request` back if the thread has died.
+    pub(super) fn send(&self, request: Request) -> Result<(), Request> {
+        self.requests.send((request, Arc::clone(&self.load))).map_err(|refused| refused.0.0)
     }
 
-    pub(super) fn start(&self, file: Arc<OsFile>, write: Option<Write>, done: Completion) {
-        self.send(Request::Start(file, write, done));
+    pub(super) fn is_busy(&self) -> bool {
+        Arc::strong_count(&self.load) > 1
     }
 
-    fn send(&self, request: Request) {
-        assert!(self.requests.send(request).is_ok(), "the ring's thread never ends");
+    /// Wakes the thread, which then submits what the kernel did not take before.
+    pub(super) fn nudge(&self) {
+        if !self.load.nudged.swap(true, Relaxed) {
+            _ = self.send(Request::Nudge);
+        }
     }
 }
 
@@ -84,18 +79,28 @@ impl Ring {
 /// it has the plain write operation, which came with this feature in Linux 5.6.
 fn probe() -> io::Result<()> {
     let ring = tokio_uring::uring_builder().build(2)?;
+    // tokio-uring leaks its other descriptors if the ring's own is the one too many.
+    let spare = [(); 8].map(|()| rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC));
+    spare.into_iter().try_for_each(|descriptor| descriptor.map(drop))?;
     if !ring.params().is_feature_rw_cur_pos() {
         return Err(io::Error::new(io::ErrorKind::Unsupported, "it needs Linux 5.6 or later"));
     }
     ring.submit().map(drop)
 }
 
-async fn serve(mut inbox: UnboundedReceiver<Request>) {
-    while let Some(request) = inbox.recv().await {
+async fn serve(mut inbox: UnboundedReceiver<(Request, Arc<Load>)>) {
+    while let Some((request, load)) = inbox.recv().await {
         match request {
             Request::Run(job) => pool::run_contained(job),
-            Request::Start(file, write, done) => {
-                tokio_uring::spawn(async move { done(perform(file, write).await) });
+            Request::Nudge => load.nudged.store(false, Relaxed),
+            Request::Start(mut operation) => {
+                tokio_uring::spawn(async move {
+                    let _slot = load.slots.acquire().await;
+                    match perform(&mut operation).await {
+                        Ok(Ringed::Declined) => operation.run_plainly(),
+                        outcome => operation.complete(outcome.map(drop)),
+                    }
+                });
             }
         }
     }
@@ -120,32 +125,53 @@ unsafe impl IoBuf for InFlight {
     }
 }
 
-async fn perform(file: Arc<OsFile>, write: Option<Write>) -> io::Result<()> {
+/// How far the ring took an operation that has not failed.
+enum Ringed {
+    Done,
+    /// It lacked a descriptor, a kernel thread or memory. Plain calls need none of the first two.
+    Declined,
+}
+
+/// Whether the kernel gave up on an operation before the device saw it.
+fn was_not_begun(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ECANCELED | libc::EAGAIN))
+}
+
+/// Leaves in `operation` what is still to be done.
+async fn perform(operation: &mut Operation) -> io::Result<Ringed> {
     // tokio-uring closes the descriptor that it is given. The copy shares the file's locks.
-    let Ok(copy) = file.file.try_clone() else {
-        // Running out of descriptors must not fail a commit.
-        return file.perform(write);
-    };
+    let Ok(copy) = operation.file().file.try_clone() else { return Ok(Ringed::Declined) };
     let ring_file = tokio_uring::fs::File::from_std(copy);
-    if let Some(Write { buf, mut offset, sync }) = write {
+    if let Some(Write { buf, offset, sync }) = operation.write.take() {
         // The ring would take the highest offset to mean the descriptor's position.
         if i64::try_from(offset).is_err() {
             return Err(io::Error::from_raw_os_error(libc::EINVAL));
         }
-        let (mut bytes, mut start) = (InFlight(buf), 0);
-        while start < bytes.0.len() {
-            let (written, slice) = ring_file.write_at(bytes.slice(start..), offset).submit().await;
+        let (mut bytes, mut done) = (InFlight(buf), 0);
+        while done < bytes.0.len() {
+            let write = ring_file.write_at(bytes.slice(done..), offset + done as u64);
+            let (written, slice) = write.submit().await;
             bytes = slice.into_inner();
             match written {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(n) => (start, offset) = (start + n, offset + n as u64),
+                Ok(n) => done += n,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                // Unlike a sync, a write can always be repeated.
+                Err(error)
+                    if was_not_begun(&error) || error.kind() == io::ErrorKind::OutOfMemory =>
+                {
+                    operation.write = Some(Write { buf: bytes.0, offset, sync });
+                    return Ok(Ringed::Declined);
+                }
                 Err(error) => return Err(error),
             }
         }
         if !sync {
-            return Ok(());
+            return Ok(Ringed::Done);
         }
     }
-    ring_file.sync_data().await
+    match ring_file.sync_data().await {
+        Err(error) if was_not_begun(&error) => Ok(Ringed::Declined),
+        synced => synced.map(|()| Ringed::Done),
+    }
 }

@@ -50,7 +50,7 @@ impl Sim {
         let mut state = self.machine.lock();
         state.deaths.push(None);
         let id = state.deaths.len() as u32;
-        Disk::from_driver(Arc::new(Process { machine: self.machine.clone(), id }))
+        Disk::from_driver(Arc::new(Process::new(self.machine.clone(), id)))
     }
 
     /// Whether the process has met neither a kill nor a power cut.
@@ -130,6 +130,19 @@ impl Sim {
     /// Lets `n` operations pass, and has `fault` strike the next that it can.
     pub fn fault_at(&self, n: u64, fault: Fault) {
         self.inject(Rule::new(fault).nth(n));
+    }
+
+    /// Has the device carry out nothing for `time`, as if its file system were frozen. Timers and
+    /// tasks go on, and so do blocking calls that the test makes itself.
+    pub fn stall(&self, time: Duration) {
+        let mut state = self.machine.lock();
+        state.stalled_until = state.now.saturating_add(time);
+    }
+
+    /// Lets no thread start for `time`, so that work for the library's threads has to wait.
+    pub fn withhold_threads(&self, time: Duration) {
+        let mut state = self.machine.lock();
+        state.threadless_until = state.now.saturating_add(time);
     }
 
     /// Removes every rule.

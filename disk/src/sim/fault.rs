@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::dice::Dice;
 use super::fs::Fs;
-use super::op::{Call, OpKind};
+use super::op::{Call, OpKind, Target};
 use crate::Disk;
 
 /// What befalls an operation.
@@ -35,6 +35,9 @@ impl Fault {
     pub const EIO: Self = Self::Error(libc::EIO);
     /// A full disk, even where space was reserved, as on a copy-on-write file system.
     pub const ENOSPC: Self = Self::Error(libc::ENOSPC);
+    /// No descriptor is free. Unless its rule names other kinds, it befalls only what needs one:
+    /// opening and creating files, and listing and syncing directories that are not open.
+    pub const EMFILE: Self = Self::Error(libc::EMFILE);
 }
 
 /// How much of an operation is done when it fails or its process dies.
@@ -70,13 +73,16 @@ pub struct Rule {
     skip: u64,
     times: Option<u64>,
     rate: Option<f64>,
+    lasts: Option<Duration>,
+    /// When it ends, once it has struck.
+    until: Option<Duration>,
 }
 
 impl Rule {
     /// A rule for every operation that `fault` can befall.
     pub fn new(fault: Fault) -> Self {
-        let (effect, kinds, path, process, skip, times, rate) = Default::default();
-        Self { fault, effect, kinds, path, process, skip, times, rate }
+        let (effect, kinds, path, process, skip, times, rate, lasts, until) = Default::default();
+        Self { fault, effect, kinds, path, process, skip, times, rate, lasts, until }
     }
 
     /// Only operations of this kind, or of another that the rule names.
@@ -116,6 +122,12 @@ impl Rule {
         Self { rate: Some(rate), ..self }
     }
 
+    /// Goes on striking for `time` from its first strike, as a shortage does: every matching
+    /// operation, unless it has a [`rate`](Self::rate).
+    pub fn lasting(self, time: Duration) -> Self {
+        Self { lasts: Some(time), rate: self.rate.or(Some(1.0)), ..self }
+    }
+
     /// Fixes how much of the struck operation is done. By default the seed decides, except that an
     /// error leaves names and lengths as they were.
     pub fn effect(self, effect: Effect) -> Self {
@@ -123,9 +135,12 @@ impl Rule {
     }
 
     fn matches(&self, call: &Call<'_>, fs: &Fs) -> bool {
-        use OpKind::{FindLock, Lock, Read, Unlock, Write};
+        use OpKind::{Create, FindLock, List, Lock, Open, Read, SyncDir, Unlock, Write};
+        let is_open = matches!(call.target, Target::Entered(_));
         let kind_fits = match self.fault {
+            Fault::Error(libc::EMFILE | libc::ENFILE) if is_open => false,
             _ if !self.kinds.is_empty() => self.kinds.contains(&call.kind),
+            Fault::EMFILE => matches!(call.kind, Open | Create | List | SyncDir),
             Fault::Error(_) => !matches!(call.kind, Lock | Unlock | FindLock),
             Fault::Short => matches!(call.kind, Read | Write),
             _ => true,
@@ -148,9 +163,13 @@ pub(super) fn strike(
     call: &Call<'_>,
     fs: &Fs,
     dice: &mut Dice,
+    now: Duration,
 ) -> Option<(Fault, Option<Effect>)> {
     let mut struck = None;
     rules.retain_mut(|rule| {
+        if rule.until.is_some_and(|until| until <= now) {
+            return false;
+        }
         let mut left = rule.times.unwrap_or(if rule.rate.is_some() { u64::MAX } else { 1 });
         if left > 0 && rule.matches(call, fs) {
             if rule.skip > 0 {
@@ -159,6 +178,7 @@ pub(super) fn strike(
                 struck = Some((rule.fault, rule.effect));
                 left -= 1;
                 rule.times = Some(left);
+                rule.until = rule.until.or(rule.lasts.map(|time| now.saturating_add(time)));
             }
         }
         left > 0

@@ -36,6 +36,9 @@
 //! with both names if only its new directory was synced. That is harsher than ext4 and XFS, so
 //! that code which passes does not depend on their journals.
 //!
+//! A directory that a process has opened stays its own when it is renamed. Open journals notice
+//! what [`Sim::remove`] and [`Sim::rename`] do to their files within a second, as real ones do.
+//!
 //! # Scheduling
 //!
 //! Jobs, started operations and their completions run in seeded order while a process waits or

@@ -10,7 +10,7 @@ use super::fs::{Fs, Ino};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum OpKind {
-    /// Opens a file that must exist.
+    /// Opens a file that must exist, or a directory.
     Open,
     /// Opens a file that may be, or must be, new.
     Create,
@@ -115,6 +115,8 @@ pub(super) struct Call<'a> {
 pub(super) enum Target<'a> {
     Path(&'a Path, Option<&'a Path>),
     File(Ino),
+    /// The directory that the process has entered, and so has open.
+    Entered(&'a Path),
 }
 
 impl Call<'_> {
@@ -122,6 +124,7 @@ impl Call<'_> {
         let rooted = |path: &Path| Path::new("/").join(path).components().collect();
         let (path, to) = match self.target {
             Target::Path(path, to) => (rooted(path), to.map(rooted)),
+            Target::Entered(path) => (rooted(path), None),
             Target::File(ino) => (fs.path_of(ino), None),
         };
         Op { process: self.process, kind: self.kind, path, to, range: self.range.clone() }

@@ -117,11 +117,13 @@ impl Sim {
                 _ => fs.remove_file(path),
             })
         })
+        .inspect(|()| self.machine.lock().alert_watchers())
     }
 
     /// Renames a file or a directory.
     pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> io::Result<()> {
         self.tamper(|fs| fs.rename(from.as_ref(), to.as_ref()))
+            .inspect(|()| self.machine.lock().alert_watchers())
     }
 
     /// Makes `link` a symbolic link to `target`.

@@ -76,12 +76,15 @@ impl State {
         }
         match call.target {
             Target::File(ino) => self.trace.add(ino.0 as u64),
-            Target::Path(path, _) => self.trace.add_bytes(path.as_os_str().as_bytes()),
+            Target::Path(path, _) | Target::Entered(path) => {
+                self.trace.add_bytes(path.as_os_str().as_bytes())
+            }
         }
         if let Some(log) = &mut self.log {
             log.push(call.describe(&self.fs));
         }
-        let (fault, effect) = fault::strike(&mut self.rules, call, &self.fs, &mut self.dice)?;
+        let struck = fault::strike(&mut self.rules, call, &self.fs, &mut self.dice, self.now);
+        let (fault, effect) = struck?;
         let mut op = call.describe(&self.fs);
         if fault == Fault::Rot {
             let offset = self.rot(call)?;

@@ -1,41 +1,81 @@
 //! One simulated process, as a [`Driver`].
 
-use std::path::Path;
-use std::sync::Arc;
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{fmt, io};
 
 use super::file::SimFile;
-use super::fs::Fs;
+use super::fs::{Fs, OpenDir};
 use super::handles::{Cache, Handle};
 use super::op::{Call, Target};
 use super::scheduler::{Event, Work};
 use super::state::Machine;
 use super::{Effect, OpKind, teardown};
-use crate::{Access, Driver, DriverKind, Entry, File, Job, Lane, Metadata, Open};
+use crate::anchor::Anchor;
+use crate::{Access, Driver, DriverKind, Entry, File, Job, Lane, Metadata, Open, Watcher};
 
 /// A longer timer never fires, since the code on top would overflow adding to such a time.
 const FOR_EVER: Duration = Duration::from_secs(1 << 40);
 
 pub(super) struct Process {
-    pub(super) machine: Arc<Machine>,
-    pub(super) id: u32,
+    machine: Arc<Machine>,
+    id: u32,
+    anchor: Option<Anchor<OpenDir>>,
 }
 
 impl Process {
+    pub(super) fn new(machine: Arc<Machine>, id: u32) -> Self {
+        Self { machine, id, anchor: None }
+    }
+
+    fn within(&self, anchor: Anchor<OpenDir>) -> Arc<dyn Driver> {
+        Arc::new(Self { machine: self.machine.clone(), id: self.id, anchor: Some(anchor) })
+    }
+
+    /// The path from the root that leads, just now, where `path` does for this process.
+    fn rooted<'a>(&self, fs: &Fs, path: &'a Path) -> io::Result<Cow<'a, Path>> {
+        let Some(anchor) = &self.anchor else { return Ok(path.into()) };
+        let identify =
+            |dir: &OpenDir, way: &Path| Ok(fs.metadata(fs.resolve(&fs.path_from(dir, way)?)?).id());
+        match anchor.resolve(path, identify)? {
+            Some(beneath) => fs.path_from(&beneath.dir, &beneath.path).map(Cow::Owned),
+            None => Ok(path.into()),
+        }
+    }
+
     fn call<'a>(&self, kind: OpKind, path: &'a Path, to: Option<&'a Path>) -> Call<'a> {
-        Call { process: self.id, kind, target: Target::Path(path, to), range: 0..0 }
+        let needs_no_descriptor = matches!(kind, OpKind::Open | OpKind::SyncDir)
+            && self.anchor.as_ref().is_some_and(|anchor| anchor.has_open(path));
+        let target =
+            if needs_no_descriptor { Target::Entered(path) } else { Target::Path(path, to) };
+        Call { process: self.id, kind, target, range: 0..0 }
     }
 
     fn on<T>(
         &self,
         kind: OpKind,
         path: &Path,
-        to: Option<&Path>,
-        deed: impl FnOnce(&mut Fs) -> io::Result<T>,
+        deed: impl FnOnce(&mut Fs, &Path) -> io::Result<T>,
     ) -> io::Result<T> {
-        self.machine.perform(&self.call(kind, path, to), |state, _| deed(&mut state.fs))
+        self.machine.perform(&self.call(kind, path, None), |state, _| {
+            let path = self.rooted(&state.fs, path)?;
+            deed(&mut state.fs, &path)
+        })
+    }
+
+    fn on_two(
+        &self,
+        kind: OpKind,
+        [from, to]: [&Path; 2],
+        deed: fn(&mut Fs, &Path, &Path) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.machine.perform(&self.call(kind, from, Some(to)), |state, _| {
+            let (from, to) = (self.rooted(&state.fs, from)?, self.rooted(&state.fs, to)?);
+            deed(&mut state.fs, &from, &to)
+        })
     }
 }
 
@@ -44,13 +84,46 @@ impl Driver for Process {
         DriverKind::Simulated
     }
 
+    fn near(self: Arc<Self>, _: &Path) -> Arc<dyn Driver> {
+        self
+    }
+
+    fn enter(&self, path: &Path) -> io::Result<Arc<dyn Driver>> {
+        let dir = self.on(OpKind::Open, path, |fs, path| fs.open_dir(path))?;
+        Ok(self.within(Anchor::new(path, Path::new("/").join(path), Arc::new(dir))))
+    }
+
+    fn enter_by_name(&self, path: &Path, found: &Metadata) -> Option<Arc<dyn Driver>> {
+        Some(self.within(self.anchor.as_ref()?.share(path, found.id())?))
+    }
+
+    fn leave(&self) {
+        self.anchor.iter().for_each(Anchor::leave);
+    }
+
+    fn locate(&self, path: &Path) -> io::Result<PathBuf> {
+        let former = self.anchor.as_ref().and_then(|anchor| anchor.absolute(path));
+        self.on(OpKind::Metadata, path, |fs, path| {
+            let found = fs.resolve(path)?;
+            let former = former.filter(|former| fs.resolve(former).ok() == Some(found));
+            Ok(former.unwrap_or_else(|| fs.path_of(found)))
+        })
+    }
+
+    fn watch(&self, watcher: Weak<dyn Watcher>) {
+        let watchers = &mut self.machine.lock().watchers;
+        watchers.retain(|(_, watcher)| watcher.strong_count() > 0);
+        watchers.push((self.id, watcher));
+    }
+
     fn open(&self, path: &Path, open: Open) -> io::Result<Arc<dyn File>> {
         let kind = match open.access {
             Access::Read | Access::Write => OpKind::Open,
             Access::Create | Access::CreateNew => OpKind::Create,
         };
         let handle = self.machine.perform(&self.call(kind, path, None), |state, how| {
-            let ino = state.fs.open(path, open.access)?;
+            let path = self.rooted(&state.fs, path)?;
+            let ino = state.fs.open(&path, open.access)?;
             let cache = match state.config.alignment {
                 _ if !open.direct => Cache::Used,
                 Some(alignment) => Cache::Bypassed { alignment },
@@ -67,45 +140,46 @@ impl Driver for Process {
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        self.on(OpKind::CreateDir, path, None, |fs| fs.create_dir(path))
+        self.on(OpKind::CreateDir, path, Fs::create_dir)
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<Entry>> {
-        self.on(OpKind::List, path, None, |fs| fs.list(path))
+        self.on(OpKind::List, path, |fs, path| fs.list(path))
     }
 
     fn metadata(&self, path: &Path) -> io::Result<Metadata> {
-        self.on(OpKind::Metadata, path, None, |fs| Ok(fs.metadata(fs.resolve(path)?)))
+        self.on(OpKind::Metadata, path, |fs, path| Ok(fs.metadata(fs.resolve(path)?)))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        self.on(OpKind::Rename, from, Some(to), |fs| fs.rename(from, to))
+        self.on_two(OpKind::Rename, [from, to], Fs::rename)
     }
 
     fn exchange(&self, a: &Path, b: &Path) -> io::Result<()> {
-        self.on(OpKind::Exchange, a, Some(b), |fs| fs.exchange(a, b))
+        self.on_two(OpKind::Exchange, [a, b], Fs::exchange)
     }
 
     fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()> {
-        self.on(OpKind::Link, from, Some(to), |fs| fs.hard_link(from, to))
+        self.on_two(OpKind::Link, [from, to], Fs::hard_link)
     }
 
     fn remove_file(&self, path: &Path) -> io::Result<()> {
-        self.on(OpKind::RemoveFile, path, None, |fs| fs.remove_file(path))
+        self.on(OpKind::RemoveFile, path, Fs::remove_file)
     }
 
     fn remove_dir(&self, path: &Path) -> io::Result<()> {
-        self.on(OpKind::RemoveDir, path, None, |fs| fs.remove_dir(path))
+        self.on(OpKind::RemoveDir, path, Fs::remove_dir)
     }
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
         self.machine.perform(&self.call(OpKind::SyncDir, path, None), |state, how| {
-            state.fs.sync_dir(path, || how.effect != Effect::Part || state.dice.one_in(2))
+            let path = self.rooted(&state.fs, path)?;
+            state.fs.sync_dir(&path, || how.effect != Effect::Part || state.dice.one_in(2))
         })
     }
 
     fn free_space(&self, path: &Path) -> io::Result<u64> {
-        self.on(OpKind::FreeSpace, path, None, |fs| fs.resolve(path).map(|_| fs.free_space()))
+        self.on(OpKind::FreeSpace, path, |fs, path| fs.resolve(path).map(|_| fs.free_space()))
     }
 
     fn spawn(&self, lane: Lane, job: Job) {

@@ -7,13 +7,16 @@ use std::time::Duration;
 use std::{io, thread};
 
 use super::state::{Id, Machine, State};
-use crate::{Completion, Job, Lane};
+use crate::{Completion, Job, Lane, Watcher};
 
 /// How many jobs may be interrupted at once.
 const MAX_DEPTH: usize = 4;
 
 /// Each step takes a little time, so that work that only yields cannot stop the clock.
 const STEP: Duration = Duration::from_micros(1);
+
+/// How long after a change to a name the watchers look.
+const LOOK_AFTER: Duration = Duration::from_millis(750);
 
 pub(super) struct Event {
     pub(super) process: u32,
@@ -65,6 +68,30 @@ impl State {
         let is_own = |&(Frame::Job(owner) | Frame::Hook(owner)): &Frame| owner == process;
         // A hook stands in for the main thread of the processes that it has not interrupted.
         matches!(self.frames.last(), Some(Frame::Job(_))) || self.frames.iter().any(is_own)
+    }
+
+    /// When `work` can run, if not now.
+    fn held_until(&mut self, process: u32, work: &Work) -> Option<Duration> {
+        let until = match work {
+            // These never wait for the device.
+            Work::Job(Lane::Io | Lane::Task, _) => self.threadless_until,
+            Work::Job(..) => self.threadless_until.max(self.stalled_until),
+            Work::Land(_) => self.stalled_until,
+            Work::Complete(..) => return None,
+        };
+        (until > self.now && self.death(process).is_none()).then_some(until)
+    }
+
+    /// Has every watcher look, as late as it may.
+    pub(super) fn alert_watchers(&mut self) {
+        for (process, watcher) in self.watchers.clone() {
+            if self.death(process).is_none() {
+                let look = move || watcher.upgrade().into_iter().for_each(Watcher::look);
+                let (due, id) = (self.now + LOOK_AFTER, self.id());
+                let work = Work::Job(Lane::Chore, Box::new(look));
+                self.timers.insert((due, id), Event { process, work });
+            }
+        }
     }
 
     fn next_event(&mut self) -> Option<Event> {
@@ -130,6 +157,11 @@ impl Machine {
         let time = state.now.saturating_add(STEP);
         state.advance_to(time);
         let Event { process, work } = state.next_event().expect("something is ready");
+        if let Some(until) = state.held_until(process, &work) {
+            let id = state.id();
+            state.timers.insert((until, id), Event { process, work });
+            return true;
+        }
         match work {
             Work::Land(id) => self.land(state, id),
             Work::Job(_, job) => self.within(state, Frame::Job(process), job),

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use super::dice::{Dice, Digest};
@@ -14,7 +14,7 @@ use super::handles::Description;
 use super::scheduler::{Event, Frame};
 use super::started::{Late, Started};
 use super::{Config, Fault, Op, OpKind, Rule, Sim};
-use crate::Lane;
+use crate::{Lane, Watcher};
 
 /// Tells apart open files, started operations and timers. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,6 +66,12 @@ pub(super) struct State {
     pub(super) never: Vec<Event>,
     /// The lane that this run neglects; `None` stands for the device.
     pub(super) sluggish: Option<Lane>,
+    /// Until then the device carries out nothing.
+    pub(super) stalled_until: Duration,
+    /// Until then no job finds a thread.
+    pub(super) threadless_until: Duration,
+    /// Each with its process.
+    pub(super) watchers: Vec<(u32, Weak<dyn Watcher>)>,
     pub(super) frames: Vec<Frame>,
     /// A failed self-check, whose panic a task may have swallowed.
     pub(super) violation: Option<String>,
@@ -104,6 +110,9 @@ impl State {
             timers: BTreeMap::new(),
             parked: BTreeMap::new(),
             never: Vec::new(),
+            stalled_until: Duration::ZERO,
+            threadless_until: Duration::ZERO,
+            watchers: Vec::new(),
             frames: Vec::new(),
             violation: None,
             panicked_tasks: 0,

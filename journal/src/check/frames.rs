@@ -145,7 +145,7 @@ impl Frames<'_> {
     }
 
     fn origin(&self, offset: u64, term: u64) -> Origin {
-        Origin { seq: self.seq, salt: self.salt, offset, term }
+        Origin { seq: self.seq, salt: self.salt, offset, term, footer: None }
     }
 
     /// Takes in a sound footer. Where the segment is damaged, its marks say which records stand
@@ -153,8 +153,7 @@ impl Frames<'_> {
     pub(super) fn settle(&mut self, summary: Summary, marks: &[Mark], end: u32) -> Result<()> {
         let Summary { floor, terms: runs, state, .. } = summary;
         if self.ledger.damage.len() > self.first_damage {
-            let mut terms = Terms::default();
-            runs.into_iter().for_each(|run| terms.push(run));
+            let terms = Terms::from_iter(runs);
             self.ledger.start_over(floor, state.next, self.first_damage);
             let (mut index, mut offset, mut walked) = (floor, 0, None);
             for (at, mark) in marks.iter().enumerate() {
@@ -188,6 +187,7 @@ impl Frames<'_> {
                 }
             }
         }
+        self.ledger.thin(self.seq, end);
         self.ledger.restate(state);
         Ok(())
     }

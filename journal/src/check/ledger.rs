@@ -17,6 +17,7 @@ use cairnlog_base::Damage;
 use crate::Options;
 use crate::format::op::Op;
 use crate::format::{Salt, Seq};
+use crate::log::terms::MOST_KEPT;
 use crate::log::{Identity, State};
 
 /// The fewest bytes that a record takes.
@@ -27,13 +28,16 @@ const MOST_LISTED: usize = 100;
 /// Numbers in the list of damage.
 pub(super) type Blame = Range<usize>;
 
-/// Where a walk through consecutive, intact records of one term starts.
+/// Where a walk through consecutive, intact records starts.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Origin {
     pub(super) seq: Seq,
     pub(super) salt: Salt,
     pub(super) offset: u64,
+    /// The term of the last record, and of all unless `footer` is present.
     pub(super) term: u64,
+    /// Where the segment's frames end, if the terms are left to the footer behind them.
+    pub(super) footer: Option<u32>,
 }
 
 /// Records of the present history.
@@ -41,6 +45,8 @@ pub(super) struct Origin {
 pub(super) struct Run {
     pub(super) indexes: Range<u64>,
     pub(super) fate: Result<Origin, Blame>,
+    /// Whether only its term sets it apart from the run before.
+    follows: bool,
 }
 
 /// Records that a gap may have truncated.
@@ -166,17 +172,38 @@ impl Ledger {
         {
             self.runs.pop_back();
         }
+        let follows = self.runs.back().is_some_and(|last| match (&last.fate, &fate) {
+            (Ok(a), Ok(b)) => joins && (a.seq, last.indexes.end) == (b.seq, indexes.start),
+            _ => false,
+        });
         let continues = |last: &&mut Run| match (&last.fate, &fate) {
-            (Ok(a), Ok(b)) => {
-                joins && (a.seq, a.term, last.indexes.end) == (b.seq, b.term, indexes.start)
-            }
+            (Ok(a), Ok(b)) => follows && a.term == b.term,
             (Err(a), Err(b)) => a == b,
             _ => false,
         };
         match self.runs.back_mut().filter(continues) {
             Some(last) => last.indexes.end = indexes.end,
             None if indexes.is_empty() => {}
-            None => self.runs.push_back(Run { indexes, fate }),
+            None => self.runs.push_back(Run { indexes, fate, follows }),
+        }
+    }
+
+    /// Leaves the terms of the segment just read to its sound footer, if they are many. Its frames
+    /// end at `end`.
+    pub(super) fn thin(&mut self, seq: Seq, end: u32) {
+        let is_later = |run: &&Run| run.fate.as_ref().ok().is_none_or(|origin| origin.seq == seq);
+        let count = self.runs.iter().rev().take_while(is_later).count();
+        if count <= MOST_KEPT {
+            return;
+        }
+        for run in self.runs.split_off(self.runs.len() - count) {
+            match (self.runs.back_mut().filter(|_| run.follows), &run.fate) {
+                (Some(Run { indexes, fate: Ok(origin), .. }), Ok(later)) => {
+                    (indexes.end, origin.term) = (run.indexes.end, later.term);
+                    origin.footer = Some(end);
+                }
+                _ => self.runs.push_back(run),
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! Chooses which records a repair keeps, and says what that costs. No I/O.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use cairnlog_base::Damage;
@@ -19,6 +20,8 @@ pub struct Checked {
     pub(super) bytes: u64,
     /// The records that are missing or may have been truncated.
     holes: Vec<(Range<u64>, Blame)>,
+    /// Terms that were read from footers, by index.
+    pub(super) terms: BTreeMap<u64, u64>,
 }
 
 /// The journal that a repair builds.
@@ -58,7 +61,7 @@ impl Checked {
             holes.push((indexes, number..number + 1));
         }
         holes.retain(|(indexes, _)| indexes.start.max(first) < indexes.end.min(next));
-        Self { ledger, bytes, holes }
+        Self { ledger, bytes, holes, terms: BTreeMap::new() }
     }
 
     /// The record that the log goes on from, before a repair.
@@ -89,9 +92,14 @@ impl Checked {
         start..ahead.map(|(hole, _)| hole.start).fold(self.ledger.state.next, u64::min).max(start)
     }
 
+    /// Where the run of intact records starts that holds `index`.
+    pub(super) fn origin_of(&self, index: u64) -> Option<Origin> {
+        self.ledger.runs.iter().find(|run| run.indexes.contains(&index))?.fate.clone().ok()
+    }
+
     pub(super) fn term(&self, index: u64) -> Option<u64> {
-        let run = self.ledger.runs.iter().find(|run| run.indexes.contains(&index))?;
-        run.fate.as_ref().ok().map(|origin| origin.term)
+        let origin = self.origin_of(index)?;
+        origin.footer.map_or(Some(origin.term), |_| self.terms.get(&index).copied())
     }
 
     /// The longest end that the log can keep, from its own base or that of a snapshot, and of

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use cairnlog_base::{Damage, Progress, Result};
+use cairnlog_base::{Damage, Error, ErrorKind, Progress, Result};
 use cairnlog_disk::{Disk, Lane};
 
 use super::ledger::Origin;
@@ -13,9 +13,11 @@ use super::source::Source;
 use crate::batch::Request;
 use crate::file::missing;
 use crate::format::Seq;
+use crate::format::header::Link;
 use crate::format::name::Name;
 use crate::format::op::Op;
 use crate::limits::MAX_BATCH_BYTES;
+use crate::log::Terms;
 use crate::{Batch, Entry, Existence, Journal, Options};
 
 /// Builds a closed journal in `to` from the files in `from`. All of it is durable on return.
@@ -38,6 +40,7 @@ pub(super) async fn rebuild(
         first: plan.report.kept.start,
         batch_bytes: (options.segment_size / 8).min(4 << 20),
         open: None,
+        terms: None,
     };
     let journal = Journal::open(to, options).await?;
     let written = async {
@@ -55,7 +58,15 @@ pub(super) async fn rebuild(
     };
     let written = written.await;
     let closed = journal.close().await;
-    written.and(closed)
+    written.and(closed)?;
+    // After a failed sync it may read back as sound, and be gone at the next power cut.
+    if journal.shared.core().writer.lost_a_footer {
+        return Err(Error::new(
+            ErrorKind::Io,
+            "cannot repair: a footer of the copy was not written",
+        ));
+    }
+    Ok(())
 }
 
 fn batch_of(ops: impl IntoIterator<Item = Op>) -> Batch {
@@ -71,6 +82,8 @@ struct Copier {
     first: u64,
     batch_bytes: u64,
     open: Option<(Seq, Source)>,
+    /// From the footer of the last segment that had its terms left there.
+    terms: Option<(Seq, Terms)>,
 }
 
 impl Copier {
@@ -88,6 +101,13 @@ impl Copier {
                 }
             };
             let index = indexes.start;
+            if let Some(end) = origin.footer
+                && self.terms.as_ref().is_none_or(|(seq, _)| *seq != origin.seq)
+            {
+                self.terms = Some((origin.seq, source.terms(Link { salt: origin.salt, end })?));
+            }
+            let stored = origin.footer.and(self.terms.as_ref()).and_then(|(_, all)| all.at(index));
+            let term = stored.map_or(origin.term, |(term, _)| term);
             let found = source.record(origin.offset..source.len)?;
             let found = found.filter(|(_, slot, bytes)| slot.is_intact(bytes, origin.salt, index));
             let Some((start, slot, data)) = found else {
@@ -100,7 +120,7 @@ impl Copier {
                 break;
             }
             if index >= self.first {
-                let entry = Entry::new(&data[slot.data.clone()]).term(origin.term);
+                let entry = Entry::new(&data[slot.data.clone()]).term(term);
                 batch.push(slot.position.into_iter().fold(entry, Entry::position));
             }
             bytes += slot.data.end as u64;

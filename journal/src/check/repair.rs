@@ -15,6 +15,7 @@ use cairnlog_disk::{Disk, FileKind, Lane, Lock, Open};
 use super::plan::{Checked, Plan};
 use super::rebuild::rebuild;
 use super::survey::Survey;
+use super::{begin_locked, check};
 use crate::Options;
 use crate::file::{lock_for_writing, open_if_present, retry_briefly};
 use crate::format::name::Name;
@@ -92,9 +93,9 @@ impl Repair {
         })))
     }
 
-    /// Checks the journal. Blocks.
-    pub fn check(&self, progress: &Progress) -> Result<Checked> {
-        super::check(&self.0.disk, &self.0.dir, &self.0.options, None, progress)
+    /// Checks the journal.
+    pub async fn check(&self, progress: &Progress) -> Result<Checked> {
+        check(&self.0.disk, &self.0.dir, &self.0.options, progress, begin_locked).await
     }
 
     /// Finishes or undoes an interrupted repair, and carries out `plan`, durably. Returns where
@@ -108,6 +109,11 @@ impl Repair {
         let swapped = async {
             self.run(Site::prepare).await?;
             rebuild(disk, dir, sibling, options, plan, progress).await?;
+            let copy = check(disk, sibling, options, &Progress::default(), begin_locked).await?;
+            if let Some(finding) = copy.plan(&[]).report.findings().first() {
+                let message = format!("cannot repair: the copy is unsound: {}", finding.damage());
+                return Err(Error::new(ErrorKind::Io, message));
+            }
             self.run(Site::swap).await
         };
         let swapped = swapped.await.map_err(|error| match error.kind() {
@@ -175,14 +181,9 @@ impl Site {
         Err(Error::new(ErrorKind::Unsupported, message))
     }
 
-    /// Reads the copy back, and puts it in place.
+    /// Puts the copy in place.
     fn swap(&self) -> Result<()> {
-        let Self { disk, dir, sibling, options, .. } = self;
-        let copy = super::check(disk, sibling, options, None, &Progress::default())?.plan(&[]);
-        if let Some(finding) = copy.report.findings().first() {
-            let message = format!("cannot repair: the copy is unsound: {}", finding.damage());
-            return Err(Error::new(ErrorKind::Io, message));
-        }
+        let Self { disk, dir, sibling, .. } = self;
         // With the same lock file on both sides, the locks hold throughout.
         let lock = Name::Lock.within(sibling);
         self.remove(&lock)?;

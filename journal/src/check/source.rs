@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cairnlog_base::{Damage, IoContext, Result};
-use cairnlog_disk::{Disk, File, Open};
+use cairnlog_disk::{Disk, File, Open, try_resize};
 
 use crate::file::open_if_present;
 use crate::format::footer::{self, Summary};
@@ -14,7 +14,7 @@ use crate::format::header::{self, Header, Link};
 use crate::format::op::Op;
 use crate::format::record::Slot;
 use crate::format::{BLOCK, Flaw, Salt, block_end};
-use crate::log::{Mark, State};
+use crate::log::{Mark, State, Terms};
 
 /// The cache would hide what is on the device.
 pub(super) const PAST_THE_CACHE: Open = Open::READ.direct(true);
@@ -81,7 +81,8 @@ impl Source {
     fn fill(&mut self, origin: u64, least: u64) -> Result<()> {
         let end = least.max(origin + self.step as u64).next_multiple_of(BLOCK as u64);
         (self.origin, self.step) = (origin, MAX_READ.min(self.step * 4));
-        self.buffer.resize((end.min(self.len) - origin) as usize, 0);
+        let resized = try_resize(&mut self.buffer, (end.min(self.len) - origin) as usize);
+        resized.inspect_err(|_| self.buffer.clear()).at("read", &self.path)?;
         if let Ok(len) = self.file.read_full_at(&mut self.buffer, origin) {
             self.buffer.truncate(len);
             return Ok(());
@@ -124,6 +125,14 @@ impl Source {
         let summary = head.parse_summary(self.read(head.summary_range())?);
         let marks = head.parse_marks(self.read(head.marks_range())?);
         Ok(summary.and_then(|summary| Ok((summary, marks?.to_vec()))))
+    }
+
+    /// The terms in a footer that was sound when it was read before.
+    pub(super) fn terms(&mut self, link: Link) -> Result<Terms> {
+        match self.footer(link)? {
+            Ok((summary, _)) => Ok(Terms::from_iter(summary.terms)),
+            Err(flaw) => Err(self.damage(block_end(link.end), flaw)?.into()),
+        }
     }
 
     pub(super) fn frame(&mut self, salt: Salt, offset: u32) -> Result<Result<Frame, Flaw>> {

@@ -1,6 +1,6 @@
 //! Reads every segment that is needed, oldest first, and tells the ledger what it finds.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cairnlog_base::lock::LockFile;
 use cairnlog_base::{Damage, Progress, Result};
@@ -8,6 +8,7 @@ use cairnlog_disk::Disk;
 
 use super::frames::Frames;
 use super::ledger::Ledger;
+use super::plan::Checked;
 use super::source::Source;
 use super::survey::{FOREIGN, Survey, read_watermark};
 use crate::Options;
@@ -17,46 +18,67 @@ use crate::format::name::Name;
 use crate::format::watermark::Watermark;
 use crate::format::{BLOCK, Salt, Seq, block_end};
 use crate::log::State;
+use crate::recovery::check_identity;
 
 /// How far behind a lost header its segment's first frame is looked for.
 const LONGEST_HEADER: u32 = 256 << 10;
 
-pub(super) struct Sweep<'a> {
-    disk: &'a Disk,
-    dir: &'a Path,
-    progress: &'a Progress,
+pub(super) struct Sweep {
+    disk: Disk,
+    dir: PathBuf,
+    progress: Progress,
+    /// Let go of as the sweep moves on.
+    pins: Option<LockFile>,
     survey: Survey,
     ledger: Ledger,
+    /// The segment that is read next.
+    next: Seq,
+    bytes: u64,
     /// Whether the ledger has the state at the end of the segment before.
     level: bool,
 }
 
-impl<'a> Sweep<'a> {
-    /// Returns the ledger and the bytes checked. Lets go of `pins` as it goes.
-    pub(super) fn run(
-        disk: &'a Disk,
-        dir: &'a Path,
+impl Sweep {
+    /// Blocks.
+    pub(super) fn begin(
+        disk: Disk,
+        dir: &Path,
         options: &Options,
-        pins: Option<&LockFile>,
-        progress: &'a Progress,
-    ) -> Result<(Ledger, u64)> {
-        let mut survey = Survey::take(disk, dir)?;
+        pins: Option<LockFile>,
+        progress: Progress,
+    ) -> Result<Self> {
+        let mut survey = Survey::take(&disk, dir)?;
         let mut ledger = Ledger::new(options);
         survey.watermark_damage.drain(..).for_each(|damage| _ = ledger.note(None, damage));
         let bytes = survey.files.range(survey.first..).map(|(_, (len, _))| len).sum();
         progress.expect(bytes);
-        let mut seq = survey.first;
-        let mut sweep = Self { disk, dir, progress, survey, ledger, level: seq == Seq(1) };
-        while seq <= sweep.survey.last {
-            pins.map_or(Ok(()), |pins| pins.unlock(0..seq.0))?;
-            // A listing can miss a file that is renamed meanwhile, so the name is tried anyway.
-            seq = match Source::open(disk, &Name::Segment(seq).within(dir))? {
-                Some(source) => sweep.segment(seq, source).map(|()| seq.next())?,
-                None => sweep.missing(seq),
-            };
-        }
-        sweep.ledger.finish();
-        Ok((sweep.ledger, bytes))
+        let (dir, next) = (dir.to_owned(), survey.first);
+        Ok(Self { disk, dir, progress, pins, survey, ledger, next, bytes, level: next == Seq(1) })
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.next > self.survey.last
+    }
+
+    /// Reads one segment. Blocks.
+    pub(super) fn step(&mut self) -> Result<()> {
+        let seq = self.next;
+        self.pins.as_ref().map_or(Ok(()), |pins| pins.unlock(0..seq.0))?;
+        // A listing can miss a file that is renamed meanwhile, so the name is tried anyway.
+        self.next = match Source::open(&self.disk, &Name::Segment(seq).within(&self.dir))? {
+            Some(source) => self.segment(seq, source).map(|()| seq.next())?,
+            None => self.missing(seq),
+        };
+        Ok(())
+    }
+
+    /// Gives what it has found, unless it is another journal than `options` name. Blocks.
+    pub(super) fn finish(mut self, options: &Options) -> Result<Checked> {
+        self.ledger.finish();
+        let checked = Checked::new(self.ledger, self.bytes, &self.dir);
+        let identity = checked.state().map(|state| &state.named.identity);
+        identity.map_or(Ok(()), |identity| check_identity(&self.dir, options, identity))?;
+        Ok(checked)
     }
 
     fn watermark_in(&self, seq: Seq) -> Option<Watermark> {
@@ -76,7 +98,7 @@ impl<'a> Sweep<'a> {
             0 => "the file is missing".to_owned(),
             more => format!("the file is missing, and so are the {more} after it"),
         };
-        let damage = Damage::new(Name::Segment(seq).within(self.dir), 0, cause);
+        let damage = Damage::new(Name::Segment(seq).within(&self.dir), 0, cause);
         let number = self.ledger.note(Some(until.previous()), damage);
         if until != seq.next() {
             self.ledger.gap(number, u64::MAX);
@@ -104,7 +126,7 @@ impl<'a> Sweep<'a> {
 
     fn segment(&mut self, seq: Seq, mut source: Source) -> Result<()> {
         let (first_damage, link) = (self.ledger.damage.len(), self.link(seq));
-        let Some((salt, start)) = self.begin(seq, &mut source)? else {
+        let Some((salt, start)) = self.check_header(seq, &mut source)? else {
             self.progress.advance(source.len);
             return Ok(());
         };
@@ -112,7 +134,7 @@ impl<'a> Sweep<'a> {
         let mut frames = Frames {
             source: &mut source,
             ledger: &mut self.ledger,
-            progress: self.progress,
+            progress: &self.progress,
             seq,
             salt,
             first_damage,
@@ -130,7 +152,7 @@ impl<'a> Sweep<'a> {
         let next = self.ledger.state.next;
         // A writer that has opened the journal since may have written over the last footer.
         let is_still_closed = || {
-            let now = read_watermark(self.disk, self.dir)?;
+            let now = read_watermark(&self.disk, &self.dir)?;
             Result::<_>::Ok(now.is_some_and(|(now, _)| now == watermark))
         };
         if let Some(damage) = flaw
@@ -162,7 +184,7 @@ impl<'a> Sweep<'a> {
     }
 
     /// Checks the header. Returns the salt and the offset of the first frame, if they are known.
-    fn begin(&mut self, seq: Seq, source: &mut Source) -> Result<Option<(Salt, u32)>> {
+    fn check_header(&mut self, seq: Seq, source: &mut Source) -> Result<Option<(Salt, u32)>> {
         let link = self.link(seq);
         let (damage, frames) = match source.header()? {
             Ok(header) => {

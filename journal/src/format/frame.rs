@@ -6,7 +6,7 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::op::Op;
-use super::record::{self, HEAD, Head, Slot};
+use super::record::{self, Binder, HEAD, Head, Slot};
 use super::{BLOCK, Flaw, Salt, is_sealed, seal};
 
 const HEADER_WORD: u32 = 0xffff_ff46;
@@ -180,11 +180,10 @@ impl Draft {
         }
     }
 
-    /// The whole blocks that hold the frame. `before` is what precedes it in its first block.
-    pub(crate) fn encode(&self, site: Site, before: &[u8]) -> AlignedBuf {
+    /// `before` is what precedes the frame in its first block.
+    pub(crate) fn encoder(self, site: Site, before: Vec<u8>) -> Encoder {
         assert_eq!(before.len(), site.offset as usize % BLOCK);
-        let len = (before.len() + self.len()).next_multiple_of(BLOCK);
-        let mut buf = AlignedBuf::with_capacity(len);
+        let left = (before.len() + self.len()).next_multiple_of(BLOCK);
         let mut ops = Vec::with_capacity(HEAD + self.ops_len);
         ops.extend_from_slice(trailer(site.next).as_bytes());
         self.ops.iter().for_each(|op| op.encode(&mut ops));
@@ -203,15 +202,66 @@ impl Draft {
             stream: U32::ZERO,
         };
         seal(header.as_mut_bytes());
-        buf.extend_from_slice(before);
-        buf.extend_from_slice(header.as_bytes());
-        for (first, records) in &self.runs {
-            let start = buf.len();
-            buf.extend_from_slice(records);
-            record::bind(&mut buf[start..], site.salt, *first);
+        let (start, runs) = (Some((before, header)), self.runs.into_iter());
+        Encoder { salt: site.salt, left, start, runs, run: None, ops, ops_copied: 0 }
+    }
+}
+
+/// Gives the whole blocks that hold a frame, in pieces, so that a large one is never copied whole.
+#[derive(Debug)]
+pub(crate) struct Encoder {
+    salt: Salt,
+    /// The bytes that are yet to be given.
+    left: usize,
+    start: Option<(Vec<u8>, Header)>,
+    runs: std::vec::IntoIter<(u64, Bytes)>,
+    /// The run that the last piece ended in.
+    run: Option<(Bytes, Binder)>,
+    ops: Vec<u8>,
+    ops_copied: usize,
+}
+
+impl Encoder {
+    pub(crate) fn is_done(&self) -> bool {
+        self.left == 0
+    }
+
+    /// The next blocks. If `frugal`, they take no more memory than they fill.
+    pub(crate) fn next_piece(&mut self, frugal: bool) -> AlignedBuf {
+        let large = self.left.min(AlignedBuf::PIECE);
+        let small = self.left.min(AlignedBuf::SMALL_PIECE);
+        let wanted = if frugal && large < AlignedBuf::PIECE { small } else { large };
+        let (mut buf, len) = match AlignedBuf::piece(wanted) {
+            Ok(buf) => (buf, wanted),
+            Err(_) => (AlignedBuf::with_capacity(small), small),
+        };
+        self.left -= len;
+        if let Some((before, header)) = self.start.take() {
+            buf.extend_from_slice(&before);
+            buf.extend_from_slice(header.as_bytes());
         }
-        buf.extend_from_slice(&ops);
+        self.copy_records(&mut buf, len);
+        let ops = &self.ops[self.ops_copied..];
+        let ops = &ops[..ops.len().min(len - buf.len())];
+        buf.extend_from_slice(ops);
+        self.ops_copied += ops.len();
         buf.resize(len);
         buf
+    }
+
+    /// Adds records until there are no more, or `buf` has `len` bytes.
+    fn copy_records(&mut self, buf: &mut AlignedBuf, len: usize) {
+        let begin = |(first, records)| (records, Binder::new(self.salt, first));
+        while let Some((records, mut binder)) =
+            self.run.take().or_else(|| self.runs.next().map(begin))
+        {
+            let (rest, start) = (&records[binder.copied()..], buf.len());
+            buf.extend_from_slice(&rest[..rest.len().min(len - start)]);
+            binder.bind(&records, &mut buf[start..]);
+            if binder.copied() < records.len() {
+                self.run = Some((records, binder));
+                return;
+            }
+        }
     }
 }

@@ -12,7 +12,7 @@ use super::op::Op;
 use super::watermark::Watermark;
 use super::{BLOCK, JournalId, Salt, Seq, Stamp, footer, record};
 use crate::log::{Identity, Log, State};
-use crate::segment::Segment;
+use crate::segment::{Maker, Segment};
 use crate::{Base, Budget, CommitBy, Journal, Options};
 
 const JOURNAL: JournalId = JournalId(0x1f1e_1d1c_1b1a_1918_1716_1514_1312_1110);
@@ -73,7 +73,7 @@ fn put_frame(file: &mut Vec<u8>, log: &mut Log, ops: Vec<Op>) {
     file.truncate(offset as usize);
     let before = file.split_off(file.len() / BLOCK * BLOCK);
     let site = Site { salt: SALTS[0], offset, next: log.active.end, durable };
-    file.extend_from_slice(&draft.encode(site, &before));
+    file.extend_from_slice(&draft.encoder(site, before).next_piece(false));
 }
 
 #[test]
@@ -81,12 +81,12 @@ fn encoders_give_the_golden_bytes() {
     let state = State::new(Identity { label: "golden".into(), commit_by: CommitBy::Caller });
     let (header, blocks) = Header::encode(JOURNAL, Seq(1), SALTS[0], Link::default(), &state);
     let (mut log, mut first) =
-        (Log::new(Segment::new(Path::new(""), header), state), blocks.to_vec());
+        (Log::new(Segment::new(Path::new(""), header, Maker::ThisWriter), state), blocks.to_vec());
     frames().into_iter().for_each(|ops| put_frame(&mut first, &mut log, ops));
     first.extend_from_slice(&footer::encode(log.active.link(), &log.summary(), log.active_marks()));
 
     let (header, second) = Header::encode(JOURNAL, Seq(2), SALTS[1], log.active.link(), &log.state);
-    log.roll(Segment::new(Path::new(""), header));
+    log.roll(Segment::new(Path::new(""), header, Maker::ThisWriter));
     let (place, next_index, cuts) = (log.place(), log.state.next, log.state.cuts);
     let open = Watermark { journal: JOURNAL, generation: 6, place, next_index, cuts, clean: false };
     let slots = [open, Watermark { clean: true, ..open.advanced() }].map(|slot| slot.encode());

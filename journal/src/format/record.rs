@@ -23,6 +23,9 @@ pub(super) struct Head {
 
 pub(super) const HEAD: usize = size_of::<Head>();
 
+/// The most that a record takes besides its data.
+pub(crate) const MAX_OVERHEAD: usize = HEAD + 8;
+
 /// Where a record lies in some bytes, whose end it may pass.
 #[derive(Clone, Debug)]
 pub(crate) struct Slot {
@@ -54,7 +57,7 @@ fn binding(salt: Salt, index: u64) -> u32 {
 pub(crate) fn put(out: &mut Vec<u8>, position: Option<u64>, data: &[u8]) {
     debug_assert!(data.len() <= MAX_LEN);
     let start = out.len();
-    out.reserve(HEAD + 8 + data.len());
+    out.reserve(MAX_OVERHEAD + data.len());
     let word = data.len() as u32 | if position.is_some() { HAS_POSITION } else { 0 };
     out.extend_from_slice(Head { value: U32::ZERO, word: word.into() }.as_bytes());
     if let Some(position) = position {
@@ -64,13 +67,49 @@ pub(crate) fn put(out: &mut Vec<u8>, position: Option<u64>, data: &[u8]) {
     super::seal(&mut out[start..]);
 }
 
-/// Binds the checksums of `records`, which [`put`] made, numbering them from `first`.
-pub(crate) fn bind(records: &mut [u8], salt: Salt, first: u64) {
-    let (mut at, mut index) = (0, first);
-    while let Some(slot) = slot_at(records, at) {
-        let (crc, _) = U32::mut_from_prefix(&mut records[at..]).expect("the slot has a head");
-        crc.set(crc.get() ^ binding(salt, index));
-        (at, index) = (slot.data.end, index + 1);
+/// Copies records that [`put`] made, a part at a time, and binds the checksums of the copy.
+#[derive(Debug)]
+pub(crate) struct Binder {
+    salt: Salt,
+    /// How many bytes have been copied.
+    copied: usize,
+    /// The first record whose checksum is not wholly bound: where it starts, and its index.
+    start: usize,
+    index: u64,
+}
+
+impl Binder {
+    /// For records that are numbered from `first`.
+    pub(crate) fn new(salt: Salt, first: u64) -> Self {
+        Self { salt, copied: 0, start: 0, index: first }
+    }
+
+    pub(crate) fn copied(&self) -> usize {
+        self.copied
+    }
+
+    /// Binds `copy`, which holds the next bytes of `records`.
+    pub(crate) fn bind(&mut self, records: &[u8], copy: &mut [u8]) {
+        let part = self.copied..self.copied + copy.len();
+        while self.start < part.end
+            && let Some(slot) = slot_at(records, self.start)
+        {
+            let mask = binding(self.salt, self.index);
+            let at = self.start.checked_sub(part.start);
+            if let Some(Ok((crc, _))) = at.map(|at| U32::mut_from_prefix(&mut copy[at..])) {
+                crc.set(crc.get() ^ mask);
+            } else {
+                // The checksum lies across two parts.
+                let bytes = (self.start..).zip(mask.to_le_bytes());
+                let here = bytes.filter(|(at, _)| part.contains(at));
+                here.for_each(|(at, byte)| copy[at - part.start] ^= byte);
+                if self.start + size_of::<U32>() > part.end {
+                    break;
+                }
+            }
+            (self.start, self.index) = (slot.data.end, self.index + 1);
+        }
+        self.copied = part.end;
     }
 }
 
@@ -90,4 +129,23 @@ pub(crate) fn slot_at(bytes: &[u8], start: usize) -> Option<Slot> {
 /// The records that lie end to end in `bytes`.
 pub(crate) fn slots(bytes: &[u8]) -> impl Iterator<Item = Slot> {
     std::iter::successors(slot_at(bytes, 0), |slot| slot_at(bytes, slot.data.end))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_are_bound_wherever_their_copy_is_cut() {
+        let mut records = Vec::new();
+        for (position, data) in [(None, "a"), (Some(9), "bcd"), (None, ""), (None, "efghi")] {
+            put(&mut records, position, data.as_bytes());
+        }
+        for part in 1..=records.len() {
+            let (mut copy, mut binder) = (records.clone(), Binder::new(Salt(7), 41));
+            copy.chunks_mut(part).for_each(|part| binder.bind(&records, part));
+            let intact = (41..).zip(slots(&copy)).filter(|(n, s)| s.is_intact(&copy, Salt(7), *n));
+            assert_eq!(intact.count(), 4, "in parts of {part}");
+        }
+    }
 }

@@ -3,7 +3,7 @@
 
 mod marks;
 mod state;
-mod terms;
+pub(crate) mod terms;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -105,7 +105,7 @@ impl Log {
     /// The log as `segment` ended, from its footer.
     pub(crate) fn restore(segment: Arc<Segment>, end: u32, at: Summary, marks: Vec<Mark>) -> Self {
         let mut log = Self::new(segment, at.state);
-        at.terms.into_iter().for_each(|run| log.terms.push(run));
+        log.terms = Terms::from_iter(at.terms);
         let active = &mut log.active;
         (active.indexes.start, active.floor) = (at.floor, at.floor);
         (active.position_before, active.end, active.marks) = (at.position_before, end, Some(marks));
@@ -200,6 +200,7 @@ impl Log {
     pub(crate) fn sealed(&mut self, seq: Seq) {
         if let Some(part) = self.earlier.iter_mut().rfind(|part| part.header().seq == seq) {
             part.marks = None;
+            self.terms.thin(part.indexes.clone());
         }
     }
 

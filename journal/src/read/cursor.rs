@@ -106,7 +106,7 @@ impl Cursor {
         let location = core.locate(self.next..end);
         drop(core);
         match location.home {
-            Home::Tail(_) => self.take(location).map(Step::Record),
+            Home::Tail(..) => self.take(location).map(Step::Record),
             Home::File(_) => Ok(Step::Load(location)),
         }
     }
@@ -173,27 +173,36 @@ impl Cursor {
 
     /// Collects records while their data fits in `max_bytes`, and at least one. Blocks.
     pub(crate) fn collect(mut self, mut page: Page) -> Result<Vec<Record>> {
-        while let Some(record) = self.next()?
-            && page.add(record)
-        {}
+        while !page.is_full() {
+            let record = match self.step()? {
+                Step::Record(record) => record,
+                Step::End => break,
+                Step::Load(location) => {
+                    let may_not_fit = page.may_refuse(&location);
+                    match self.load(location) {
+                        // The read that starts there will hear of it.
+                        Err(_) if may_not_fit => break,
+                        loaded => loaded?,
+                    }
+                }
+            };
+            page.add(record);
+        }
         Ok(page.records)
     }
 
     /// The same, moving to a library thread if it takes I/O.
     pub(crate) async fn collect_elsewhere(mut self, mut page: Page) -> Result<Vec<Record>> {
-        loop {
+        while !page.is_full() {
             match self.step()? {
-                Step::Record(record) => {
-                    if !page.add(record) {
-                        return Ok(page.records);
-                    }
-                }
-                Step::End => return Ok(page.records),
+                Step::Record(record) => page.add(record),
+                Step::End => break,
                 Step::Load(_) => {
                     return self.shared.disk.clone().run(Lane::Read, || self.collect(page)).await;
                 }
             }
         }
+        Ok(page.records)
     }
 }
 
@@ -209,14 +218,22 @@ impl Page {
         Self { records: Vec::new(), room: max_bytes }
     }
 
-    /// Returns whether it was added.
-    fn add(&mut self, record: Record) -> bool {
+    fn is_full(&self) -> bool {
+        self.room == 0 && !self.records.is_empty()
+    }
+
+    /// Whether the record at `location` could be too large for what is left.
+    fn may_refuse(&self, location: &Location) -> bool {
+        let Home::File(file) = &location.home else { return false };
+        !self.records.is_empty() && self.room < file.frames_end as usize
+    }
+
+    /// Adds `record` if it fits. Otherwise the page is full.
+    fn add(&mut self, record: Record) {
         let len = record.data.len().max(1);
-        let fits = len <= self.room || self.records.is_empty();
-        if fits {
-            self.room = self.room.saturating_sub(len);
+        if len <= self.room || self.records.is_empty() {
             self.records.push(record);
         }
-        fits
+        self.room = self.room.saturating_sub(len);
     }
 }

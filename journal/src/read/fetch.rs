@@ -10,6 +10,7 @@ use super::locate::{Home, InFile, Location, READ_AHEAD};
 use super::window::{Halt, Source, Walk, Window};
 use super::{Record, Visibility};
 use crate::file::read_range;
+use crate::format::Stamp;
 use crate::log::{Marks, Span};
 use crate::segment::{Sealed, Segment};
 use crate::shared::Shared;
@@ -49,9 +50,38 @@ impl Shared {
         Ok(self.fetch_one(index, visibility, Purpose::Point)?.0)
     }
 
-    /// The highest position among the records through `index`, which was accepted.
-    pub(crate) fn position_through(&self, index: u64) -> Result<Option<u64>> {
-        Ok(self.fetch_one(index, Visibility::Accepted, Purpose::Position)?.1.walk.position)
+    /// The term of record `index`, which was accepted, and the highest position through it.
+    pub(crate) fn stamp_of(&self, index: u64) -> Result<Stamp> {
+        let (record, window) = self.fetch_one(index, Visibility::Accepted, Purpose::Position)?;
+        Ok(Stamp { term: record.term, position: window.walk.position })
+    }
+
+    /// The term of record `index`, if that is visible or is the base. Blocks if it is in a footer.
+    pub(crate) fn term(&self, index: u64, visibility: Visibility) -> Result<Option<u64>> {
+        let core = self.core();
+        let (visible, state) = (core.visible(visibility), &core.log.state);
+        if !visible.contains(&index) {
+            return Ok(state.base.filter(|_| index == visible.start - 1).map(|base| base.term));
+        } else if index + 1 == state.next {
+            return Ok(Some(state.last.term));
+        } else if let Some((term, _)) = core.log.terms.at(index) {
+            return Ok(Some(term));
+        }
+        let part = core.log.part_of(index);
+        let (segment, end) = (Arc::clone(&part.segment), part.end);
+        drop(core);
+        match self.stored_term(&segment, end, index).map_err(|e| self.explain(e, &segment, index)) {
+            Err(error) if matches!(error.kind(), ErrorKind::Compacted | ErrorKind::Truncated) => {
+                self.term(index, visibility)
+            }
+            found => found.map(|(term, _)| Some(term)),
+        }
+    }
+
+    /// The term of record `index` as the footer has it, and the first index that may be in another.
+    fn stored_term(&self, segment: &Arc<Segment>, end: u32, index: u64) -> Result<(u64, u64)> {
+        let found = segment.terms(&self.disk, &self.options, end)?.at(index);
+        found.ok_or_else(|| Damage::new(&segment.path, 0, "the record is in no frame").into())
     }
 
     fn fetch_one(&self, index: u64, visibility: Visibility, purpose: Purpose) -> Result<Fetched> {
@@ -69,16 +99,16 @@ impl Shared {
 
     /// The located record, and a window on those after it. Blocks, unless it is in the tail.
     pub(super) fn fetch(&self, location: Location, purpose: Purpose) -> Result<Fetched> {
-        let Location { index, end, term, home } = location;
+        let Location { index, end, home } = location;
         match home {
-            Home::Tail(piece) => Ok(Window::in_tail(piece, index, end, term)),
+            Home::Tail(piece, term) => Ok(Window::in_tail(piece, index, end, term)),
             Home::File(file) => self
-                .fetch_stored(&file, index..end, term, purpose)
+                .fetch_stored(&file, index..end, purpose)
                 .map_err(|error| self.explain(error, &file.segment, index)),
         }
     }
 
-    /// A file may be missing only because compaction got there first.
+    /// A file may be out of reach only because compaction or a close got there first.
     pub(super) fn explain(&self, error: Error, segment: &Segment, index: u64) -> Error {
         if self.options.read_only
             && error.kind() == ErrorKind::Damaged
@@ -88,6 +118,9 @@ impl Shared {
             return unknown;
         }
         let core = self.core();
+        if let Err(closed) = core.check_open() {
+            return closed;
+        }
         match error.damage() {
             Some(_) if segment.header.seq < core.log.state.first_segment => core.dropped(index),
             Some(damage) if damage.indexes().is_none() => {
@@ -100,11 +133,15 @@ impl Shared {
     fn fetch_stored(
         &self,
         file: &InFile,
-        wanted: std::ops::Range<u64>,
-        term: u64,
+        mut wanted: std::ops::Range<u64>,
         purpose: Purpose,
     ) -> Result<Fetched> {
         let (index, segment) = (wanted.start, &file.segment);
+        let (term, term_end) = match file.term {
+            Some(term) => (term, wanted.end),
+            None => self.stored_term(segment, file.frames_end, index)?,
+        };
+        wanted.end = wanted.end.min(term_end);
         let (span, sealed) = match file.span {
             Some(span) => (span, None),
             None => {

@@ -15,18 +15,18 @@ use crate::shared::Core;
 /// How far a read looks ahead in a file.
 pub(super) const READ_AHEAD: usize = 256 << 10;
 
-/// Where record `index` is, and with it those up to `end`, all in `term`.
+/// Where record `index` is, and with it those up to `end`, all in one term if that is known.
 #[derive(Debug)]
 pub(super) struct Location {
     pub(super) index: u64,
     pub(super) end: u64,
-    pub(super) term: u64,
     pub(super) home: Home,
 }
 
 #[derive(Debug)]
 pub(super) enum Home {
-    Tail(Piece),
+    /// With the term.
+    Tail(Piece, u64),
     File(InFile),
 }
 
@@ -34,6 +34,8 @@ pub(super) enum Home {
 pub(super) struct InFile {
     pub(super) segment: Arc<Segment>,
     pub(super) floor: u64,
+    /// Absent if the footer must be asked.
+    pub(super) term: Option<u64>,
     /// Where the segment's frames end.
     pub(super) frames_end: u32,
     /// Absent if the segment is sealed, and its footer must be asked.
@@ -73,19 +75,25 @@ impl Core {
     /// Locates the first of `wanted`, which is in the log, reaching for the rest.
     pub(super) fn locate(&self, wanted: Range<u64>) -> Location {
         let index = wanted.start;
-        let (term, term_end) = self.log.terms.at(index).expect("every record has a term");
-        let end = wanted.end.min(term_end);
-        if let Some(piece) = self.tail.piece_of(index) {
-            return Location { index, end, term, home: Home::Tail(piece.clone()) };
-        }
+        let (term, end) = match self.log.terms.at(index) {
+            Some((term, term_end)) => {
+                let end = wanted.end.min(term_end);
+                if let Some(piece) = self.tail.piece_of(index) {
+                    return Location { index, end, home: Home::Tail(piece.clone(), term) };
+                }
+                (Some(term), end.min(self.tail.first().unwrap_or(u64::MAX)))
+            }
+            None => (None, wanted.end),
+        };
         let part = self.log.part_of(index);
-        let end = end.min(part.indexes.end).min(self.tail.first().unwrap_or(u64::MAX));
+        let end = end.min(part.indexes.end);
         let file = InFile {
             segment: Arc::clone(&part.segment),
             floor: part.floor,
+            term,
             frames_end: part.end,
             span: part.marks().map(|marks| marks.span(index, end, READ_AHEAD)),
         };
-        Location { index, end, term, home: Home::File(file) }
+        Location { index, end, home: Home::File(file) }
     }
 }

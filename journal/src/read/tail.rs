@@ -23,6 +23,8 @@ pub(super) struct Piece {
     pub(super) records: Bytes,
     pub(super) position_before: Option<u64>,
     ticket: Ticket,
+    /// Its memory, besides the batch that it is a slice of.
+    weight: usize,
 }
 
 #[derive(Debug)]
@@ -31,6 +33,8 @@ pub(crate) struct Tail {
     pieces: VecDeque<Piece>,
     /// The unused end of the allocation that small batches share.
     room: BytesMut,
+    /// The batches that pieces are slices of, each with the memory that any slice keeps alive.
+    allocations: VecDeque<(Ticket, usize)>,
     bytes: usize,
     limit: usize,
     budget: Budget,
@@ -39,7 +43,8 @@ pub(crate) struct Tail {
 impl Tail {
     pub(crate) fn new(options: &Options) -> Self {
         let (limit, budget) = (options.cache_bytes, options.budget.clone());
-        Self { pieces: VecDeque::new(), room: BytesMut::new(), bytes: 0, limit, budget }
+        let (pieces, room, allocations) = Default::default();
+        Self { pieces, room, allocations, bytes: 0, limit, budget }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -63,37 +68,58 @@ impl Tail {
         self.room.split().freeze()
     }
 
+    /// Adds `records`, which [`adopt`](Self::adopt) has seen. Unless it copied them, they keep
+    /// `allocated` bytes alive.
     pub(crate) fn push(
         &mut self,
         indexes: Range<u64>,
         records: &Bytes,
         mut position: Option<u64>,
-        ticket: Ticket,
+        (ticket, allocated): (Ticket, usize),
     ) {
+        let is_copy = records.len() <= SMALL;
+        if !is_copy && self.allocations.back().is_none_or(|&(last, _)| last != ticket) {
+            let allocated = allocated.max(records.len());
+            self.allocations.push_back((ticket, allocated));
+            self.charge(allocated);
+        }
+        let weight = OVERHEAD + if is_copy { records.len() } else { 0 };
+        let mut add = |indexes, records, position_before| {
+            self.charge(weight);
+            self.pieces.push_back(Piece { indexes, records, position_before, ticket, weight });
+        };
         let (mut first, mut start, mut position_before) = (indexes.start, 0, position);
         if records.len() > PIECE {
             for (index, slot) in indexes.clone().zip(record::slots(records)) {
                 if slot.start - start >= PIECE {
-                    let records = records.slice(start..slot.start);
-                    self.add(Piece { indexes: first..index, records, position_before, ticket });
+                    add(first..index, records.slice(start..slot.start), position_before);
                     (first, start, position_before) = (index, slot.start, position);
                 }
                 position = slot.position.or(position);
             }
         }
-        let records = records.slice(start..);
-        self.add(Piece { indexes: first..indexes.end, records, position_before, ticket });
+        add(first..indexes.end, records.slice(start..), position_before);
     }
 
-    fn add(&mut self, piece: Piece) {
-        self.bytes += piece.records.len() + OVERHEAD;
-        self.budget.charge(piece.records.len() + OVERHEAD);
-        self.pieces.push_back(piece);
+    fn charge(&mut self, bytes: usize) {
+        self.bytes += bytes;
+        self.budget.charge(bytes);
     }
 
+    /// Stops counting a piece that was taken from either end, and with its last piece its batch.
     fn forget(&mut self, piece: &Piece) {
-        self.bytes -= piece.records.len() + OVERHEAD;
-        self.budget.refund(piece.records.len() + OVERHEAD);
+        let is_kin = |other: Option<&Piece>| other.is_some_and(|it| it.ticket == piece.ticket);
+        let mut bytes = piece.weight;
+        if !is_kin(self.pieces.front()) && !is_kin(self.pieces.back()) {
+            let is_its = |&mut (ticket, _): &mut (Ticket, usize)| ticket == piece.ticket;
+            let allocation = self
+                .allocations
+                .pop_front_if(is_its)
+                .or_else(|| self.allocations.pop_back_if(is_its));
+            bytes += allocation.map_or(0, |(_, bytes)| bytes);
+        }
+        self.bytes -= bytes;
+        self.budget.refund(bytes);
     }
 
     /// Drops the records from `next` on.
@@ -114,6 +140,7 @@ impl Tail {
     pub(crate) fn evict_all(&mut self, durable: Ticket) {
         while self.evict_one(durable) {}
         self.pieces.shrink_to_fit();
+        self.allocations.shrink_to_fit();
         self.room = BytesMut::new();
     }
 

@@ -12,7 +12,7 @@ use crate::file::{SegmentFile, missing};
 use crate::format::name::Name;
 use crate::format::watermark::Watermark;
 use crate::format::{Flaw, Seq};
-use crate::segment::Segment;
+use crate::segment::{Maker, Segment};
 use crate::shared::Shared;
 
 /// Hands `take` the frames from `from` on that a power cut cannot take back. Those before
@@ -133,7 +133,7 @@ impl Shared {
             return Err(damage.affecting(log.state.next..log.state.next).into());
         }
         log.state = state;
-        log.roll(Segment::new(&self.dir, file.header));
+        log.roll(Segment::new(&self.dir, file.header, Maker::OtherWriter));
         log.sealed(old.seq);
         Ok(())
     }

@@ -1,6 +1,8 @@
 //! Building the log from the files, and judging them. Nothing here changes a file.
 
+use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use cairnlog_base::{Damage, Error, Result};
 use cairnlog_disk::{Disk, Open};
@@ -12,11 +14,12 @@ use super::scan::Scanner;
 use super::{OpenReport, TornTail};
 use crate::file::{SegmentFile, missing};
 use crate::format::footer::Summary;
+use crate::format::header::Header;
 use crate::format::name::Name;
 use crate::format::watermark::Watermark;
 use crate::format::{Flaw, Seq, block_end};
-use crate::log::{Log, Part, Terms};
-use crate::segment::Segment;
+use crate::log::{Log, Part, State, Terms};
+use crate::segment::{Maker, Segment};
 
 /// A journal that has been judged sound.
 #[derive(Debug)]
@@ -48,18 +51,19 @@ impl Loader<'_> {
     pub(crate) fn load(&self, listing: &Listing) -> Result<Loaded> {
         let seq = last_seq(&self.watermark, listing);
         let mut loaded = self.last(seq).map_err(|error| self.place_loss(error, listing, seq))?;
-        let mut runs = vec![loaded.log.summary().terms];
         let log = &mut loaded.log;
+        let mut terms = vec![std::mem::take(&mut log.terms)];
         let first_segment = log.state.first_segment;
         while let later = log.earlier.front().unwrap_or(&log.active)
             && later.header().seq > first_segment
         {
-            let needed = log.state.first..later.indexes.start.max(log.state.first);
             let (part, summary) = self
                 .earlier(later, &mut loaded.report)
-                .map_err(|error| with_indexes(error, || needed))?;
-            let alive = summary.terms.into_iter().filter(|run| run.first < part.indexes.end);
-            runs.push(alive.collect());
+                .map_err(|error| self.place_gap(error, listing, later, &log.state))?;
+            let mut alive = Terms::from_iter(summary.terms);
+            alive.cut(part.indexes.end);
+            alive.thin(part.indexes.clone());
+            terms.push(alive);
             log.earlier.push_front(part);
         }
         let oldest = log.earlier.front().unwrap_or(&log.active);
@@ -68,8 +72,7 @@ impl Loader<'_> {
                 Damage::new(&oldest.segment.path, 0, "the log's first records are missing");
             return Err(damage.affecting(log.state.first..oldest.indexes.start).into());
         }
-        log.terms = Terms::default();
-        runs.into_iter().rev().flatten().for_each(|run| log.terms.push(run));
+        terms.into_iter().rev().for_each(|later| log.terms.append(later));
         log.readable_from = log.state.first;
         Ok(loaded)
     }
@@ -79,20 +82,53 @@ impl Loader<'_> {
         file.ok_or_else(|| missing(&Name::Segment(seq).within(self.dir)).into())
     }
 
+    fn segment(&self, header: Header) -> Arc<Segment> {
+        // The next writer may replace a last segment that has no frames.
+        let Watermark { place, clean, .. } = self.watermark;
+        let was_closed = clean && (header.seq, 0) < (place.segment, place.offset);
+        let has_ended = !self.read_only || was_closed;
+        Segment::new(
+            self.dir,
+            header,
+            if has_ended { Maker::PastWriter } else { Maker::OtherWriter },
+        )
+    }
+
+    /// Where the log ended after the nearest segment among `seqs` that can be read.
+    fn end_after(&self, listing: &Listing, seqs: Range<Seq>) -> Result<Option<u64>> {
+        for &seq in listing.segments.iter().rev().filter(|seq| seqs.contains(seq)) {
+            match self.open(seq, Open::READ).and_then(|file| rescan(&file, u32::MAX)) {
+                Ok((log, _)) => return Ok(Some(log.state.next)),
+                Err(error) if error.damage().is_none() => return Err(error),
+                Err(_) => {}
+            }
+        }
+        Ok(None)
+    }
+
     /// Says which records a last segment took with it, where its own header cannot.
     fn place_loss(&self, error: Error, listing: &Listing, seq: Seq) -> Error {
         with_indexes(error, || {
-            let mut earlier = listing.segments.iter().rev().filter(|&&other| other < seq);
-            let state = earlier.find_map(|&seq| self.open(seq, Open::READ).ok()?.state().ok());
-            let end = self.watermark.next_index;
-            state.map_or(1, |state| state.next).min(end)..end
+            let before = self.end_after(listing, Seq(0)..seq)?.unwrap_or(1);
+            let Watermark { place, next_index, .. } = self.watermark;
+            let end = if place.segment < seq { before.max(next_index) } else { next_index };
+            Ok(before.min(end)..end)
+        })
+    }
+
+    /// Says which records the segment before `later` took with it, in a log that ends as `state`.
+    fn place_gap(&self, error: Error, listing: &Listing, later: &Part, state: &State) -> Error {
+        with_indexes(error, || {
+            let seqs = state.first_segment..later.header().seq.previous();
+            let end = later.indexes.start.max(state.first);
+            Ok(self.end_after(listing, seqs)?.unwrap_or(0).clamp(state.first, end)..end)
         })
     }
 
     fn last(&self, seq: Seq) -> Result<Loaded> {
         // After a failed sync the page cache may show frames that it can drop at any moment.
         let file = self.open(seq, Open::READ.direct(self.read_only || !self.watermark.clean))?;
-        let (segment, start) = (Segment::new(self.dir, file.header), file.header.start());
+        let (segment, start) = (self.segment(file.header), file.header.start());
         let mut log = Log::new(segment.clone(), file.state()?);
         let mut report = OpenReport::default();
         let Watermark { place, clean, next_index, .. } = self.watermark;
@@ -157,7 +193,7 @@ impl Loader<'_> {
             return Err(damage.affecting(summary.state.next..later.indexes.start).into());
         }
         let mut part = Part {
-            segment: Segment::new(self.dir, file.header),
+            segment: self.segment(file.header),
             indexes: summary.floor..summary.state.next,
             floor: summary.floor,
             position_before: summary.position_before,
@@ -172,7 +208,8 @@ impl Loader<'_> {
 /// Scans a sealed segment whose frames end at `end`, in place of its footer. If it is damaged, the
 /// log has what precedes the damage.
 pub(crate) fn rescan(file: &SegmentFile, end: u32) -> Result<(Log, Option<Error>)> {
-    let mut log = Log::new(Segment::at(file.path.clone(), file.header), file.state()?);
+    let segment = Segment::at(file.path.clone(), file.header, Maker::OtherWriter);
+    let mut log = Log::new(segment, file.state()?);
     let stop =
         Scanner::new(file).scan(file.header.start(), end, |frame| frame.apply_to(&mut log))?;
     let evidence = Evidence { successor: Some(end), ..Evidence::default() };
@@ -185,9 +222,11 @@ fn footer_damage(file: &SegmentFile, end: u32, flaw: &Flaw) -> Damage {
 }
 
 /// Adds `indexes` to damage that names none.
-pub(crate) fn with_indexes(error: Error, indexes: impl FnOnce() -> std::ops::Range<u64>) -> Error {
+fn with_indexes(error: Error, indexes: impl FnOnce() -> Result<Range<u64>>) -> Error {
     match error.damage() {
-        Some(damage) if damage.indexes().is_none() => damage.clone().affecting(indexes()).into(),
+        Some(damage) if damage.indexes().is_none() => {
+            indexes().map_or_else(|other| other, |found| damage.clone().affecting(found).into())
+        }
         _ => error,
     }
 }

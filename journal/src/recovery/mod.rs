@@ -14,7 +14,7 @@ use cairnlog_base::Damage;
 
 pub(crate) use listing::{Listing, no_journal, survey};
 pub(crate) use load::rescan;
-pub(crate) use open::{check_identity, open, pin_all, short_of_snapshot};
+pub(crate) use open::{check_identity, enter, open, pin_all, short_of_snapshot};
 pub(crate) use scan::Scanner;
 
 /// What an open found and did.

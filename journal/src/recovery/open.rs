@@ -13,7 +13,7 @@ use super::resume;
 use crate::file::{lock_for_writing, open_if_present, retry_briefly};
 use crate::format::name::Name;
 use crate::log::{Identity, Log, State};
-use crate::shared::Shared;
+use crate::shared::{Home, Shared};
 use crate::write::Writer;
 use crate::{Existence, Options};
 
@@ -27,15 +27,17 @@ pub(crate) fn open(disk: Disk, dir: PathBuf, options: Options) -> Result<Arc<Sha
     }
 }
 
-fn open_to_write(disk: Disk, dir: PathBuf, options: Options) -> Result<Arc<Shared>> {
+fn open_to_write(outer: Disk, dir: PathBuf, options: Options) -> Result<Arc<Shared>> {
     // A first look, so that a wrong path gains neither a directory nor a lock file.
-    let exists = survey(&disk, &dir)?.is_some();
+    let exists = survey(&outer, &dir)?.is_some();
     check_existence(&dir, &options, exists)?;
-    disk.create_dir_durably(&dir).at("create", &dir)?;
+    outer.create_dir_durably(&dir).at("create", &dir)?;
+    let disk = outer.enter(&dir).at("open", &dir)?;
+    let absolute_dir = disk.locate(&dir).at("find", &dir)?;
     let lock = LockFile::writer(&disk, &Name::Lock.within(&dir), &dir)?;
     let found = survey(&disk, &dir)?;
     check_existence(&dir, &options, found.is_some())?;
-    let (log, writer, report) = match found {
+    let (log, mut writer, report) = match found {
         None => resume::create(&disk, &dir, &options)?,
         Some((watermark, listing)) => {
             let path = Name::Segment(last_seq(&watermark, &listing)).within(&dir);
@@ -57,10 +59,24 @@ fn open_to_write(disk: Disk, dir: PathBuf, options: Options) -> Result<Arc<Share
     for damage in &report.harmless_damage {
         tracing::warn!("{damage}; no record is lost");
     }
-    let shared = Shared::new(disk, dir, options, report, log, writer, Some(lock));
+    writer.presence.lock = lock.id()?;
+    // Within a store, whose directory is open already, the journal's costs no descriptor.
+    let found = disk.metadata(&dir).at("inspect", &dir)?;
+    let disk = outer.enter_by_name(&dir, &found).unwrap_or(disk);
+    let home = Home { disk, dir, absolute_dir };
+    let shared = Shared::new(home, options, report, log, writer, Some(lock));
+    shared.disk.watch(Arc::<Shared>::downgrade(&shared));
     shared.retire_garbage()?;
     shared.schedule(&mut shared.core());
     Ok(shared)
+}
+
+/// Enters the directory of a journal that must exist.
+pub(crate) fn enter(disk: &Disk, dir: &Path) -> Result<Disk> {
+    match disk.enter(dir) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(no_journal(dir)),
+        entered => entered.at("open", dir),
+    }
 }
 
 /// Pins every segment. That comes before looking, so that no file goes meanwhile.
@@ -77,13 +93,15 @@ pub(crate) fn pin_all(disk: &Disk, dir: &Path) -> Result<Option<LockFile>> {
 }
 
 fn open_to_read(disk: Disk, dir: PathBuf, options: Options) -> Result<Arc<Shared>> {
+    let disk = enter(&disk, &dir)?;
+    let absolute_dir = disk.locate(&dir).at("find", &dir)?;
     let lock = pin_all(&disk, &dir)?;
     let (watermark, listing) = survey(&disk, &dir)?.ok_or_else(|| no_journal(&dir))?;
     let loaded = Loader { disk: &disk, dir: &dir, watermark, read_only: true }.load(&listing)?;
     check_identity(&dir, &options, &loaded.log.state.named.identity)?;
     check_reach(&dir, &options, &loaded.log)?;
-    let shared =
-        Shared::new(disk, dir, options, loaded.report, loaded.log, Writer::default(), lock);
+    let home = Home { disk, dir, absolute_dir };
+    let shared = Shared::new(home, options, loaded.report, loaded.log, Writer::default(), lock);
     shared.repin()?;
     Ok(shared)
 }

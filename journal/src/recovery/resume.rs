@@ -13,9 +13,9 @@ use crate::Options;
 use crate::file::{SegmentFile, read_range};
 use crate::format::header::{Header, Link};
 use crate::format::watermark::Watermark;
-use crate::format::{BLOCK, JournalId, Salt, Seq, block_end};
+use crate::format::{BLOCK, JournalId, Salt, Seq};
 use crate::log::{Identity, Log, State};
-use crate::segment::Segment;
+use crate::segment::{Maker, Segment};
 use crate::write::{Roll, Spare, Writer, marker, space};
 
 pub(super) fn create(
@@ -33,10 +33,10 @@ pub(super) fn create(
     });
     let salt = Salt(disk.random());
     let (header, blocks) = Header::encode(journal, Seq(1), salt, Link::default(), &state);
-    let log = Log::new(Segment::new(dir, header), state);
+    let log = Log::new(Segment::new(dir, header, Maker::ThisWriter), state);
     let spare = Spare::prepare_first(disk, dir, options, &log.state)?;
     let capacity = spare.len;
-    let file = Roll::first(spare, header, blocks).perform(disk, dir, options, None)?;
+    let file = Roll::first(spare, header, blocks).perform(disk, dir, options)?.file;
     let active = Active { file, before: Vec::new(), capacity, resumable: true, has_footer: false };
     let writer = start(disk, dir, &log, active, watermark, &listing)?;
     Ok((log, writer, OpenReport { created: true, ..OpenReport::default() }))
@@ -68,8 +68,9 @@ pub(super) fn resume(
         match Spare::prepare_first(disk, dir, options, &log.state) {
             Ok(spare) => {
                 let (capacity, old) = (spare.len, log.active.header().seq);
-                let (roll, _listed_as_garbage) = Roll::plan(disk, dir, &mut log, spare);
-                let file = roll.perform(disk, dir, options, Some(active.file))?;
+                let (mut roll, _listed_as_garbage) = Roll::plan(disk, dir, &mut log, spare);
+                roll.seal(&*active.file);
+                let file = roll.perform(disk, dir, options)?.file;
                 log.sealed(old);
                 active = Active { file, capacity, resumable: true, has_footer: false, ..active };
             }
@@ -82,7 +83,7 @@ pub(super) fn resume(
         active.before = last.read(u64::from(end) - partial as u64..end.into())?;
         active.resumable = true;
         // A copy of the file may have holes, which a commit must not find on a full disk.
-        let capacity = last.len.min(options.segment_size);
+        let capacity = last.len.min(space::segment_size(options, &log.state));
         let may_go_on = active.before.len() == partial && !(options.pad_commits && partial > 0);
         if may_go_on && active.file.allocate(capacity).is_ok() {
             active.capacity = capacity;
@@ -117,6 +118,8 @@ fn start(
         let now = Watermark { place: log.place(), next_index, cuts, ..saved };
         writer.marker.saved = marker::save(disk, dir, now.advanced())?;
     }
+    let (seq, path) = (log.active.header().seq, &log.active.segment.path);
+    writer.presence.active = Some((seq, active.file.metadata().at("inspect", path)?.id()));
     writer.pipeline.enter(active.file, log.place(), active.before);
     writer.pipeline.durable_next = log.state.next;
     writer.capacity = active.capacity;
@@ -139,7 +142,7 @@ fn rewrite(
     vouched: u32,
     end: u32,
 ) -> Result<()> {
-    const STEP: u64 = 1 << 20;
+    const STEP: usize = 1 << 20;
     if vouched >= end {
         return Ok(());
     }
@@ -148,15 +151,16 @@ fn rewrite(
     let device = options.pad_commits.then(|| disk.open(path, Open::READ.direct(true)));
     let device = device.transpose().at("open", path)?;
     let first_block = u64::from(vouched) / BLOCK as u64 * BLOCK as u64;
-    let frames = last.read(first_block..end.into())?;
-    let mut blocks = AlignedBuf::zeroed((block_end(end) - first_block) as usize);
-    blocks[..frames.len()].copy_from_slice(&frames);
-    let step = if device.is_some() { BLOCK } else { STEP as usize };
-    for (offset, chunk) in (first_block..).step_by(step).zip(blocks.chunks(step)) {
-        let used = offset..u64::from(end).min(offset + chunk.len() as u64);
-        let on_device = device.as_ref().map(|device| read_range(&**device, path, used.clone()));
-        if on_device.transpose()?.is_none_or(|held| held != chunk[..(used.end - offset) as usize]) {
-            file.write_all_at(chunk, offset).at("write", path)?;
+    let step = if device.is_some() { BLOCK } else { STEP };
+    for offset in (first_block..end.into()).step_by(step) {
+        let used = offset..u64::from(end).min(offset + step as u64);
+        let (frames, len) = (last.read(used.clone())?, (used.end - offset) as usize);
+        let mut blocks = AlignedBuf::piece(len.next_multiple_of(BLOCK)).at("write", path)?;
+        blocks.extend_from_slice(&frames);
+        blocks.resize(len.next_multiple_of(BLOCK));
+        let on_device = device.as_ref().map(|device| read_range(&**device, path, used));
+        if on_device.transpose()?.is_none_or(|held| held != blocks[..len]) {
+            file.write_all_at(&blocks, offset).at("write", path)?;
         }
     }
     file.sync_data().at("sync", path)

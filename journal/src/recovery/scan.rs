@@ -124,6 +124,8 @@ impl<'a> Scanner<'a> {
     /// At least `len` bytes from `offset` on, unless the file ends first.
     fn bytes(&mut self, offset: u64, len: usize) -> Result<&[u8]> {
         if offset < self.origin || offset + len as u64 > self.origin + self.buffer.len() as u64 {
+            // A frame may be large, so the old bytes go first.
+            self.buffer = Vec::new();
             self.buffer = self.file.read(offset..offset + len.max(self.step) as u64)?;
             (self.origin, self.step) = (offset, MAX_READ.min(self.step * 4));
         }

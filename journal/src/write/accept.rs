@@ -12,6 +12,7 @@ use crate::batch::{Frozen, check_size};
 use crate::format::op::Op;
 use crate::format::{BLOCK, Place, block_end, footer, frame, header};
 use crate::limits::MAX_ENCODED_BATCH_BYTES;
+use crate::log::terms::MOST_IN_SEGMENT;
 use crate::log::{STRIDE, State};
 use crate::shared::{Core, Shared};
 
@@ -20,21 +21,15 @@ const QUEUE_FLOOR: usize = 64 << 10;
 /// Roughly the memory that a queued batch takes besides its encoding.
 const BATCH_OVERHEAD: usize = 128;
 
-/// What a submit has learned while waiting.
-#[derive(Debug, Default)]
-pub(super) struct Learned {
-    pub(super) lookups: Lookups,
-    /// Why no space could be allocated.
-    pub(super) no_space: Option<Error>,
-}
-
 #[derive(Debug)]
 pub(super) enum Attempt {
     Accepted(Ticket, Range<u64>),
     NeedsRoom,
     /// It needs the reserve to be full, and a spare of this length if that is not zero.
     NeedsSpace(u64),
-    NeedsPosition(u64),
+    /// The segment that it is to go into is not in place yet.
+    NeedsRoll,
+    NeedsLookup(u64),
 }
 
 /// What a batch adds to a segment, at most.
@@ -71,11 +66,13 @@ impl Size {
 }
 
 impl Shared {
+    /// `no_space` is why the last demand for space was not met.
     pub(super) fn attempt(
         &self,
         core: &mut Core,
         batch: &Frozen,
-        learned: &Learned,
+        lookups: &Lookups,
+        no_space: Option<&Error>,
     ) -> Result<Attempt> {
         core.check_sound()?;
         let queued = core.writer.pipeline.queued_bytes;
@@ -85,10 +82,10 @@ impl Shared {
             return Ok(Attempt::NeedsRoom);
         }
         let limit = core.writer.compaction_limit;
-        let Resolved { mut ops, state } = match resolve(batch, &core.log, &learned.lookups, limit) {
+        let Resolved { mut ops, state } = match resolve(batch, &core.log, lookups, limit) {
             Ok(resolved) => resolved,
             Err(Unresolved::Refused(error)) => return Err(error),
-            Err(Unresolved::NeedsPosition(index)) => return Ok(Attempt::NeedsPosition(index)),
+            Err(Unresolved::NeedsLookup(index)) => return Ok(Attempt::NeedsLookup(index)),
         };
         if core.writer.lazy.is_dirty() {
             ops.splice(..0, core.writer.lazy.ops(&core.log.state).map(|op| (op, Bytes::new())));
@@ -102,10 +99,16 @@ impl Shared {
         }
         let size = Size::of(&ops, &state);
         check_size(size.bytes, MAX_ENCODED_BATCH_BYTES)?;
-        if let Some(len) = self.make_way(core, &ops, &state, size, learned.no_space.as_ref())? {
+        if !core.writer.awaits_roll()
+            && let Some(len) = self.make_way(core, &ops, &state, size, no_space)?
+        {
             return Ok(Attempt::NeedsSpace(len));
         }
-        Ok(Attempt::Accepted(self.enqueue(core, ops, size), indexes))
+        // Also the one that has just been planned.
+        if core.writer.awaits_roll() {
+            return Ok(Attempt::NeedsRoll);
+        }
+        Ok(Attempt::Accepted(self.enqueue(core, ops, size, batch.allocated), indexes))
     }
 
     /// Sees to it that the active segment has room for `size`, or says what space that needs.
@@ -131,7 +134,8 @@ impl Shared {
         let fits = fits(core, size);
         let (writer, active) = (&mut core.writer, &core.log.active);
         // A segment is freed only whole, so one that a compaction empties is worth leaving.
-        let emptied = claim == Claim::Compaction && after.first == after.next;
+        let emptied =
+            claim == Claim::Compaction && after.first == after.next && active.has_frames();
         let stays = fits && !(emptied && u64::from(active.end) > writer.capacity / 2);
         let len = if stays { 0 } else { size.alone(&core.log.state) };
         if claim == Claim::Records && !writer.space.reserve_is_full() {
@@ -156,10 +160,17 @@ impl Shared {
             writer.space.discard(segment.header.seq, Some(segment), core.log.place());
         }
         writer.pipeline.push_roll(roll);
+        writer.rolls.pending += 1;
         Ok(None)
     }
 
-    fn enqueue(&self, core: &mut Core, ops: Vec<(Op, Bytes)>, size: Size) -> Ticket {
+    fn enqueue(
+        &self,
+        core: &mut Core,
+        ops: Vec<(Op, Bytes)>,
+        size: Size,
+        allocated: usize,
+    ) -> Ticket {
         let ticket = Ticket(core.writer.accepted.0 + 1);
         core.writer.accepted = ticket;
         core.writer.lazy.clear();
@@ -172,9 +183,12 @@ impl Shared {
         for (op, records) in ops {
             let records = core.tail.adopt(records);
             match op.appended() {
-                Some(indexes) => {
-                    core.tail.push(indexes, &records, core.log.state.last.position, ticket)
-                }
+                Some(indexes) => core.tail.push(
+                    indexes,
+                    &records,
+                    core.log.state.last.position,
+                    (ticket, allocated),
+                ),
                 None => drops_records = true,
             }
             let at = offset as usize + core.writer.pipeline.draft().records_end();
@@ -206,7 +220,10 @@ fn fits(core: &Core, size: Size) -> bool {
         false => u64::from(log.active.end),
     };
     let end = (start + (frame::OVERHEAD + size.bytes) as u64).next_multiple_of(BLOCK as u64);
-    let terms = log.terms.since(log.active.floor).len() + size.terms;
+    let terms = log.terms.count_since(log.active.floor) + size.terms;
+    if terms > MOST_IN_SEGMENT && size.terms > 0 && log.active.has_frames() {
+        return false;
+    }
     let footer = footer::bound(size.state, terms, log.active_marks().len() + size.marks);
     end + footer as u64 <= writer.capacity
 }

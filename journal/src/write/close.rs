@@ -1,11 +1,15 @@
 //! Closing: drain, leave what a quick open needs, and let go.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use cairnlog_base::Result;
 use cairnlog_disk::Lane;
+use futures_lite::FutureExt;
 
+use super::failure::Setback;
 use super::roll::Footer;
+use super::submit::InLine;
 use super::{marker, spare};
 use crate::batch::Frozen;
 use crate::shared::{Life, Shared};
@@ -19,13 +23,23 @@ impl Shared {
         }
         core.life = Life::Closing;
         core.watches.stir();
-        drop(core);
+        self.notify_waiters(core);
         self.ring_all();
         let this = Arc::clone(self);
         drop(self.disk.spawn_task(async move {
-            let level = !this.options.read_only && this.drain().await;
-            this.remove_spares().await;
-            this.disk.clone().run(Lane::Commit, move || this.finish_close(level)).await;
+            // After a panic the journal has failed, and must still let go of its files.
+            let level = !this.options.read_only
+                && AssertUnwindSafe(this.drain()).catch_unwind().await.unwrap_or(false);
+            _ = AssertUnwindSafe(this.remove_spares()).catch_unwind().await;
+            let finish = move |this: Arc<Self>| {
+                let tidy = || {
+                    if !this.options.read_only {
+                        this.leave_tidy(level)
+                    }
+                };
+                this.guarded_then(tidy, || this.let_go());
+            };
+            this.disk.clone().run(Lane::Commit, move || finish(this)).await;
         }));
     }
 
@@ -39,19 +53,21 @@ impl Shared {
 
     /// Waits for all work to end. Returns whether the frames now say all that the state does.
     async fn drain(self: &Arc<Self>) -> bool {
-        // Waiting for the turnstile would hang on a submit that holds it and is not being polled.
-        // Such a submit is refused from now on, so only an exclusive step has to end first.
+        // Submits that wait are refused from now on, so only an exclusive step has to end first.
         self.wait_for(|core| (!core.writer.lazy.is_deferred()).then_some(())).await;
-        self.core().writer.space.withdraw_demand();
-        let level = self.submit_in_turn(&Frozen::default(), |_| Ok(())).await.is_ok();
-        self.core().writer.space.withdraw_demand();
+        let place = InLine::join(self, &mut self.core());
+        place.reserve(&mut self.core());
+        let level = place.submit(&Frozen::default(), |_| Ok(())).await.is_ok();
+        drop(place);
         self.wait_for(|core| {
             let writer = &core.writer;
-            (writer.pipeline.is_drained() && !writer.space.busy && !writer.marker.busy)
-                .then_some(())
+            // A roll that nothing waits behind can be left undone, as a crash would leave it.
+            let is_left = writer.rolls.is_stalled() && writer.pipeline.queued_bytes == 0;
+            let is_drained = writer.pipeline.is_drained() || is_left || writer.panicked;
+            let is_busy = writer.rolls.running || writer.space.busy || writer.marker.busy;
+            (is_drained && !is_busy).then_some(level && writer.rolls.pending == 0)
         })
-        .await;
-        level
+        .await
     }
 
     /// There may be many, so this keeps off the threads that other journals roll on.
@@ -65,41 +81,48 @@ impl Shared {
         }
     }
 
-    fn finish_close(&self, level: bool) {
-        let outcome = if self.options.read_only { Ok(()) } else { self.leave_tidy(level) };
+    fn let_go(&self) {
         let mut core = self.core();
+        let stalled = std::mem::take(&mut core.writer.rolls);
         let (file, lock_file) = (core.writer.pipeline.take_file(), core.lock_file.take());
         let segments: Vec<_> = core.log.parts().map(|part| Arc::clone(&part.segment)).collect();
         let garbage = std::mem::take(&mut core.writer.space.garbage);
         core.tail.cut(0);
         drop(core);
         segments.iter().for_each(|segment| segment.close());
-        drop((file, garbage));
+        drop((file, garbage, stalled));
         if let Some(lock_file) = lock_file {
             lock_file.release();
         }
-        self.core().life = Life::Closed(outcome);
+        self.disk.leave();
+        let mut core = self.core();
+        core.life = Life::Closed(core.check_sound());
+        drop(core);
         self.ring_all();
     }
 
-    fn leave_tidy(&self, level: bool) -> Result<()> {
+    /// What goes wrong here and matters fails the journal.
+    fn leave_tidy(&self, level: bool) {
+        let presence = self.core().writer.presence;
+        let present = self.check_presence(presence);
         let mut core = self.core();
-        core.check_sound()?;
+        self.check(&mut core, present);
+        if core.failure.is_some() {
+            return;
+        }
         let clean = level && core.writer.resumable;
         let stale = core.log.active.has_frames() && core.writer.footer_at != Some(core.log.place());
         let footer = (clean && stale).then(|| Footer::of(&core.log));
         let (file, watermark) = (core.writer.pipeline.take_file(), core.watermark(clean));
         drop(core);
-        if let Some((footer, file)) = footer.zip(file) {
-            footer.write(&*file, false);
+        if footer.zip(file).is_some_and(|(footer, file)| !footer.write(&*file, false)) {
+            self.core().writer.lost_a_footer = true;
         }
-        let saved = marker::save(&self.disk, &self.dir, watermark);
-        let mut core = self.core();
-        if let Some(saved) = self.check(&mut core, saved) {
-            core.writer.marker.saved = saved;
+        match marker::save(&self.disk, &self.dir, watermark) {
+            Ok(saved) => self.core().writer.marker.saved = saved,
+            Err(Setback::Passing(error)) => tracing::warn!("{error}; the next open will recover"),
+            Err(Setback::Fatal(error)) => return self.fail(&mut self.core(), error),
         }
-        core.check_sound()?;
-        drop(core);
-        self.retire_garbage()
+        _ = self.retire_garbage();
     }
 }

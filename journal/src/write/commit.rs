@@ -4,14 +4,13 @@ use std::io;
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
-use cairnlog_base::{Error, IoContext, Result};
-use cairnlog_disk::{File, Lane, Write};
+use cairnlog_base::IoContext;
+use cairnlog_disk::{AlignedBuf, File, Lane, Write};
 
-use super::Roll;
 use super::pipeline::Action;
-use crate::format::frame::Site;
+use crate::format::BLOCK;
+use crate::format::frame::{Encoder, Site};
 use crate::format::name::Name;
-use crate::format::{BLOCK, Place};
 use crate::shared::{Core, Shared};
 
 /// Who carries out a commit.
@@ -32,6 +31,15 @@ struct Achieved {
     durable: Option<u32>,
 }
 
+/// A frame that is being written, one piece after another.
+struct Writing {
+    file: Arc<dyn File>,
+    encoder: Encoder,
+    /// Where the next piece goes.
+    offset: u64,
+    achieved: Achieved,
+}
+
 impl Shared {
     /// Starts whatever background work the state calls for.
     pub(crate) fn schedule(self: &Arc<Self>, core: &mut Core) {
@@ -42,8 +50,9 @@ impl Shared {
         if !pipeline.scheduled && pipeline.has_action() {
             pipeline.scheduled = true;
             let this = Arc::clone(self);
-            self.disk.spawn(Lane::Io, Box::new(move || this.pump()));
+            self.disk.spawn(Lane::Io, Box::new(move || this.guarded(|| this.pump())));
         }
+        self.schedule_roll(core);
         self.schedule_marker(core);
         self.schedule_keeper(core);
     }
@@ -66,32 +75,66 @@ impl Shared {
     }
 
     pub(super) fn perform(self: &Arc<Self>, action: Action, lead: Lead) {
-        let this = Arc::clone(self);
         match action {
             Action::Write { file, draft, site, before, sync } => {
-                let buf = draft.encode(site, &before);
                 let Site { offset, next, .. } = site;
-                let last_block = &buf[buf.len() - BLOCK..][..next as usize % BLOCK];
-                self.core().writer.pipeline.encoded(last_block.to_vec());
                 let achieved = Achieved { written: Some(offset), durable: sync.then_some(next) };
                 let offset = u64::from(offset) - before.len() as u64;
-                if lead == Lead::Caller {
-                    assert!(sync, "a caller leads only a lone frame");
-                    let result = file.write_all_at(&buf, offset).and_then(|()| file.sync_data());
-                    drop(file);
-                    return self.completed(result, achieved, lead);
+                let mut encoder = draft.encoder(site, before);
+                let buf = encoder.next_piece(self.options.budget.is_spent());
+                // A frame of several pieces is padded, and so leaves no block partly used.
+                let last_block = &buf[buf.len() - BLOCK..][..next as usize % BLOCK];
+                self.core().writer.pipeline.encoded(last_block.to_vec());
+                let writing = Writing { file, encoder, offset, achieved };
+                match lead {
+                    Lead::Caller => self.write_here(writing, buf),
+                    Lead::Library => self.start_piece(writing, buf),
                 }
-                let done = move |result| this.completed(result, achieved, lead);
-                file.start_write(Write { buf, offset, sync }, Box::new(done));
             }
             Action::Sync { file, through } => {
-                let achieved = Achieved { written: None, durable: Some(through) };
-                file.start_sync(Box::new(move |result| this.completed(result, achieved, lead)));
+                let (this, achieved) =
+                    (Arc::clone(self), Achieved { written: None, durable: Some(through) });
+                let done = move |result| this.guarded(|| this.completed(result, achieved, lead));
+                file.start_sync(Box::new(done));
             }
-            Action::Roll { old, roll } => {
-                self.disk.spawn(Lane::Commit, Box::new(move || this.roll(roll, old)));
-            }
+            Action::Roll { old, roll } => self.start_roll(&mut self.core(), roll, old),
         }
+    }
+
+    /// Writes and syncs a lone frame on the calling thread, starting with the piece `buf`.
+    fn write_here(self: &Arc<Self>, writing: Writing, mut buf: AlignedBuf) {
+        let Writing { file, mut encoder, mut offset, achieved } = writing;
+        assert!(achieved.durable.is_some(), "a caller leads only a lone frame");
+        let mut written = file.write_all_at(&buf, offset);
+        while written.is_ok() && !encoder.is_done() {
+            offset += buf.len() as u64;
+            buf = encoder.next_piece(false);
+            written = file.write_all_at(&buf, offset);
+        }
+        let result = written.and_then(|()| file.sync_data());
+        drop((file, encoder, buf));
+        self.completed(result, achieved, Lead::Caller);
+    }
+
+    /// Starts writing the piece `buf`, and goes on with the others when that is done.
+    fn start_piece(self: &Arc<Self>, writing: Writing, buf: AlignedBuf) {
+        let (this, file, offset) = (Arc::clone(self), Arc::clone(&writing.file), writing.offset);
+        let (achieved, budget) = (writing.achieved, &self.options.budget);
+        let loan = (buf.len() > AlignedBuf::SMALL_PIECE).then(|| budget.lend(buf.footprint()));
+        let rest = Some(Writing { offset: offset + buf.len() as u64, ..writing });
+        let rest = rest.filter(|rest| !rest.encoder.is_done()).map(Box::new);
+        let sync = achieved.durable.is_some() && rest.is_none();
+        let done = move |result: io::Result<()>| {
+            drop(loan);
+            this.guarded(|| match rest.filter(|_| result.is_ok()) {
+                Some(mut rest) => {
+                    let buf = rest.encoder.next_piece(this.options.budget.is_spent());
+                    this.start_piece(*rest, buf);
+                }
+                None => this.completed(result, achieved, Lead::Library),
+            });
+        };
+        file.start_write(Write { buf, offset, sync }, Box::new(done));
     }
 
     fn completed(self: &Arc<Self>, result: io::Result<()>, achieved: Achieved, lead: Lead) {
@@ -134,31 +177,6 @@ impl Shared {
         }
         if goes_on {
             self.pump();
-        }
-    }
-
-    fn roll(self: &Arc<Self>, roll: Roll, old: Option<Arc<dyn File>>) {
-        let seq = roll.seq();
-        let rolled = roll.perform(&self.disk, &self.dir, &self.options, old);
-        let mut core = self.core();
-        core.writer.pipeline.outstanding -= 1;
-        if let Some(file) = self.check(&mut core, rolled) {
-            core.writer.pipeline.enter(file, Place { segment: seq, offset: 0 }, Vec::new());
-            core.log.sealed(seq.previous());
-        }
-        self.settle(core);
-    }
-
-    /// Passes on what a step that must not fail gave, or else stops the journal for good.
-    pub(super) fn check<T>(&self, core: &mut Core, result: Result<T>) -> Option<T> {
-        result.map_err(|error| self.fail(core, error)).ok()
-    }
-
-    pub(crate) fn fail(&self, core: &mut Core, error: Error) {
-        if core.failure.is_none() {
-            tracing::error!(dir = %self.dir.display(), "the journal has failed: {error}");
-            core.failure = Some(error);
-            core.writer.pipeline.abandon();
         }
     }
 

@@ -4,7 +4,9 @@
 //! makes its own change; and then fulfils the intent. After a crash it finds the intent, and
 //! fulfils or cancels it.
 
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 
 use bytes::Bytes;
 use cairnlog_base::tagged::{self, Invalid, REQUIRED};
@@ -12,7 +14,6 @@ use cairnlog_base::{Error, ErrorKind, Result};
 
 use super::resolve::{Lookups, Unresolved, resolve};
 use super::submit::InLine;
-use super::turnstile::Turn;
 use crate::batch::{Frozen, Request};
 use crate::format::op::Op;
 use crate::format::record;
@@ -26,22 +27,27 @@ const RECORDS: u16 = REQUIRED | 0x302;
 #[derive(Debug)]
 pub struct Exclusive<'a> {
     shared: &'a Arc<Shared>,
-    _turn: Turn<'a>,
-    _in_line: InLine<'a>,
+    place: InLine<'a>,
 }
 
 impl Journal {
-    /// Waits for the submits that are in line already.
+    /// Waits for the submits that are in line already. Only a task of the library's may call this,
+    /// since all others then depend on its being polled.
     #[doc(hidden)]
     pub async fn exclusive(&self) -> Result<Exclusive<'_>> {
         let shared = &self.shared;
-        let in_line = InLine::join(shared, &mut shared.core());
-        let turn = shared.turnstile.lock().await;
-        let mut core = shared.core();
-        shared.check_writable(&core)?;
-        let Core { writer, log, .. } = &mut *core;
-        writer.lazy.defer(log);
-        Ok(Exclusive { shared, _turn: turn, _in_line: in_line })
+        let place = InLine::join(shared, &mut shared.core());
+        let turn = poll_fn(|cx| {
+            let core = &mut *shared.core();
+            shared.check_writable(core)?;
+            if !place.answer(core, cx.waker()) {
+                return Poll::Pending;
+            }
+            place.reserve(core);
+            core.writer.lazy.defer(&core.log);
+            Poll::Ready(Result::<_>::Ok(()))
+        });
+        turn.await.map(|()| Exclusive { shared, place })
     }
 
     /// The note of an intent that is neither fulfilled nor cancelled.
@@ -65,7 +71,7 @@ impl Exclusive<'_> {
             match resolved {
                 Ok(resolved) => break resolved.ops,
                 Err(Unresolved::Refused(error)) => return Err(error),
-                Err(Unresolved::NeedsPosition(index)) => {
+                Err(Unresolved::NeedsLookup(index)) => {
                     lookups.found.push(self.shared.look_up(index).await?);
                 }
             }
@@ -94,10 +100,10 @@ impl Exclusive<'_> {
 
     async fn write(&self, mut requests: Vec<Request>, intent: Bytes) -> Result<()> {
         requests.push(Request::Resolved(Op::Intent { intent }, Bytes::new()));
-        let batch = Frozen { encoded: Bytes::new(), requests };
+        let batch = Frozen { requests, ..Frozen::default() };
         // A close waits for this value, so a step that has begun can end.
         let allowed = |_: &Core| Ok(());
-        self.shared.submit_in_turn(&batch, allowed).await?.durable().await
+        self.place.submit(&batch, allowed).await?.durable().await
     }
 }
 

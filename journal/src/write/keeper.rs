@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use cairnlog_base::{Error, ErrorKind, IoContext, Result};
-use cairnlog_disk::{Lane, Lock, Open};
+use cairnlog_disk::{Disk, Lane, Lock, Open};
 
-use super::space::{Chore, Garbage, Outlook, Space, new_reserve};
+use super::space::{Chore, Garbage, Outlook, Space, new_reserve, segment_size};
 use super::spare::{self, Spare};
 use crate::file::READING;
 use crate::format::BLOCK;
@@ -34,23 +34,17 @@ impl Shared {
         let outlook = Outlook {
             durable: writer.pipeline.durable,
             watermark: writer.marker.saved.place,
+            watermark_stalled: writer.marker.stalled,
             used: core.log.active.end.into(),
             capacity: writer.capacity,
-            segment_size: self.options.segment_size,
+            segment_size: segment_size(&self.options, &core.log.state),
             bulk: writer.pipeline.is_bulk(),
             closing,
         };
         let Some(chore) = writer.space.next_chore(outlook) else { return };
         writer.space.busy = true;
         let lane = if writer.space.demand.is_some() { Lane::Commit } else { Lane::Chore };
-        let this = Arc::clone(self);
-        let job = move || {
-            this.chore(chore);
-            let mut core = this.core();
-            core.writer.space.busy = false;
-            this.settle(core);
-        };
-        self.disk.spawn(lane, Box::new(job));
+        self.start_job(lane, |this| this.chore(chore), |core| core.writer.space.busy = false);
     }
 
     fn chore(self: &Arc<Self>, chore: Chore) {
@@ -95,9 +89,10 @@ impl Shared {
         };
         tracing::warn!("{error}");
         space.tighten(error.clone());
-        let durable = writer.pipeline.durable;
+        let marker = &writer.marker;
+        let vouched = if marker.stalled { marker.saved.place } else { writer.pipeline.durable };
         let hopeful = (!space.reserve_is_full() && !space.spares.is_empty())
-            || space.garbage.front().is_some_and(|next| next.may_go_by(durable));
+            || space.garbage.front().is_some_and(|next| next.may_go_by(vouched));
         if !hopeful && space.demand.take_if(|demand| *demand >= least).is_some() {
             space.answer = Some(Err(error));
         }
@@ -123,10 +118,8 @@ impl Shared {
         self.core().check_sound()
     }
 
-    fn retire(&self, mut garbage: Garbage, recycle: Option<RangeInclusive<u64>>) {
-        if let Some(segment) = garbage.segment.take() {
-            segment.close();
-        }
+    fn retire(&self, garbage: Garbage, recycle: Option<RangeInclusive<u64>>) {
+        garbage.segment.iter().for_each(|segment| segment.close());
         let retired = self.retire_unpinned(&garbage, recycle);
         let mut core = self.core();
         let space = &mut core.writer.space;
@@ -149,17 +142,22 @@ impl Shared {
     ) -> Result<Retired> {
         let lock_file =
             self.core().lock_file.clone().expect("a writer has its lock until it is closed");
+        // With the directory open, nothing can reach another that has taken its name.
+        let disk = self.disk.enter(&self.dir).at("open", &self.dir)?;
         let pin = garbage.seq.0..garbage.seq.0 + 1;
         if !lock_file.try_lock(pin.clone(), Lock::Exclusive)? {
             return Ok(Retired::Pinned);
         }
         let name = Name::Segment(garbage.seq);
+        let recycle =
+            recycle.filter(|_| garbage.segment.as_ref().is_some_and(|it| it.claim_for_reuse()));
         // Whatever keeps a file from being recycled does not keep it from being removed.
-        let recycled = recycle.and_then(|lengths| self.recycle(name, lengths).ok().flatten());
+        let recycled =
+            recycle.and_then(|lengths| self.recycle(&disk, name, lengths).ok().flatten());
         let path = name.within(&self.dir);
         let retired = match recycled {
             Some(recycled) => Ok(recycled),
-            None => match self.disk.remove_file(&path) {
+            None => match disk.remove_file(&path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Retired::Removed),
                 removed => removed.map(|()| Retired::Removed).at("remove", &path),
             },
@@ -170,10 +168,15 @@ impl Shared {
         retired
     }
 
-    /// Turns a segment into a spare, unless someone else can still see its contents.
-    fn recycle(&self, name: Name, lengths: RangeInclusive<u64>) -> io::Result<Option<Retired>> {
+    /// Turns a segment that has no maps into a spare, unless someone is still reading it.
+    fn recycle(
+        &self,
+        disk: &Disk,
+        name: Name,
+        lengths: RangeInclusive<u64>,
+    ) -> io::Result<Option<Retired>> {
         let path = name.within(&self.dir);
-        let file = self.disk.open(&path, Open::WRITE)?;
+        let file = disk.open(&path, Open::WRITE)?;
         let found = file.metadata()?;
         let suits = lengths.contains(&found.len) && found.len.is_multiple_of(BLOCK as u64);
         if !suits || found.links > 1 || !file.try_lock(READING, Lock::Exclusive)? {
@@ -183,16 +186,16 @@ impl Shared {
         file.allocate(found.len)?;
         let spare =
             Spare { name: Name::Spare(self.disk.random()), len: found.len, filled: found.len };
-        self.disk.rename(&path, &spare.name.within(&self.dir))?;
+        disk.rename(&path, &spare.name.within(&self.dir))?;
         // A child between fork and exec would keep the lock from the segment's future readers.
         let unlocked = file.unlock(READING);
-        Ok(Some(match self.disk.sync_dir(&self.dir).at("sync", &self.dir) {
+        Ok(Some(match disk.sync_dir(&self.dir).at("sync", &self.dir) {
             Err(error) => Retired::Unsynced(error),
-            Ok(()) if unlocked.is_err() => {
-                spare::remove(&self.disk, &self.dir, spare.name);
+            Ok(()) if unlocked.is_ok() => Retired::Recycled(spare),
+            Ok(()) => {
+                spare::remove(disk, &self.dir, spare.name);
                 Retired::Removed
             }
-            Ok(()) => Retired::Recycled(spare),
         }))
     }
 }

@@ -112,7 +112,7 @@ impl Shared {
             let this = Arc::clone(self);
             drop(self.disk.spawn_task(async move {
                 // If it is refused they stay dirty, and the next tick tries again.
-                _ = this.submit(Frozen::default(), Lead::Library).await;
+                _ = this.submit(&Frozen::default(), Lead::Library).await;
                 this.core().writer.lazy.saving = false;
             }));
         }

@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cairnlog_base::{IoContext, Result};
+use cairnlog_base::{Error, ErrorKind, IoContext, Result};
 use cairnlog_disk::{Disk, File, Lane, Open};
 
+use super::failure::Setback;
 use super::spare;
-use crate::file::lock_for_writing;
+use crate::file::{lock_for_writing, read_range};
 use crate::format::name::Name;
-use crate::format::watermark::Watermark;
+use crate::format::watermark::{self, Watermark};
 use crate::format::{JournalId, Place};
 use crate::shared::{Core, Shared};
 
@@ -23,6 +24,8 @@ const MAX_BACKOFF: u32 = 128;
 pub(crate) struct Marker {
     pub(crate) saved: Watermark,
     pub(super) busy: bool,
+    /// The last save met a passing setback, so the next waits for a tick.
+    pub(super) stalled: bool,
     ticking: bool,
     retrying: bool,
     backoff: u32,
@@ -59,11 +62,17 @@ pub(crate) fn settle(disk: &Disk, dir: &Path) -> Result<()> {
 }
 
 /// Writes `watermark` into its slot and syncs it.
-pub(crate) fn save(disk: &Disk, dir: &Path, watermark: Watermark) -> Result<Watermark> {
-    let (file, path) = open(disk, dir)?;
+pub(crate) fn save(disk: &Disk, dir: &Path, watermark: Watermark) -> Result<Watermark, Setback> {
+    let (file, path) = open(disk, dir).map_err(Setback::unless_gone)?;
+    // It is opened by name each time, which saves a descriptor. One that cannot be read is mended.
+    let found = read_range(&*file, &path, 0..watermark::LEN as u64).unwrap_or_default();
+    if Watermark::parse(&found).is_ok_and(|found| found.journal != watermark.journal) {
+        let message = format!("{} was replaced while it was in use", path.display());
+        return Err(Setback::Fatal(Error::new(ErrorKind::Io, message)));
+    }
     let (offset, block) = watermark.encode();
-    file.write_all_at(&block, offset).at("write", &path)?;
-    file.sync_data().at("sync", &path)?;
+    file.write_all_at(&block, offset).at("write", &path).map_err(Setback::Fatal)?;
+    file.sync_data().at("sync", &path).map_err(Setback::Fatal)?;
     Ok(watermark)
 }
 
@@ -79,7 +88,9 @@ impl Core {
 impl Shared {
     pub(super) fn schedule_marker(self: &Arc<Self>, core: &mut Core) {
         let (durable, saved) = (core.writer.pipeline.durable, core.writer.marker.saved.place);
-        if durable.segment > saved.segment || core.writer.space.awaits_watermark(durable, saved) {
+        let is_urgent =
+            durable.segment > saved.segment || core.writer.space.awaits_watermark(durable, saved);
+        if is_urgent && !core.writer.marker.stalled {
             self.start_marking(core);
         }
         if !core.is_open() {
@@ -98,14 +109,29 @@ impl Shared {
 
     /// Calls `step` after `delay`, if the journal is still open and sound.
     pub(super) fn after(self: &Arc<Self>, delay: Duration, step: fn(&Arc<Self>, &mut Core)) {
+        self.after_even_closing(delay, move |this, core| {
+            if core.is_open() {
+                step(this, core);
+            }
+        });
+    }
+
+    /// Calls `step` after `delay`, if the journal is still sound.
+    pub(super) fn after_even_closing(
+        self: &Arc<Self>,
+        delay: Duration,
+        step: impl FnOnce(&Arc<Self>, &mut Core) + Send + 'static,
+    ) {
         let weak = Arc::downgrade(self);
         let job = move || {
             let Some(this) = weak.upgrade() else { return };
-            let mut core = this.core();
-            if core.is_open() && core.failure.is_none() {
-                step(&this, &mut core);
-                this.schedule(&mut core);
-            }
+            this.guarded(|| {
+                let mut core = this.core();
+                if core.failure.is_none() {
+                    step(&this, &mut core);
+                    this.schedule(&mut core);
+                }
+            });
         };
         self.disk.spawn_after(delay, Lane::Task, Box::new(job));
     }
@@ -137,17 +163,21 @@ impl Shared {
         if !wanted || std::mem::replace(&mut core.writer.marker.busy, true) {
             return;
         }
-        let this = Arc::clone(self);
-        let job = move || {
+        let work = |this: &Arc<Self>| {
             let watermark = this.core().watermark(false);
             let saved = save(&this.disk, &this.dir, watermark);
             let mut core = this.core();
-            core.writer.marker.busy = false;
-            if let Some(saved) = this.check(&mut core, saved) {
-                core.writer.marker.saved = saved;
+            let marker = &mut core.writer.marker;
+            match saved {
+                Ok(saved) => (marker.saved, marker.stalled) = (saved, false),
+                Err(Setback::Passing(_)) if marker.stalled => {}
+                Err(Setback::Passing(error)) => {
+                    marker.stalled = true;
+                    tracing::warn!("{error}; it will be tried again");
+                }
+                Err(Setback::Fatal(error)) => this.fail(&mut core, error),
             }
-            this.settle(core);
         };
-        self.disk.spawn(Lane::Commit, Box::new(job));
+        self.start_job(Lane::Commit, work, |core| core.writer.marker.busy = false);
     }
 }

@@ -75,7 +75,7 @@ pub(super) enum Action {
         through: u32,
     },
     Roll {
-        old: Option<Arc<dyn File>>,
+        old: Arc<dyn File>,
         roll: Roll,
     },
 }
@@ -242,7 +242,7 @@ impl Pipeline {
             self.close_frame(end, pad);
         }
         Some(match self.steps.pop_front()? {
-            Step::Roll(roll) => Action::Roll { old: self.file.take(), roll },
+            Step::Roll(roll) => Action::Roll { old: self.file.take()?, roll },
             Step::Frame(Frame { draft, salt, offset, next, covers }) => {
                 let next = next.expect("only the last step is open");
                 self.flights.push_back(Flight { offset, next, covers, written: false });
@@ -300,6 +300,11 @@ impl Pipeline {
 
     pub(super) fn is_drained(&self) -> bool {
         self.steps.is_empty() && self.flights.is_empty() && self.outstanding == 0
+    }
+
+    /// Whether large frames are on their way, so that their writer is at work on the next.
+    pub(super) fn is_streaming(&self) -> bool {
+        self.queued_bytes > 0 && self.is_bulk()
     }
 
     /// Whether frames are so large that zero-filling ahead of them would only cost bandwidth.

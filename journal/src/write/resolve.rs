@@ -10,18 +10,18 @@ use crate::limits::{MAX_HOLDS, MAX_INDEX, MAX_NAME_BYTES, MAX_VALUES_BYTES};
 use crate::log::{Log, State};
 use crate::{Base, CommitBy};
 
-/// Positions that were read from disk for a batch. They hold until the log is next rewound.
+/// What was read from disk for a batch. They hold until the log is next rewound.
 #[derive(Debug, Default)]
 pub(super) struct Lookups {
     pub(super) rewinds: u64,
-    /// Each an index, and the highest position through it.
-    pub(super) found: Vec<(u64, Option<u64>)>,
+    /// Records, by their index.
+    pub(super) found: Vec<(u64, Stamp)>,
 }
 
 pub(super) enum Unresolved {
     Refused(Error),
-    /// The highest position through this index must be looked up first.
-    NeedsPosition(u64),
+    /// The record with this index must be looked up first.
+    NeedsLookup(u64),
 }
 
 impl From<Error> for Unresolved {
@@ -224,14 +224,15 @@ impl Resolver<'_> {
 
     fn stored_stamp(&self, index: u64) -> Result<Stamp, Unresolved> {
         let (log, state) = (self.log, &self.log.state);
-        let (term, _) = log.terms.at(index).expect("every record has a term");
         let constant = state.last.position == state.base.and_then(|base| base.position);
-        if constant || index + 1 == state.next {
+        if index + 1 == state.next {
+            return Ok(state.last);
+        } else if constant && let Some((term, _)) = log.terms.at(index) {
             return Ok(Stamp { term, position: state.last.position });
         }
         let mut current = self.lookups.found.iter().filter(|_| self.lookups.rewinds == log.rewinds);
         let found = current.find(|&&(of, _)| of == index);
-        found.map(|&(_, position)| Stamp { term, position }).ok_or(Unresolved::NeedsPosition(index))
+        found.map(|&(_, stamp)| stamp).ok_or(Unresolved::NeedsLookup(index))
     }
 }
 

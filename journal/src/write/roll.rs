@@ -4,16 +4,17 @@ use std::path::Path;
 use std::sync::Arc;
 
 use cairnlog_base::{IoContext, Result};
-use cairnlog_disk::{AlignedBuf, Disk, File, Open};
+use cairnlog_disk::{AlignedBuf, Disk, File, FileId, Open};
 
 use super::Spare;
+use super::failure::Setback;
 use crate::Options;
 use crate::file::lock_for_writing;
 use crate::format::header::Header;
 use crate::format::name::Name;
 use crate::format::{Salt, Seq, block_end, footer};
 use crate::log::Log;
-use crate::segment::Segment;
+use crate::segment::{Maker, Segment};
 
 /// The active segment's footer, ready to be written.
 #[derive(Debug)]
@@ -29,7 +30,8 @@ impl Footer {
     }
 
     /// A footer is a cache and shares no block with a frame, so failing to write it loses nothing.
-    pub(super) fn write(&self, file: &dyn File, trim: bool) {
+    /// Says whether it is durable.
+    pub(super) fn write(&self, file: &dyn File, trim: bool) -> bool {
         let written = file.write_all_at(&self.blocks, self.offset).and_then(|()| {
             // A file that is nearly full keeps its length, so that it can be recycled.
             let end = self.offset + self.blocks.len() as u64;
@@ -38,9 +40,10 @@ impl Footer {
             }
             file.sync_data()
         });
-        if let Err(error) = written {
+        if let Err(error) = &written {
             tracing::warn!(%error, "cannot write a footer, so the next open will scan its segment");
         }
+        written.is_ok()
     }
 }
 
@@ -51,6 +54,13 @@ pub(crate) struct Roll {
     spare: Spare,
     header: Header,
     blocks: AlignedBuf,
+}
+
+/// A new segment, locked for writing.
+#[derive(Debug)]
+pub(crate) struct Begun {
+    pub(crate) file: Arc<dyn File>,
+    pub(super) id: FileId,
 }
 
 impl Roll {
@@ -77,7 +87,7 @@ impl Roll {
         }
         let salt = Salt(disk.random());
         let (header, blocks) = Header::encode(old.journal, seq, salt, previous, &log.state);
-        log.roll(Segment::new(dir, header));
+        log.roll(Segment::new(dir, header, Maker::ThisWriter));
         let garbage = log.trim_to_first_segment();
         (Self { footer, spare, header, blocks }, garbage)
     }
@@ -86,25 +96,47 @@ impl Roll {
         self.header.seq
     }
 
-    /// All frames of `old` must be durable. Returns the new segment, locked for writing.
+    /// Writes the footer of `old`, all of whose frames must be durable. False if that fails.
+    pub(crate) fn seal(&mut self, old: &dyn File) -> bool {
+        self.footer.take().is_none_or(|footer| footer.write(old, true))
+    }
+
+    /// Puts the new segment in place. After a passing setback it can be called again.
     pub(crate) fn perform(
-        self,
+        &self,
         disk: &Disk,
         dir: &Path,
         options: &Options,
-        old: Option<Arc<dyn File>>,
-    ) -> Result<Arc<dyn File>> {
-        if let Some((footer, old)) = self.footer.zip(old) {
-            footer.write(&*old, true);
-        }
+    ) -> Result<Begun, Setback> {
+        // With the directory open, no step can reach another that has taken its name, and its sync
+        // needs no descriptor.
+        let disk = &disk.enter(dir).at("open", dir).map_err(Setback::unless_gone)?;
         let (from, to) = (self.spare.name.within(dir), Name::Segment(self.header.seq).within(dir));
-        let file = disk.open(&from, Open::WRITE.direct(options.direct_io)).at("open", &from)?;
-        lock_for_writing(disk, &*file, &from)?;
-        file.write_all_at(&self.blocks, 0).at("write", &from)?;
-        file.sync_data().at("sync", &from)?;
-        disk.rename(&from, &to).at("rename", &from)?;
-        disk.sync_dir(dir).at("sync", dir)?;
+        let open = || {
+            let file = match disk.open(&from, Open::WRITE.direct(options.direct_io)) {
+                // A spare holds nothing, so one that was cleared away is no loss.
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                    disk.open(&from, Open::CREATE.direct(options.direct_io))
+                }
+                opened => opened,
+            };
+            let file = file.at("open", &from)?;
+            lock_for_writing(disk, &*file, &from)?;
+            let found = file.metadata().at("inspect", &from)?;
+            if found.len < self.spare.len {
+                file.allocate(self.spare.len).at("allocate", &from)?;
+            }
+            Ok(Begun { file, id: found.id() })
+        };
+        let begun = open().map_err(Setback::unless_gone)?;
+        let publish = || {
+            begun.file.write_all_at(&self.blocks, 0).at("write", &from)?;
+            begun.file.sync_data().at("sync", &from)?;
+            disk.rename(&from, &to).at("rename", &from)
+        };
+        publish().map_err(Setback::unless_short)?;
+        disk.sync_dir(dir).at("sync", dir).map_err(Setback::Fatal)?;
         tracing::debug!(segment = %to.display(), "began a segment");
-        Ok(file)
+        Ok(begun)
     }
 }

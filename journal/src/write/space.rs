@@ -9,8 +9,10 @@ use cairnlog_base::{Error, Result};
 use cairnlog_disk::{Disk, Open};
 
 use super::spare::{self, Spare};
+use crate::Options;
 use crate::format::name::Name;
 use crate::format::{BLOCK, Place, Seq};
+use crate::log::State;
 use crate::segment::Segment;
 
 /// The size of a run's first segment. Each further one doubles, up to the segment size.
@@ -33,7 +35,7 @@ pub(super) enum Claim {
 #[derive(Debug)]
 pub(super) struct Garbage {
     pub(super) seq: Seq,
-    /// Carried along so that its map is undone outside the journal's lock.
+    /// Absent for one that was found at the open.
     pub(super) segment: Option<Arc<Segment>>,
     /// It may go once the watermark has reached this.
     after: Place,
@@ -68,6 +70,8 @@ pub(super) enum Chore {
 pub(super) struct Outlook {
     pub(super) durable: Place,
     pub(super) watermark: Place,
+    /// Whether the watermark cannot be saved just now.
+    pub(super) watermark_stalled: bool,
     pub(super) used: u64,
     pub(super) capacity: u64,
     pub(super) segment_size: u64,
@@ -156,6 +160,14 @@ impl Space {
         }
     }
 
+    /// Demands a full reserve and, unless `len` is zero, a spare of that length.
+    pub(super) fn ask_for(&mut self, len: u64) {
+        (self.demand, self.answer) = (Some(len), None);
+        if self.tight {
+            self.retry_stuck();
+        }
+    }
+
     pub(super) fn withdraw_demand(&mut self) {
         (self.demand, self.answer) = (None, None);
     }
@@ -199,6 +211,7 @@ impl Space {
         }
         if self.demand.is_some()
             && self.tight
+            && !outlook.watermark_stalled
             && self.awaits_watermark(outlook.durable, outlook.watermark)
         {
             return None;
@@ -274,6 +287,13 @@ impl Space {
             }
         }
     }
+}
+
+/// The size that segments grow to. Each restates the named values and holds twice, and they are
+/// not to take more than a quarter of it.
+pub(crate) fn segment_size(options: &Options, state: &State) -> u64 {
+    let restated = (state.encoded_bound() - state.named.intent.len()).next_multiple_of(BLOCK);
+    options.segment_size.max(8 * restated as u64)
 }
 
 pub(super) fn new_reserve(disk: &Disk, dir: &Path) -> Result<Spare> {

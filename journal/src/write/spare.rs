@@ -7,7 +7,7 @@ use cairnlog_base::{IoContext, Result};
 use cairnlog_disk::{Disk, Open, zeros};
 
 use super::accept::Size;
-use super::space::FIRST_SEGMENT;
+use super::space::{FIRST_SEGMENT, segment_size};
 use crate::Options;
 use crate::file::lock_for_writing;
 use crate::format::BLOCK;
@@ -41,7 +41,7 @@ impl Spare {
         state: &State,
     ) -> Result<Self> {
         let least = Size::default().alone(state);
-        let wanted = FIRST_SEGMENT.min(options.segment_size).max(least);
+        let wanted = FIRST_SEGMENT.min(segment_size(options, state)).max(least);
         let mut spare = Self::unborn(Name::Spare(disk.random())).grow(disk, dir, wanted, least)?;
         while spare.filled < spare.len {
             spare = spare.fill(disk, dir, options)?;

@@ -1,44 +1,145 @@
 //! Waiting until a batch can be accepted.
 
+use std::future::poll_fn;
 use std::ops::Range;
-use std::sync::{Arc, MutexGuard};
+use std::pin::pin;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Poll, Waker};
 
 use cairnlog_base::{Error, ErrorKind, Result};
 use cairnlog_disk::Lane;
 
-use super::accept::{Attempt, Learned};
+use super::accept::Attempt;
+use super::line::{Line, Number, ROLL_CALL, Spot};
+use super::resolve::Lookups;
+use super::rolling::Misses;
+use super::waiters::wake;
 use super::{Accepted, Lead, Ticket};
 use crate::batch::Frozen;
-use crate::shared::{Core, Shared};
+use crate::format::Stamp;
+use crate::shared::{Core, Shared, lock};
 
-/// A place in the line of waiting submits.
+/// A place in the line of waiting submits, given up when this is dropped.
 #[derive(Debug)]
-pub(super) struct InLine<'a>(&'a Shared);
+pub(super) struct InLine<'a> {
+    shared: &'a Arc<Shared>,
+    number: Number,
+    spot: Mutex<Spot>,
+}
+
+/// What a submit has learned while waiting.
+#[derive(Debug, Default)]
+struct Learned {
+    lookups: Lookups,
+    /// How many tries at a roll had failed when it began to wait for one.
+    misses: Option<Misses>,
+}
+
+/// How far a submit got in its turn.
+enum Step {
+    Accepted(Accepted),
+    NeedsLookup(u64),
+}
 
 impl<'a> InLine<'a> {
-    pub(super) fn join(shared: &'a Shared, core: &mut Core) -> Self {
-        core.writer.waiting += 1;
-        Self(shared)
+    pub(super) fn join(shared: &'a Arc<Shared>, core: &mut Core) -> Self {
+        let spot = shared.change_line(core, Line::join);
+        Self { shared, number: spot.number, spot: Mutex::new(spot) }
+    }
+
+    /// Notes that the submit is being polled, and says whether it has the turn.
+    pub(super) fn answer(&self, core: &mut Core, waker: &Waker) -> bool {
+        self.shared.change_line(core, |line| line.answer(&mut lock(&self.spot), waker));
+        core.writer.line.turn() == Some(self.number)
+    }
+
+    /// Takes the turn, and keeps it until this is dropped.
+    pub(super) fn reserve(&self, core: &mut Core) {
+        self.shared.change_line(core, |line| line.reserve(self.number));
+    }
+
+    /// Submits in its turn, for as long as `allowed` says so.
+    pub(super) async fn submit(
+        &self,
+        batch: &Frozen,
+        allowed: fn(&Core) -> Result<()>,
+    ) -> Result<Accepted> {
+        let (shared, mut learned) = (self.shared, Learned::default());
+        loop {
+            let step = |cx: &mut Context<'_>| {
+                shared.guarded(|| {
+                    let core = shared.core();
+                    allowed(&core).and_then(|()| core.check_sound())?;
+                    self.poll_step(core, cx, batch, &mut learned)
+                })
+            };
+            let index = match poll_fn(step).await? {
+                Step::Accepted(accepted) => return Ok(accepted),
+                Step::NeedsLookup(index) => index,
+            };
+            let mut lookup = pin!(shared.look_up(index));
+            let answering = poll_fn(|cx| {
+                self.answer(&mut shared.core(), cx.waker());
+                lookup.as_mut().poll(cx)
+            });
+            learned.lookups.found.push(answering.await?);
+        }
+    }
+
+    fn poll_step(
+        &self,
+        mut core: MutexGuard<'_, Core>,
+        cx: &Context<'_>,
+        batch: &Frozen,
+        learned: &mut Learned,
+    ) -> Poll<Result<Step>> {
+        let shared = self.shared;
+        if !self.answer(&mut core, cx.waker()) {
+            return Poll::Pending;
+        }
+        while core.writer.space.demand.is_none() {
+            let no_space = core.writer.space.answer.take().and_then(Result::err);
+            match shared.attempt(&mut core, batch, &learned.lookups, no_space.as_ref())? {
+                Attempt::Accepted(ticket, indexes) => {
+                    // A caller that led here would keep the line waiting for its commit.
+                    let accepted = shared.launch(core, ticket, indexes, Lead::Library);
+                    return Poll::Ready(Ok(Step::Accepted(accepted)));
+                }
+                Attempt::NeedsLookup(index) => {
+                    if learned.lookups.rewinds != core.log.rewinds {
+                        learned.lookups = Lookups { rewinds: core.log.rewinds, found: Vec::new() };
+                    }
+                    return Poll::Ready(Ok(Step::NeedsLookup(index)));
+                }
+                Attempt::NeedsSpace(len) => {
+                    core.writer.space.ask_for(len);
+                    shared.schedule(&mut core);
+                }
+                Attempt::NeedsRoll => {
+                    let seen = *learned.misses.get_or_insert(core.writer.rolls.misses());
+                    if let Some(cause) = core.writer.rolls.refusal(seen) {
+                        return Poll::Ready(Err(cause));
+                    }
+                    shared.retry_roll(&mut core);
+                    break;
+                }
+                Attempt::NeedsRoom => break,
+            }
+        }
+        shared.schedule(&mut core);
+        Poll::Pending
     }
 }
 
 impl Drop for InLine<'_> {
     fn drop(&mut self) {
-        self.0.core().writer.waiting -= 1;
-    }
-}
-
-/// A demand for space, withdrawn when its submit is done with the answer or is dropped.
-struct Demand<'a>(&'a Arc<Shared>);
-
-impl Drop for Demand<'_> {
-    fn drop(&mut self) {
-        let mut core = self.0.core();
-        // Otherwise the demand may be the close's own by now.
-        if core.is_open() {
-            core.writer.space.withdraw_demand();
-            self.0.schedule(&mut core);
-        }
+        let mut core = self.shared.core();
+        let had_turn = core.writer.line.turn() == Some(self.number);
+        self.shared.change_line(&mut core, |line| line.leave(self.number));
+        self.shared.schedule(&mut core);
+        let next = core.writer.line.first_waker().filter(|_| had_turn);
+        drop(core);
+        next.into_iter().for_each(wake);
     }
 }
 
@@ -47,94 +148,68 @@ impl Shared {
         if self.options.read_only {
             return Err(Error::new(ErrorKind::ReadOnly, "the journal is open read-only"));
         }
+        self.check_process()?;
         core.check_open()?;
         core.check_sound()
     }
 
-    pub(crate) async fn submit(self: &Arc<Self>, batch: Frozen, lead: Lead) -> Result<Accepted> {
-        let _in_line = {
+    pub(crate) async fn submit(self: &Arc<Self>, batch: &Frozen, lead: Lead) -> Result<Accepted> {
+        enum Start<'a> {
+            Accepted(Accepted),
+            InLine(InLine<'a>),
+        }
+        self.check_process()?;
+        let start = self.guarded(|| {
             let mut core = self.core();
             self.check_writable(&core)?;
-            if core.writer.waiting == 0
+            if core.writer.line.is_empty()
                 && let Attempt::Accepted(ticket, indexes) =
-                    self.attempt(&mut core, &batch, &Learned::default())?
+                    self.attempt(&mut core, batch, &Lookups::default(), None)?
             {
-                return Ok(self.launch(core, ticket, indexes, lead));
+                return Ok(Start::Accepted(self.launch(core, ticket, indexes, lead)));
             }
-            InLine::join(self, &mut core)
-        };
-        let _turn = self.turnstile.lock().await;
-        // A caller that led here would keep the line waiting for its commit.
-        Box::pin(self.submit_in_turn(&batch, Core::check_open)).await
-    }
-
-    /// Submits while holding the turnstile or closing, for as long as `allowed` says so.
-    pub(super) async fn submit_in_turn(
-        self: &Arc<Self>,
-        batch: &Frozen,
-        allowed: fn(&Core) -> Result<()>,
-    ) -> Result<Accepted> {
-        let mut learned = Learned::default();
-        let mut _demand = None;
-        loop {
-            let progressed = self.progressed.listen();
-            let attempt = {
-                let mut core = self.core();
-                allowed(&core)?;
-                match self.attempt(&mut core, batch, &learned)? {
-                    Attempt::Accepted(ticket, indexes) => {
-                        return Ok(self.launch(core, ticket, indexes, Lead::Library));
-                    }
-                    Attempt::NeedsPosition(index)
-                        if learned.lookups.rewinds != core.log.rewinds =>
-                    {
-                        learned.lookups.found.clear();
-                        learned.lookups.rewinds = core.log.rewinds;
-                        Attempt::NeedsPosition(index)
-                    }
-                    attempt => attempt,
-                }
-            };
-            match attempt {
-                Attempt::NeedsSpace(len) => {
-                    _demand.get_or_insert_with(|| Demand(self));
-                    learned.no_space = self.demand_space(len, allowed).await?.err();
-                }
-                Attempt::NeedsPosition(index) => {
-                    learned.lookups.found.push(self.look_up(index).await?);
-                }
-                _ => progressed.await,
-            }
+            Result::<_>::Ok(Start::InLine(InLine::join(self, &mut core)))
+        });
+        match start? {
+            Start::Accepted(accepted) => Ok(accepted),
+            Start::InLine(place) => Box::pin(place.submit(batch, Core::check_open)).await,
         }
     }
 
-    /// `index`, and the highest position through it.
-    pub(super) async fn look_up(self: &Arc<Self>, index: u64) -> Result<(u64, Option<u64>)> {
+    /// Every change to the line goes through here. A demand for space, and its answer, belong to
+    /// whoever has the turn.
+    fn change_line<T>(self: &Arc<Self>, core: &mut Core, change: impl FnOnce(&mut Line) -> T) -> T {
+        let (line, space) = (&mut core.writer.line, &mut core.writer.space);
+        let turn = line.turn();
+        let changed = change(line);
+        if line.turn() != turn {
+            space.withdraw_demand();
+        }
+        if line.needs_roll_call() && !std::mem::replace(&mut line.calling, true) {
+            let weak = Arc::downgrade(self);
+            let call = move || weak.upgrade().into_iter().for_each(|this| this.roll_call());
+            self.disk.spawn_after(ROLL_CALL, Lane::Task, Box::new(call));
+        }
+        changed
+    }
+
+    fn roll_call(self: &Arc<Self>) {
+        let mut core = self.core();
+        // A journal that has stopped has woken them all.
+        if !core.is_open() || core.failure.is_some() {
+            return;
+        }
+        core.writer.line.calling = false;
+        let call = |line: &mut Line| if line.needs_roll_call() { line.roll_call() } else { vec![] };
+        let called = self.change_line(&mut core, call);
+        drop(core);
+        called.into_iter().for_each(wake);
+    }
+
+    /// `index`, with what its record is like.
+    pub(super) async fn look_up(self: &Arc<Self>, index: u64) -> Result<(u64, Stamp)> {
         let this = Arc::clone(self);
-        Ok((index, self.disk.run(Lane::Read, move || this.position_through(index)).await?))
-    }
-
-    /// Has the keeper fill the reserve and provide a spare of `len` bytes, and returns its answer.
-    async fn demand_space(
-        self: &Arc<Self>,
-        len: u64,
-        allowed: fn(&Core) -> Result<()>,
-    ) -> Result<Result<()>> {
-        {
-            let mut core = self.core();
-            allowed(&core)?;
-            let space = &mut core.writer.space;
-            (space.demand, space.answer) = (Some(len), None);
-            if space.tight {
-                space.retry_stuck();
-            }
-            self.schedule(&mut core);
-        }
-        self.wait_for(|core| match allowed(core).and_then(|()| core.check_sound()) {
-            Ok(()) => core.writer.space.answer.clone().map(Ok),
-            Err(error) => Some(Err(error)),
-        })
-        .await
+        Ok((index, self.disk.run(Lane::Read, move || this.stamp_of(index)).await?))
     }
 
     /// Waits until `ready` gives something.

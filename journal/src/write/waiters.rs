@@ -100,6 +100,11 @@ impl Waiters {
     }
 }
 
+/// Wakes a caller. If its executor panics, the other callers are still owed their news.
+pub(super) fn wake(waker: Waker) {
+    drop(catch_unwind(AssertUnwindSafe(|| waker.wake())));
+}
+
 fn insert<T>(line: &mut VecDeque<(Ticket, T)>, ticket: Ticket, waiter: T) {
     line.insert(line.partition_point(|&(other, _)| other <= ticket), (ticket, waiter));
 }
@@ -116,15 +121,21 @@ impl Core {
 }
 
 impl Shared {
-    /// Wakes and calls those whose outcome is known, outside the lock.
+    /// Wakes and calls those whose outcome is known, and the submits that may get further, outside
+    /// the lock.
     pub(super) fn notify_waiters<'a>(&'a self, mut core: MutexGuard<'a, Core>) {
         let (failed, durable) = (core.failure.is_some(), core.writer.pipeline.durable_ticket);
         let waiters = &mut core.writer.waiters;
         let due = if failed { waiters.wakers.len() } else { waiters.due(durable) };
         let wakers: Vec<_> = waiters.wakers.drain(..due).collect();
         let calls = !waiters.callbacks.is_empty() && !std::mem::replace(&mut waiters.calling, true);
+        let (line, has_stopped) = (&core.writer.line, failed || !core.is_open());
+        let (first, all) = match has_stopped {
+            true => (None, line.all_wakers().collect()),
+            false => (line.first_waker(), Vec::new()),
+        };
         drop(core);
-        wakers.into_iter().for_each(|(_, waker)| waker.wake());
+        wakers.into_iter().map(|(_, waker)| waker).chain(first).chain(all).for_each(wake);
         while calls && let Some((callback, outcome)) = self.next_callback() {
             // The panic hook has reported it, and the other callbacks are still owed.
             drop(catch_unwind(AssertUnwindSafe(|| callback(outcome))));

@@ -27,7 +27,8 @@ fn finish(sim: &Sim, before: &Sim, truth: &Contents, plan: &Report) {
         let kept = format!("{QUARANTINE}/journal-1/{}", path.file_name().unwrap().display());
         assert_eq!(sim.read(kept).unwrap(), before.read(path).unwrap());
     }
-    assert!(verify(sim).is_sound());
+    let report = verify(sim);
+    assert!(report.is_sound(), "{report:?}");
     check_repaired(&open(&sim.process()).unwrap(), truth, plan);
 }
 

@@ -23,7 +23,7 @@ fn wipe_frame(sim: &Sim, text: &str) {
 
 fn check(sim: &Sim) -> Checked {
     let disk = sim.process();
-    check_live(&disk, DIR.as_ref(), &options(&disk), &Progress::default()).unwrap()
+    disk.block_on(check_live(&disk, DIR.as_ref(), &options(&disk), &Progress::default())).unwrap()
 }
 
 #[test]

@@ -166,11 +166,11 @@ fn maps_and_descriptors_keep_to_the_budget() {
             .mmap(mmap)
             .budget(Budget::default().memory(0).descriptors(2).maps(3));
         let journal = Journal::open_blocking(dir.path(), options).unwrap();
-        assert_eq!(in_use(dir.path()), (1, 0), "only the lock file");
+        assert_eq!(in_use(dir.path()), (2, 0), "only the directory and the lock file");
         for index in (1..=20).chain([3, 17, 3, 9]) {
             assert_eq!(journal.get(index).as_ref().map(Record::index).unwrap(), index);
             let (descriptors, maps) = in_use(dir.path());
-            assert!(descriptors <= 1 + 2 && maps <= 3, "{descriptors} and {maps}");
+            assert!(descriptors <= 2 + 2 && maps <= 3, "{descriptors} and {maps}");
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cairnlog_disk::sim::{Fault, OpKind, Rule, Sim};
+use cairnlog_disk::{Lock, Open};
 use cairnlog_journal::ErrorKind::{DiskFull, OutcomeUnknown};
 use cairnlog_journal::{Batch, Journal};
 
@@ -101,13 +102,18 @@ fn steady_log_recycles_its_segments() {
 
 #[test]
 fn segment_that_someone_else_can_see_is_not_recycled() {
-    for sharer in ["nobody", "a map", "a link", "another process"] {
+    for sharer in ["nobody", "a map", "a link", "an open file"] {
         let sim = machine();
         let journal = open(&sim);
         fill(&journal, 7, FIFTH);
+        let reader;
         let _record = match sharer {
             "a map" => journal.get(1).ok(),
-            "another process" => open_with(&sim, small().read_only(true)).get(1).ok(),
+            "an open file" => {
+                reader = journal.disk().open(&segment(1), Open::READ).unwrap();
+                assert!(reader.try_lock(1..2, Lock::Shared).unwrap());
+                None
+            }
             "a link" => {
                 journal.disk().hard_link(&segment(1), "/copy".as_ref()).map(|()| None).unwrap()
             }

@@ -65,7 +65,8 @@ impl raft::Storage for Storage {
     }
 
     fn term(&self, index: u64) -> raft::Result<u64> {
-        self.journal.term(index).map(Ok).unwrap_or_else(|| match self.journal.indexes().start {
+        let term = self.journal.try_term(index).map_err(other)?;
+        term.map(Ok).unwrap_or_else(|| match self.journal.indexes().start {
             1 if index == 0 => Ok(0),
             first if index < first => Err(StorageError::Compacted.into()),
             _ => Err(StorageError::Unavailable.into()),

@@ -70,7 +70,7 @@ impl Assembly {
         chunk: &Chunk,
         wanted: &[Range<u64>],
     ) -> Result<()> {
-        let (_dir, mut buf) = (self.claim.borrow()?, Vec::new());
+        let (dir, mut buf) = (self.claim.borrow()?, Vec::new());
         for (block, part) in wanted.iter().flat_map(|range| self.manifest.parts(range.clone())) {
             let (path, bytes) = (self.path_of(block.file), within(&part, chunk.range().start));
             let bytes = &chunk.payload()[bytes];
@@ -99,6 +99,10 @@ impl Assembly {
                 self.check(shared, &path, &block, whole, crc32c::crc32c(whole))?;
             }
             file.start_writeback(block.offset..block.offset + len);
+            // A direct write has reported its own failure.
+            if file.alignment() == 1 {
+                dir.unsynced.add(&path, &*file)?;
+            }
         }
         Ok(())
     }
@@ -155,6 +159,7 @@ impl Assembly {
             // Again, since an open trusts only the files that are no newer than their manifest.
             write_manifest(shared, &self.claim.borrow()?.path, &self.manifest)?;
             let dir = self.claim.settle()?;
+            dir.unsynced.clear();
             shared.changed.notify(usize::MAX);
             Ok((dir, stamps.take().collect()))
         };

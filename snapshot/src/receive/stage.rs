@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use cairnlog_disk::Lane;
+use cairnlog_disk::{Lane, Shortage};
 
 use super::assembly::Assembly;
 use super::received::{Announcement, held_instead};
@@ -117,6 +117,7 @@ impl Receiver {
     pub(super) async fn stop(&mut self, mut error: Error, discard: bool) -> Error {
         let is_local = |error: &Error| {
             matches!(error.kind(), ErrorKind::DiskFull | ErrorKind::Io | ErrorKind::NotFound)
+                && error.shortage() != Some(Shortage::Descriptors)
         };
         let stage = std::mem::replace(&mut self.stage, Stage::Failed(error.clone()));
         while !self.writes.is_empty() {

@@ -17,6 +17,7 @@ pub(super) use block::BLOCK;
 use changes::{Change, Place};
 pub(super) use contents::{Contents, Route};
 pub(super) use cut::Item;
+pub(super) use paths::OpenDir;
 
 use crate::{FileKind, Metadata};
 
@@ -60,6 +61,8 @@ struct Node {
     /// Unsynced removals of its names, which a power cut may undo.
     removals: u64,
     modified: Stamp,
+    /// Tells it from the other inodes that have had its number.
+    born: Stamp,
 }
 
 #[derive(Clone)]
@@ -95,7 +98,8 @@ impl Fs {
     }
 
     fn add_node(&mut self, body: Body, place: Place) -> Ino {
-        let node = Node { body, place, links: 0, opens: 0, removals: 0, modified: self.stamp() };
+        let born = self.stamp();
+        let node = Node { body, place, links: 0, opens: 0, removals: 0, modified: born, born };
         let ino = self.vacant.pop().unwrap_or_else(|| {
             self.nodes.push(None);
             Ino(self.nodes.len() - 1)

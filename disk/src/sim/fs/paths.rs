@@ -4,14 +4,35 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::{Body, Fs, Ino, Node, Place, ROOT, errno};
+use super::{Body, Fs, Ino, Node, Place, ROOT, Stamp, errno};
 use crate::Entry;
 
 const MAX_NAME: usize = 255;
 const MAX_PATH: usize = 4095;
 const MAX_SYMLINKS: u32 = 40;
 
+/// A directory, wherever it is moved to.
+#[derive(Debug)]
+pub(crate) struct OpenDir {
+    ino: Ino,
+    born: Stamp,
+}
+
 impl Fs {
+    pub(crate) fn open_dir(&self, path: &Path) -> io::Result<OpenDir> {
+        let ino = self.resolve(path)?;
+        self.directory(ino).map(|_| OpenDir { ino, born: self.node(ino).born })
+    }
+
+    /// The path from the root to what `path` names within `dir`. A removed directory has none.
+    pub(crate) fn path_from(&self, dir: &OpenDir, path: &Path) -> io::Result<PathBuf> {
+        let node = self.nodes.get(dir.ino.0).and_then(Option::as_ref);
+        match node.filter(|node| node.born == dir.born && node.links > 0) {
+            Some(_) => Ok(self.path_of(dir.ino).join(path).components().collect()),
+            None => Err(errno(libc::ENOENT)),
+        }
+    }
+
     /// What `path` refers to, following links.
     pub(crate) fn resolve(&self, path: &Path) -> io::Result<Ino> {
         check(path)?;

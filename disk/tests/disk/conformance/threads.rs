@@ -7,7 +7,10 @@ use cairnlog_disk::{Disk, DriverKind, Io, Lane};
 
 use crate::rig::{Reply, Rig, p};
 
-const LANES: [Lane; 6] = [Lane::Io, Lane::Commit, Lane::Read, Lane::Chore, Lane::Bulk, Lane::Task];
+const LANES: [Lane; 8] = {
+    use Lane::*;
+    [Io, Commit, Read, Chore, Bulk, Scan, Lookup, Task]
+};
 const MOMENT: Duration = Duration::from_millis(10);
 
 on_every_driver! {
@@ -25,7 +28,7 @@ on_every_driver! {
     }
 
     fn more_jobs_than_threads_all_run(rig) {
-        let tasks: Vec<_> = (0..300).map(|n| rig.disk.run(LANES[n % 6], move || n)).collect();
+        let tasks: Vec<_> = (0..300).map(|n| rig.disk.run(LANES[n % 8], move || n)).collect();
         assert!(tasks.into_iter().map(|task| rig.disk.block_on(task)).eq(0..300));
     }
 
