@@ -27,7 +27,8 @@ pub enum Health {
     },
     /// The scrub found records damaged. This lasts until they are compacted away or repaired.
     Damaged(Damage),
-    /// A write or sync failed. Nothing is accepted until the store is reopened.
+    /// A write or sync failed, or the files being written were removed or replaced. Nothing is
+    /// accepted until the store is reopened.
     Failed(Error),
 }
 

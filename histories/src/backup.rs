@@ -57,13 +57,17 @@ impl World {
         self.open.clone().expect("steps are taken while it is open")
     }
 
-    /// After an error the store may need a reopen, so it gets one.
+    /// After a lost write the store needs a reopen, so it gets one. Otherwise it must go on.
     fn outcome<T>(&mut self, result: Result<T>) -> Option<T> {
-        let (_, disk) = self.store();
+        let (store, disk) = self.store();
         result
             .inspect_err(|error| {
                 self.machine.excuse(&disk, error);
-                self.machine.sim.kill(&disk);
+                if self.machine.has_cost_a_write(&disk) {
+                    self.machine.sim.kill(&disk);
+                } else {
+                    assert!(store.journal().failure().is_none(), "it {}", store.health());
+                }
             })
             .ok()
     }
@@ -258,6 +262,21 @@ impl World {
         });
     }
 
+    /// Once the faults end, every call completes, and a store that lost no write is backed up.
+    fn go_on(&mut self) {
+        note!("the faults end");
+        self.machine.calm();
+        self.await_work();
+        if !self.machine.has_cost_a_write(&self.store().1) {
+            self.machine.tally.recoveries += 1;
+            self.machine.strict = true;
+            self.append();
+            self.create();
+            self.await_work();
+            self.machine.strict = false;
+        }
+    }
+
     fn crash(&mut self) {
         let processes = self.work.iter().map(|(process, _)| process.clone());
         let processes = Vec::from_iter(processes.chain([self.store().1]));
@@ -277,6 +296,8 @@ impl world::World for World {
         (3, Self::await_work),
         (1, Self::crash),
         (3, |world| world.machine.arm()),
+        (1, |world| world.machine.pinch()),
+        (1, Self::go_on),
         (3, |world| world.machine.dawdle()),
     ];
 

@@ -7,6 +7,7 @@
 #[macro_use]
 mod trace;
 mod backup;
+mod decoy;
 mod dice;
 mod harm;
 mod journal;

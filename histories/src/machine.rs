@@ -1,5 +1,6 @@
 //! The simulated machine, what is done to it, and which errors that excuses.
 
+use std::collections::BTreeSet;
 use std::ops::AddAssign;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -24,6 +25,14 @@ pub struct Tally {
     pub crashes: u64,
     /// Operations that were made to fail.
     pub failures: u64,
+    /// Times that the device stalled or threads were withheld.
+    pub stalls: u64,
+    /// Times that a directory was moved aside and another put in its place.
+    pub moves: u64,
+    /// Futures that were left unpolled while they waited.
+    pub set_aside: u64,
+    /// Times that all faults ended, and an open subject had to go on.
+    pub recoveries: u64,
     /// Files that were damaged.
     pub damages: u64,
     /// Snapshots that were taken and waited for.
@@ -38,6 +47,10 @@ impl AddAssign for Tally {
         self.operations += other.operations;
         self.crashes += other.crashes;
         self.failures += other.failures;
+        self.stalls += other.stalls;
+        self.moves += other.moves;
+        self.set_aside += other.set_aside;
+        self.recoveries += other.recoveries;
         self.damages += other.damages;
         self.snapshots += other.snapshots;
         self.installs += other.installs;
@@ -62,12 +75,18 @@ pub(crate) struct Machine {
     pub(crate) full: bool,
     /// The operations that were made to fail.
     failed: Vec<Op>,
+    /// The processes of which a write or a sync was made to fail.
+    unwritten: BTreeSet<u32>,
     /// How many processes were started.
     started: u32,
     /// How many were started before a sync last failed, which all who have the file open hear.
     shaken: u32,
     /// How many were started before the disk last had room again.
     squeezed: u32,
+    /// Until when the device stalls or threads are withheld.
+    slow_until: Duration,
+    /// While this is set, nothing excuses an error.
+    pub(crate) strict: bool,
     /// Zero in a fork, which has no forks of its own.
     fork_one_in: u64,
     /// While this is set, a long history is forked as often as a short one.
@@ -88,8 +107,8 @@ impl Machine {
     }
 
     fn on(sim: Sim, dice: Dice) -> Self {
-        let (tally, spoils, full, failed, fork_one_in) = Default::default();
-        let (started, shaken, squeezed, closely) = Default::default();
+        let (tally, spoils, full, failed, unwritten, fork_one_in) = Default::default();
+        let (started, shaken, squeezed, slow_until, strict, closely) = Default::default();
         Self {
             sim,
             dice,
@@ -97,9 +116,12 @@ impl Machine {
             spoils,
             full,
             failed,
+            unwritten,
             started,
             shaken,
             squeezed,
+            slow_until,
+            strict,
             fork_one_in,
             closely,
         }
@@ -169,6 +191,9 @@ impl Machine {
     /// Sets up a fault for one of the next operations.
     pub(crate) fn arm(&mut self) {
         use OpKind::{Allocate, Create, Read, RemoveFile, Rename, Sync, SyncDir, Write};
+        if self.dice.one_in(4) {
+            return self.pinch();
+        }
         let dice = &mut self.dice;
         let rule = match dice.below(12) {
             0..3 => Rule::new(Fault::PowerCut).nth(dice.magnitude(7)),
@@ -185,6 +210,47 @@ impl Machine {
         };
         note!("arm {rule:?}");
         self.sim.inject(rule);
+    }
+
+    /// Makes the machine short of something, or slow, for a while.
+    pub(crate) fn pinch(&mut self) {
+        use OpKind::{Allocate, Create, CreateDir, Map, Open, Rename};
+        const ENOMEM: Fault = Fault::Error(12);
+        let dice = &mut self.dice;
+        let time = Duration::from_millis(1 + dice.magnitude(11));
+        let rule = match dice.below(9) {
+            0..3 => Rule::new(Fault::EMFILE),
+            3 => Rule::new(Fault::ENOSPC).on(dice.pick(&[Rename, Rename, Allocate, Create])),
+            4 => Rule::new(Fault::ENOSPC).on_any(&[Rename, Allocate, Create, CreateDir]),
+            5 => Rule::new(ENOMEM).on_any(&[Open, Create, Map, Rename]),
+            6 => Rule::new(Fault::EIO).on_any(&[Open, Create]),
+            kind => {
+                note!(
+                    "{} for {time:?}",
+                    if kind == 7 { "the device stalls" } else { "no threads" }
+                );
+                if kind == 7 {
+                    self.sim.stall(time)
+                } else {
+                    self.sim.withhold_threads(time)
+                }
+                self.slow_until = self.slow_until.max(self.sim.now() + time);
+                self.tally.stalls += 1;
+                return;
+            }
+        };
+        let rule = rule.rate(dice.pick(&[1.0, 1.0, 0.3])).lasting(time).nth(dice.magnitude(4));
+        note!("arm {rule:?}");
+        self.sim.inject(rule);
+    }
+
+    pub(crate) fn is_slow(&self) -> bool {
+        self.sim.now() < self.slow_until
+    }
+
+    /// Lets any stall pass.
+    pub(crate) fn wait_out(&mut self) {
+        self.sim.advance(self.slow_until.saturating_sub(self.sim.now()));
     }
 
     /// Leaves little or no room on the disk, or makes room again.
@@ -210,6 +276,7 @@ impl Machine {
     pub(crate) fn calm(&mut self) {
         self.sim.clear_faults();
         self.free();
+        self.wait_out();
     }
 
     /// Lets a little work happen, or all that there is.
@@ -228,6 +295,12 @@ impl Machine {
                 Fault::PowerCut | Fault::Kill => self.tally.crashes += 1,
                 Fault::Error(_) => {
                     self.shaken = if op.kind == OpKind::Sync { self.started } else { self.shaken };
+                    // A rename that the device fails may have happened.
+                    let in_doubt = op.kind == OpKind::Rename && fault == Fault::EIO;
+                    if in_doubt || matches!(op.kind, OpKind::Write | OpKind::Sync | OpKind::SyncDir)
+                    {
+                        self.unwritten.extend((fault != Fault::EMFILE).then_some(op.process));
+                    }
                     self.failed.push(op);
                 }
                 _ => {}
@@ -249,6 +322,14 @@ impl Machine {
             || !self.sim.is_alive(process)
     }
 
+    /// Whether `process` is dead, or a write or sync of its has failed. Only that may stop a store.
+    pub(crate) fn has_cost_a_write(&mut self, process: &Disk) -> bool {
+        self.hear_faults();
+        self.unwritten.contains(&process.process_id())
+            || process.process_id() <= self.shaken
+            || !self.sim.is_alive(process)
+    }
+
     /// Whether `process` may have found the disk full.
     pub(crate) fn has_squeezed(&self, process: &Disk) -> bool {
         self.full || process.process_id() <= self.squeezed
@@ -266,10 +347,11 @@ impl Machine {
         note!("process {}: {error:?}", process.process_id());
         let excused = match error.kind() {
             DiskFull => !self.has_spared(process),
-            Io | Failed | OutcomeUnknown => self.has_harmed(process),
+            Io => self.has_harmed(process),
+            Failed | OutcomeUnknown => self.has_cost_a_write(process),
             _ => false,
         };
-        assert!(excused, "nothing explains {error:?}");
+        assert!(excused && !self.strict, "nothing explains {error:?}");
     }
 
     pub(crate) fn check_tasks(&mut self) {
@@ -279,6 +361,7 @@ impl Machine {
 
     pub(crate) fn finish(&mut self) -> Tally {
         self.sim.clear_hook();
+        self.wait_out();
         self.sim.run_until_idle();
         self.check_tasks();
         self.tally.operations += self.sim.operations();

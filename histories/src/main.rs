@@ -1,6 +1,7 @@
 //! Runs histories for as long as wanted, or replays one.
 
 use std::process::ExitCode;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
 use cairnlog_histories::{Subject, Tally, Trace, set_trace};
@@ -42,11 +43,33 @@ fn obey(arguments: &[&str]) -> Option<bool> {
     }
 }
 
+/// Ends the program if a history that is announced to it has no successor in time. The simulation
+/// cannot tell a call that timers wake for ever from one that is getting on.
+fn watchdog() -> Sender<(Subject, u64)> {
+    let (sender, started) = channel::<(Subject, u64)>();
+    std::thread::spawn(move || {
+        let Ok(mut last) = started.recv() else { return };
+        loop {
+            match started.recv_timeout(Duration::from_secs(120)) {
+                Ok(next) => last = next,
+                Err(RecvTimeoutError::Disconnected) => return,
+                Err(RecvTimeoutError::Timeout) => {
+                    println!("this does not end: histories replay {} {}", last.0.name(), last.1);
+                    std::process::exit(1);
+                }
+            }
+        }
+    });
+    sender
+}
+
 fn run(subjects: &[Subject], first: u64, time: Duration) -> bool {
     let (start, mut reports) = (Instant::now(), 1);
     let (mut tally, mut failed, mut seed) = (Tally::default(), 0, first);
+    let watchdog = watchdog();
     loop {
         for subject in subjects {
+            watchdog.send((*subject, seed)).expect("it outlives its sender");
             match subject.run(seed) {
                 Ok(more) => tally += more,
                 Err(failure) => {

@@ -39,13 +39,14 @@ impl World {
         match opened {
             Ok(journal) if self.machine.sim.is_alive(&disk) => {
                 self.check_recovered(&journal);
-                let (clients, readers, followers) = Default::default();
+                let (clients, aside, readers, followers) = Default::default();
                 self.writer = Some(Writer {
                     journal,
                     disk,
                     budget,
                     queue_bytes,
                     clients,
+                    aside,
                     readers,
                     followers,
                 });
@@ -122,7 +123,7 @@ impl World {
         assert_eq!(budget.memory_used(), 0, "a closed journal still draws on its budget");
     }
 
-    fn excuse_errors(&mut self, disk: &Disk) {
+    pub(super) fn excuse_errors(&mut self, disk: &Disk) {
         let errors = std::mem::take(&mut self.timeline().errors);
         errors.iter().for_each(|error| self.machine.excuse(disk, error));
     }
@@ -141,7 +142,7 @@ impl World {
             assert!(record.data() == data, "the bytes of record {} changed", record.index());
         }
         if let Some(failure) = journal.failure() {
-            assert!(self.machine.has_harmed(&disk), "nothing explains {failure:?}");
+            assert!(self.machine.has_cost_a_write(&disk), "nothing explains {failure:?}");
             if self.machine.dice.one_in(2) {
                 self.close();
             }

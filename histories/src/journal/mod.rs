@@ -5,9 +5,11 @@ mod invent;
 mod life;
 mod observe;
 mod read;
+mod strain;
 mod timeline;
 mod write;
 
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use cairnlog_disk::{Disk, Task};
@@ -45,6 +47,8 @@ struct Writer {
     budget: Budget,
     queue_bytes: usize,
     clients: Vec<Task<()>>,
+    /// Submits that were polled once, and are waiting.
+    aside: Vec<Pin<Box<dyn Future<Output = ()>>>>,
     readers: Vec<read::Scan>,
     followers: Vec<read::Follower>,
 }
@@ -111,7 +115,12 @@ impl world::World for World {
         (2, Self::find_position),
         (5, Self::observe),
         (4, |world| world.machine.arm()),
+        (2, |world| world.machine.pinch()),
         (1, |world| world.machine.fill_or_free()),
+        (3, Self::set_aside),
+        (1, Self::take_up),
+        (1, Self::move_aside),
+        (2, Self::recover),
         (4, Self::crash),
         (2, Self::close),
         (2, Self::damage),

@@ -201,6 +201,7 @@ impl World {
         let disk = journal.disk();
         for _ in 0..=self.machine.dice.magnitude(6) {
             let waits = !self.machine.dice.one_in(4);
+            let is_prompt = !self.machine.is_slow();
             let timeout = async {
                 disk.delay(Duration::from_millis(300)).await;
                 None
@@ -221,7 +222,7 @@ impl World {
                     let mut logs = timeline.logs_since(timeline.floors.durable);
                     let due = logs.all(|log| *next < end_of(log, *visibility));
                     assert!(
-                        !(waits && due && self.machine.sim.is_alive(disk)),
+                        !(waits && due && is_prompt && self.machine.sim.is_alive(disk)),
                         "{next} never came"
                     );
                     break;

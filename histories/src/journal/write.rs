@@ -15,7 +15,7 @@ use crate::machine::lock;
 use crate::model::{Change, batch_of};
 
 /// Submits a batch, and tells the model in the same instant that the journal decides.
-async fn submit(
+pub(super) async fn submit(
     journal: &Journal,
     timeline: &Mutex<Timeline>,
     changes: &[Change],
@@ -51,13 +51,13 @@ fn hear(timeline: &Mutex<Timeline>, receipt: &Receipt, outcome: Result<()>) {
     }
 }
 
-fn call_back(timeline: &Arc<Mutex<Timeline>>, accepted: Accepted, receipt: Receipt) {
+pub(super) fn call_back(timeline: &Arc<Mutex<Timeline>>, accepted: Accepted, receipt: Receipt) {
     let timeline = Arc::clone(timeline);
     accepted.on_durable(move |outcome| hear(&timeline, &receipt, outcome));
 }
 
 impl World {
-    fn invent(&mut self) -> Vec<Change> {
+    pub(super) fn invent(&mut self) -> Vec<Change> {
         self.idle_segments = None;
         if !self.lost.is_empty() && !self.machine.dice.one_in(4) {
             return self.lost.remove(0);
@@ -191,6 +191,7 @@ impl World {
     pub(super) fn rest(&mut self) {
         note!("a second passes");
         let (journal, version) = (self.journal(), self.timeline().now());
+        self.machine.wait_out();
         self.machine.sim.advance(Duration::from_secs(1));
         if self.machine.has_spared(journal.disk()) {
             self.timeline().mark(version);

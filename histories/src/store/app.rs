@@ -181,7 +181,7 @@ impl World {
     pub(super) fn settle(&mut self, name: Name) {
         self.follow_by(name, 1 << 20);
         self.commit_all_but(name, 0);
-        self.machine.sim.run_until_idle();
+        self.machine.wait_out();
         self.recover(name);
         let (tip, store) = (self.tip(name), self.store(name));
         let Some(snapshotter) = self.run(name).snapshotter.clone() else { return };
@@ -204,7 +204,7 @@ impl World {
         self.machine.tally.snapshots += u64::from(outcome == PersistOutcome::New);
         app.hear(Ok(Some(snapshot.id())));
         drop(snapshot);
-        self.machine.sim.run_until_idle();
+        self.machine.wait_out();
         if !self.is_spared(name) || self.model().replicas[name].harmed || streamed_to {
             return;
         }

@@ -33,7 +33,7 @@ impl World {
         self.play_forks();
         match opened {
             Ok(store) if self.machine.sim.is_alive(&disk) => {
-                let (snapshotter, director, reserved, tasks) = Default::default();
+                let (snapshotter, director, reserved, tasks, aside) = Default::default();
                 self.runs[name] = Some(Run {
                     store,
                     disk,
@@ -43,6 +43,7 @@ impl World {
                     director,
                     reserved,
                     tasks,
+                    aside,
                 });
                 self.check_opened(name);
                 self.check_contents(name);
@@ -139,7 +140,7 @@ impl World {
         self.check_running(name);
         let (store, disk) = (self.store(name), self.run(name).disk.clone());
         if let Some(failure) = store.journal().failure() {
-            assert!(!self.machine.has_spared(&disk), "nothing explains {failure:?}");
+            assert!(self.machine.has_cost_a_write(&disk), "nothing explains {failure:?}");
             if self.machine.dice.one_in(2) {
                 self.close(name);
             }
@@ -149,6 +150,7 @@ impl World {
     /// Lets timers fire. By then a failed sync among the snapshots has stopped the whole store.
     pub(super) fn rest(&mut self) {
         note!("a second passes");
+        self.machine.wait_out();
         self.machine.sim.advance(Duration::from_secs(1));
         for name in self.names.clone() {
             let (store, disk) = (self.store(name), self.run(name).disk.clone());

@@ -11,9 +11,11 @@ mod life;
 mod model;
 mod pipe;
 mod recover;
+mod strain;
 mod transfer;
 mod write;
 
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use cairnlog::{CommitBy, Director, Disk, Follower, Snapshot, Snapshotter, Store};
@@ -66,6 +68,8 @@ struct Run {
     director: Option<Director>,
     reserved: Option<Snapshot>,
     tasks: Vec<Task<()>>,
+    /// Calls that were polled once, and are waiting.
+    aside: Vec<Pin<Box<dyn Future<Output = ()>>>>,
 }
 
 impl World {
@@ -150,7 +154,11 @@ impl world::World for World {
         (10, |world| world.machine.dawdle()),
         (2, Self::rest),
         (4, |world| world.machine.arm()),
+        (2, |world| world.machine.pinch()),
         (1, |world| world.machine.fill_or_free()),
+        (3, |world| world.on_one(Self::set_aside)),
+        (1, |world| world.on_one(Self::move_aside)),
+        (2, |world| world.on_one(Self::go_on)),
         (3, |world| world.on_one(Self::crash)),
         (1, |world| world.on_one(Self::close)),
     ];

@@ -181,7 +181,7 @@ impl Cursor {
                     let may_not_fit = page.may_refuse(&location);
                     match self.load(location) {
                         // The read that starts there will hear of it.
-                        Err(_) if may_not_fit => break,
+                        Err(error) if may_not_fit && error.kind() == ErrorKind::Damaged => break,
                         loaded => loaded?,
                     }
                 }

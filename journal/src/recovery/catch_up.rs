@@ -6,7 +6,8 @@ use cairnlog_base::{Damage, IoContext, Result};
 use cairnlog_disk::Open;
 
 use super::judge::Evidence;
-use super::listing::read_watermark;
+use super::listing::{Listing, read_watermark};
+use super::load::last_seq;
 use super::scan::{Frame, Scanner, Stop};
 use crate::file::{SegmentFile, missing};
 use crate::format::name::Name;
@@ -47,11 +48,12 @@ impl Shared {
         self.core().check_open()?;
         let watermark = read_watermark(&self.disk, &self.dir)?;
         let watermark = watermark.ok_or_else(|| missing(&Name::Watermark.within(&self.dir)))?;
-        // The bound keeps a writer that is faster than this from holding it for ever.
-        while self
-            .catch_up_segment(&watermark)?
-            .is_some_and(|seq| seq <= watermark.place.segment.next())
-        {}
+        // The bounds keep a writer that is faster than this from holding it for ever.
+        if self.catch_up_through(watermark.place.segment.next(), &watermark)? {
+            // The watermark lags far while the writer is short of descriptors.
+            let last = last_seq(&watermark, &Listing::read(&self.disk, &self.dir)?);
+            self.catch_up_through(last, &watermark)?;
+        }
         let mut core = self.core();
         let wanted = core.watches.lowest().unwrap_or(u64::MAX).min(core.log.state.first);
         let dropped = core.log.trim(wanted);
@@ -59,6 +61,16 @@ impl Shared {
         drop(dropped);
         self.visible.notify(usize::MAX);
         self.repin()
+    }
+
+    /// Reads on to the end of the segment `last`. Returns whether there are later ones.
+    fn catch_up_through(&self, last: Seq, watermark: &Watermark) -> Result<bool> {
+        while let Some(seq) = self.catch_up_segment(watermark)? {
+            if seq > last {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Reads on in the active segment. Returns the number of its successor, if it has one.

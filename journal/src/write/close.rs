@@ -1,5 +1,6 @@
 //! Closing: drain, leave what a quick open needs, and let go.
 
+use std::cell::Cell;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -32,12 +33,13 @@ impl Shared {
                 && AssertUnwindSafe(this.drain()).catch_unwind().await.unwrap_or(false);
             _ = AssertUnwindSafe(this.remove_spares()).catch_unwind().await;
             let finish = move |this: Arc<Self>| {
+                let outcome = Cell::new(Ok(()));
                 let tidy = || {
                     if !this.options.read_only {
-                        this.leave_tidy(level)
+                        outcome.set(this.leave_tidy(level));
                     }
                 };
-                this.guarded_then(tidy, || this.let_go());
+                this.guarded_then(tidy, || this.let_go(outcome.replace(Ok(()))));
             };
             this.disk.clone().run(Lane::Commit, move || finish(this)).await;
         }));
@@ -81,7 +83,7 @@ impl Shared {
         }
     }
 
-    fn let_go(&self) {
+    fn let_go(&self, tidied: Result<()>) {
         let mut core = self.core();
         let stalled = std::mem::take(&mut core.writer.rolls);
         let (file, lock_file) = (core.writer.pipeline.take_file(), core.lock_file.take());
@@ -96,20 +98,19 @@ impl Shared {
         }
         self.disk.leave();
         let mut core = self.core();
-        core.life = Life::Closed(core.check_sound());
+        core.life = Life::Closed(core.check_sound().and(tidied));
         drop(core);
         self.ring_all();
     }
 
-    /// What goes wrong here and matters fails the journal.
-    fn leave_tidy(&self, level: bool) {
+    /// An error means that all is durable, but the watermark lags as it would after a crash.
+    /// Anything worse fails the journal.
+    fn leave_tidy(&self, level: bool) -> Result<()> {
         let presence = self.core().writer.presence;
         let present = self.check_presence(presence);
         let mut core = self.core();
         self.check(&mut core, present);
-        if core.failure.is_some() {
-            return;
-        }
+        core.check_sound()?;
         let clean = level && core.writer.resumable;
         let stale = core.log.active.has_frames() && core.writer.footer_at != Some(core.log.place());
         let footer = (clean && stale).then(|| Footer::of(&core.log));
@@ -120,9 +121,10 @@ impl Shared {
         }
         match marker::save(&self.disk, &self.dir, watermark) {
             Ok(saved) => self.core().writer.marker.saved = saved,
-            Err(Setback::Passing(error)) => tracing::warn!("{error}; the next open will recover"),
-            Err(Setback::Fatal(error)) => return self.fail(&mut self.core(), error),
+            Err(Setback::Passing(error)) => return Err(error),
+            Err(Setback::Fatal(error)) => self.fail(&mut self.core(), error),
         }
-        _ = self.retire_garbage();
+        self.core().check_sound()?;
+        self.retire_garbage()
     }
 }

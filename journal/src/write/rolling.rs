@@ -18,6 +18,9 @@ use crate::shared::{Core, Shared};
 /// How often a roll is tried again while accepted batches wait behind it.
 const RETRY: Duration = Duration::from_millis(50);
 
+/// How long they wait when the cause is no shortage, or the journal is closing. Then it fails.
+const PATIENCE: Duration = Duration::from_secs(10);
+
 /// Counts the tries at a roll that have failed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Misses(u64);
@@ -33,6 +36,8 @@ pub(super) struct Rolls {
     cause: Option<Error>,
     misses: Misses,
     retrying: bool,
+    /// When the journal fails, unless the roll has succeeded.
+    deadline: Option<Duration>,
 }
 
 impl Rolls {
@@ -123,7 +128,9 @@ impl Shared {
             rolled = roll.perform(&self.disk, &self.dir, &self.options);
         }
         let core = &mut *self.core();
-        let (seq, writer) = (roll.seq(), &mut core.writer);
+        let (seq, is_open, now) = (roll.seq(), core.is_open(), self.disk.now());
+        let writer = &mut core.writer;
+        let deadline = writer.rolls.deadline.take();
         match rolled {
             Ok(begun) => {
                 (writer.rolls.pending, writer.rolls.cause) = (writer.rolls.pending - 1, None);
@@ -132,6 +139,13 @@ impl Shared {
                 core.log.sealed(seq.previous());
             }
             Err(Setback::Passing(error)) => {
+                if writer.pipeline.queued_bytes > 0 && (error.shortage().is_none() || !is_open) {
+                    let deadline = deadline.unwrap_or(now + PATIENCE);
+                    if now >= deadline {
+                        return self.fail(core, error);
+                    }
+                    writer.rolls.deadline = Some(deadline);
+                }
                 writer.rolls.misses.0 += 1;
                 writer.rolls.stalled = Some(roll);
                 if writer.rolls.cause.replace(error.clone()).is_none() {
