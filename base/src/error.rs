@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use cairnlog_disk::Shortage;
+use cairnlog_disk::{Left, Shortage};
 
 use crate::Damage;
 
@@ -155,6 +155,7 @@ fn kind_of(error: &io::Error) -> ErrorKind {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::DiskFull,
         io::ErrorKind::ReadOnlyFilesystem => ErrorKind::ReadOnly,
         io::ErrorKind::NotFound => ErrorKind::NotFound,
+        _ if error.get_ref().is_some_and(|payload| payload.is::<Left>()) => ErrorKind::Closed,
         _ => ErrorKind::Io,
     }
 }

@@ -1,8 +1,8 @@
 //! Ties a path to the directory that it led to once, whatever becomes of the path.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fmt, io};
 
 use crate::FileId;
 
@@ -24,6 +24,18 @@ pub(crate) struct Beneath<D> {
     pub(crate) dir: Arc<D>,
     pub(crate) path: PathBuf,
 }
+
+/// The payload of the error for a path in a directory that has been [left](crate::Disk::leave).
+#[derive(Debug)]
+pub struct Left;
+
+impl fmt::Display for Left {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("it has been closed")
+    }
+}
+
+impl std::error::Error for Left {}
 
 /// The error for a directory whose name has gone or leads to another.
 pub(crate) fn displaced() -> io::Error {
@@ -83,7 +95,7 @@ impl<D> Anchor<D> {
     ) -> io::Result<Option<Beneath<D>>> {
         use io::ErrorKind::{NotADirectory, NotFound};
         let Some(rest) = self.within(path) else { return Ok(None) };
-        let dir = self.open().clone().ok_or_else(|| io::Error::other("it has been closed"))?;
+        let dir = self.open().clone().ok_or_else(|| io::Error::other(Left))?;
         let start = match &self.way_down {
             None => Path::new("."),
             Some((way, id)) => match identify(&dir, way) {

@@ -38,6 +38,7 @@ mod shortage;
 pub mod sim;
 mod task;
 
+pub use anchor::Left;
 pub use buffer::{AlignedBuf, zeros};
 pub use disk::{Disk, Io};
 pub use driver::{

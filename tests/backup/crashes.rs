@@ -142,3 +142,28 @@ fn a_backup_and_its_restore_replay_exactly() {
     };
     assert_eq!(trace(), trace());
 }
+
+#[test]
+fn a_restore_never_takes_a_failed_look_at_a_path_for_an_answer() {
+    let node = Node::with_log(options(), 12);
+    node.snapshot(10);
+    let id = node.back_up();
+    for (n, exists) in (0..).flat_map(|n| [(n, true), (n, false)]) {
+        let (sim, dir) = (node.sim.fork(n), "/copies/copy");
+        sim.create_dir_all(if exists { dir } else { "/" }).unwrap();
+        let restore = || vault(&sim).restore_blocking(id, dir, options().disk(sim.process()));
+        sim.inject(Rule::new(Fault::EIO).on(OpKind::Metadata).nth(n));
+        let outcome = restore();
+        sim.clear_faults();
+        if sim.take_faults().is_empty() && !exists {
+            return assert!(n > 5 && outcome.is_ok());
+        }
+        if let Err(error) = outcome {
+            assert!(error.to_string().contains("Input/output error"), "look {n}: {error:?}");
+            // It may have failed after it had put the store in place.
+            _ = restore();
+        }
+        let store = Store::open_blocking(dir, options().disk(sim.process())).unwrap();
+        assert!(recover(&sim, &store) == state(12), "look {n}");
+    }
+}

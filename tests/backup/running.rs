@@ -85,3 +85,18 @@ fn a_rate_limit_of_zero_is_none() {
     backups.create_blocking(&node.store).unwrap();
     assert!(node.sim.now() - began < Duration::from_secs(1));
 }
+
+#[test]
+fn a_backup_that_is_set_aside_at_any_point_does_not_hold_up_the_close() {
+    for polls in 1.. {
+        let node = Node::with_log(options(), 12);
+        node.snapshot(10);
+        let mut backup = std::pin::pin!(node.backups.create(&node.store));
+        let mut poll = || (future::block_on(future::poll_once(&mut backup)), node.sim.step()).0;
+        if (0..polls).any(|_| poll().is_some()) {
+            return assert!(polls > 3);
+        }
+        node.append(13..=13);
+        node.store.close_blocking().unwrap();
+    }
+}

@@ -16,6 +16,18 @@ pub(crate) fn arguments() -> Option<Vec<String>> {
     std::env::var(ARGUMENTS).ok().map(|all| all.split('\n').map(String::from).collect())
 }
 
+/// Runs `test` in a process of its own, and fails if that hangs.
+#[track_caller]
+pub(crate) fn alone(test: impl FnOnce()) {
+    if arguments().is_some() {
+        test();
+        return println!("the child has passed");
+    }
+    let child = Child::start(&[]);
+    child.expect("the child has passed");
+    assert!(child.succeeds());
+}
+
 /// Killed when it is dropped.
 pub(crate) struct Child {
     process: process::Child,

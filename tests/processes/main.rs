@@ -1,6 +1,10 @@
-//! Real processes on a real disk: the examples, and a process with many stores.
+//! Real processes on a real disk: the examples, many stores, and lowered limits.
 
 mod child;
 mod ledger;
+mod limit;
 mod many_stores;
+mod panics;
+mod shortages;
+mod stress;
 mod tally;

@@ -133,3 +133,39 @@ fn the_scrub_keeps_to_its_rate() {
     let scrub = node.store.stats().scrub;
     assert!(scrub.passes == 1 && scrub.bytes_checked >= 8 << 20 && scrub.pass_total == 0);
 }
+
+#[test]
+fn the_scrub_goes_on_past_a_segment_that_cannot_be_opened() {
+    let node = Node::open(&Sim::new(0), options());
+    (0..30).for_each(|_| _ = node.store.journal().append_blocking(&[7; 10_000]).unwrap());
+    let [first, third] = [1, 3].map(|seq| format!("{DIR}/journal/{seq:020}.seg"));
+    node.sim.flip_bit_beneath_cache(&third, 20_000, 0).unwrap();
+    node.sim.inject(Rule::new(Fault::EIO).on(OpKind::Open).path(&first).rate(1.0));
+    assert!(node.store.scrub_blocking().unwrap_err().to_string().contains(&first));
+    let Health::Damaged(damage) = node.store.health() else { panic!("{}", node.store.health()) };
+    assert_eq!(damage.file(), Path::new(&third));
+}
+
+#[test]
+fn the_scrub_tells_of_new_damage_after_a_thousand_places_were_compacted_away() {
+    let node = Node::open(&Sim::new(0), options().budget(Budget::default().scrub_rate(0)));
+    let journal = node.store.journal();
+    let ruin = |count| {
+        // Each fills a segment.
+        (0..=count).for_each(|_| _ = journal.append_blocking(&[7; 33_000]).unwrap());
+        let files = node.sim.files(format!("{DIR}/journal")).unwrap();
+        let sealed = files.iter().filter(|file| file.extension().is_some()).rev().skip(1);
+        sealed.take(count).for_each(|file| node.sim.flip_bit(file, 20_000, 0).unwrap());
+        node.store.scrub_blocking().unwrap().len()
+    };
+    assert_eq!(ruin(1010), 1000);
+    node.write(Batch::new().force_compact_through(1005)).unwrap();
+    node.store.scrub_blocking().unwrap();
+    node.write(Batch::new().force_compact_through(1010)).unwrap();
+    assert_eq!(ruin(1), 1);
+    let told = damage_heard(&node);
+    assert!(
+        matches!(&told[..], [Event::JournalDamaged(it)] if it.indexes() == Some(1012..1013)),
+        "{told:?}"
+    );
+}

@@ -3,7 +3,9 @@
 mod damage;
 mod director;
 mod figures;
+mod identity;
 mod install;
+mod neighbours;
 mod opening;
 mod pacing;
 mod snapshots;

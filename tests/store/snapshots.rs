@@ -264,3 +264,25 @@ fn a_crash_in_a_snapshot_before_the_first_record_leaves_no_need_for_it() {
         assert_eq!(node.store.journal().base().is_some(), state == "seed");
     });
 }
+
+#[test]
+fn files_that_the_library_wrote_stay_known_to_the_kernel_until_they_are_synced() {
+    let scratch = tempfile::tempdir().unwrap();
+    let [dir, source] =
+        ["store", "state"].map(|it| scratch.path().canonicalize().unwrap().join(it));
+    std::fs::write(&source, [7; 5000]).unwrap();
+    let store = cairnlog::Store::open_blocking(&dir, options()).unwrap();
+    store.journal().append_blocking("a").unwrap();
+    // The kernel forgets a failed write-back when it evicts the inode, which a map prevents.
+    let mapped = || {
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        maps.lines()
+            .filter(|it| it.contains(dir.to_str().unwrap()) && it.ends_with("/state"))
+            .count()
+    };
+    let pending = store.recover_blocking().unwrap().snapshotter.begin_blocking().unwrap();
+    pending.copy_from_blocking(&source).unwrap();
+    assert_eq!(mapped(), 1);
+    pending.persist_blocking(Covers::through(1)).unwrap();
+    assert_eq!(mapped(), 0);
+}

@@ -5,7 +5,7 @@ use std::io::Write;
 use cairnlog::{Covers, Options, Store};
 
 use crate::shell::{eventually, noise};
-use crate::volume::Kind::{Btrfs, Ext4, Tmpfs, Xfs};
+use crate::volume::Kind::{Btrfs, Ext4, Overlay, Tmpfs, Xfs};
 use crate::volume::{Volume, check_log, on_each, records};
 
 /// Appends from `first` on until the disk is full, and returns the last index acknowledged.
@@ -18,7 +18,7 @@ fn append_until_full(volume: &Volume, append: &str, first: u64) -> u64 {
 #[test]
 #[ignore = "needs root: run .ci/filesystems"]
 fn with_no_free_space_reads_releases_and_compaction_work_and_then_appends_do() {
-    on_each(&[Ext4, Xfs, Tmpfs], |volume| {
+    on_each(&[Ext4, Xfs, Tmpfs, Overlay], |volume| {
         for driver in volume.drivers() {
             let append = format!("cairnlog append m/store --io {driver} --segment-size 1MiB");
             volume.ok(&format!(
@@ -48,7 +48,7 @@ fn with_no_free_space_reads_releases_and_compaction_work_and_then_appends_do() {
 #[test]
 #[ignore = "needs root: run .ci/filesystems"]
 fn a_killed_writers_store_opens_with_no_free_space() {
-    on_each(&[Ext4, Xfs, Tmpfs], |volume| {
+    on_each(&[Ext4, Xfs, Tmpfs, Overlay], |volume| {
         volume.ok(&format!("{} | cairnlog append m/store --segment-size 1MiB", records(1, 20_000)));
         let mut writer = volume.start("append m/store --ack --segment-size 1MiB");
         writer.send(&volume.ok(&records(20_001, 20_001)));
@@ -83,7 +83,7 @@ fn a_full_copy_on_write_file_system_loses_nothing_acknowledged() {
 #[test]
 #[ignore = "needs root: run .ci/filesystems"]
 fn a_snapshot_that_does_not_fit_leaves_pending_clean_again_and_again() {
-    on_each(&[Ext4, Xfs, Tmpfs], |volume| {
+    on_each(&[Ext4, Xfs, Tmpfs, Overlay], |volume| {
         volume.ok(&format!(
             "mkdir state; for n in 1 2 3 4; do head -c 2M /dev/urandom > state/$n; done
              for store in leader m/store; do {} | cairnlog append $store; done
@@ -111,7 +111,7 @@ fn a_snapshot_that_does_not_fit_leaves_pending_clean_again_and_again() {
 #[test]
 #[ignore = "needs root: run .ci/filesystems"]
 fn a_disk_that_fills_in_the_middle_of_a_snapshot_leaves_pending_clean() {
-    on_each(&[Ext4, Xfs, Tmpfs], |volume| {
+    on_each(&[Ext4, Xfs, Tmpfs, Overlay], |volume| {
         let is_clean = || volume.ok("find m/store/{pending,snapshots} -mindepth 1").is_empty();
         (0..4).for_each(|n| volume.write(&format!("state/{n}"), noise(n, 2 << 20)));
         let chunks = volume.bytes(&format!(

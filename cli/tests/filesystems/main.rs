@@ -1,6 +1,7 @@
 //! The program on real file systems, which these tests make in loop images and mount. That needs
 //! root, so they run only through `.ci/filesystems`.
 
+mod frozen;
 mod full;
 mod power;
 mod restricted;

@@ -1,13 +1,13 @@
 //! A read-only mount, and a user with few rights.
 
 use crate::shell::PROGRAM;
-use crate::volume::Kind::{Btrfs, Ext4, Tmpfs, Xfs};
+use crate::volume::Kind::{Btrfs, Ext4, Overlay, Tmpfs, Xfs};
 use crate::volume::{check_log, on_each, records};
 
 #[test]
 #[ignore = "needs root: run .ci/filesystems"]
 fn a_read_only_mount_can_be_read_and_verified_also_after_a_kill() {
-    on_each(&[Ext4, Xfs, Btrfs, Tmpfs], |volume| {
+    on_each(&[Ext4, Xfs, Btrfs, Tmpfs, Overlay], |volume| {
         volume.ok(&format!(
             "echo 40 > state; {} | cairnlog append m/closed --segment-size 64KiB
              cairnlog snapshot create m/closed --from state --index 10
@@ -37,7 +37,7 @@ fn a_read_only_mount_can_be_read_and_verified_also_after_a_kill() {
 #[test]
 #[ignore = "needs root: run .ci/filesystems"]
 fn an_ordinary_user_without_locked_memory_can_do_the_main_job() {
-    on_each(&[Ext4, Xfs, Btrfs, Tmpfs], |volume| {
+    on_each(&[Ext4, Xfs, Btrfs, Tmpfs, Overlay], |volume| {
         // The user may pass through the directories above the store, but not list or sync them.
         volume
             .ok(&format!("mkdir bin m/home; cp {PROGRAM} bin; chown 65534 m/home; chmod 711 . m"));

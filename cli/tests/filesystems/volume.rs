@@ -12,6 +12,8 @@ pub(crate) enum Kind {
     Xfs,
     Btrfs,
     Tmpfs,
+    /// A container's root, here over ext4.
+    Overlay,
 }
 
 impl Kind {
@@ -22,12 +24,20 @@ impl Kind {
             Self::Xfs => "truncate -s 300M image; mkfs.xfs -q image",
             Self::Btrfs => "truncate -s 128M image; mkfs.btrfs -q image",
             Self::Tmpfs => "true",
+            Self::Overlay => {
+                "truncate -s 64M image; mkfs.ext4 -q -b 4096 -m 0 image
+                 mkdir layers; mount -o loop image layers; mkdir layers/{lower,upper,work}"
+            }
         }
     }
 
     fn mount(self) -> &'static str {
         match self {
             Self::Tmpfs => "mount -t tmpfs -o size=32M cairnlog m",
+            Self::Overlay => {
+                "mount -t overlay overlay m \
+                 -o lowerdir=layers/lower,upperdir=layers/upper,workdir=layers/work"
+            }
             _ => "mount -o loop image m",
         }
     }
@@ -51,7 +61,7 @@ pub(crate) fn skip(what: impl std::fmt::Display) {
 }
 
 impl Volume {
-    fn new(kind: Kind) -> Option<Self> {
+    pub(crate) fn new(kind: Kind) -> Option<Self> {
         let shell = Shell::new();
         let made = shell.run(&format!("mkdir m; {}; {}", kind.make(), kind.mount()));
         if made.status.success() {
@@ -87,6 +97,12 @@ impl Volume {
         self.ok(&format!("xfs_io -x -c shutdown {}", self.mounted()));
     }
 
+    /// Makes every write to the file system wait, until the result is dropped.
+    pub(crate) fn freeze(&self) -> Frozen<'_> {
+        self.ok(&format!("fsfreeze --freeze {}", self.mounted()));
+        Frozen(self)
+    }
+
     pub(crate) fn remount(&self) {
         // The kernel closes the files of a process's ring a moment after its end.
         crate::shell::eventually(|| self.run("umount m").status.success());
@@ -108,6 +124,14 @@ impl Volume {
     }
 }
 
+pub(crate) struct Frozen<'a>(&'a Volume);
+
+impl Drop for Frozen<'_> {
+    fn drop(&mut self) {
+        self.0.run("fsfreeze --unfreeze m");
+    }
+}
+
 impl Deref for Volume {
     type Target = Shell;
 
@@ -118,7 +142,7 @@ impl Deref for Volume {
 
 impl Drop for Volume {
     fn drop(&mut self) {
-        self.run("umount --lazy m");
+        self.run("umount --lazy m layers");
     }
 }
 

@@ -164,3 +164,18 @@ fn full_disk_is_status_5_and_is_not_told_again_and_again() {
         sh.ok(&format!("cairnlog read s | cmp - <(seq {last})"));
     });
 }
+
+#[test]
+fn submits_that_the_kernel_refuses_for_a_while_are_made_again() {
+    let sh = Shell::new();
+    if !sh.run("strace -o /dev/null cairnlog append probe --io uring").status.success() {
+        let note = b"skipped: this needs strace and io_uring\n";
+        return std::io::Write::write_all(&mut std::io::stderr(), note).unwrap();
+    }
+    for errno in ["EAGAIN", "ENOMEM"] {
+        let inject = format!("-e io_uring_enter -e inject=io_uring_enter:error={errno}:when=2..6");
+        let append = format!("timeout 60 cairnlog append {errno} --io uring");
+        sh.ok(&format!("seq 1000 | strace -f -o calls {inject} {append}; grep INJECTED calls"));
+        sh.ok(&format!("cairnlog read {errno} | cmp - <(seq 1000)"));
+    }
+}

@@ -19,21 +19,26 @@ const IN_CHILD: &str = "CAIRNLOG_TEST_UNDER_FILTER";
 /// A system call, and conditions on its arguments.
 type Refusal = (libc::c_long, Vec<(u8, SeccompCmpOp, libc::c_int)>);
 
-fn filter(
-    (call, conditions): Refusal,
-    errno: i32,
-) -> Result<BpfProgram, seccompiler::BackendError> {
+fn filter(refusals: Vec<Refusal>, errno: i32) -> Result<BpfProgram, seccompiler::BackendError> {
     let condition =
         |(arg, op, value)| SeccompCondition::new(arg, SeccompCmpArgLen::Dword, op, value as u64);
-    let conditions: Vec<_> = conditions.into_iter().map(condition).collect::<Result<_, _>>()?;
-    let rules = if conditions.is_empty() { vec![] } else { vec![SeccompRule::new(conditions)?] };
-    let (rules, refuse) = (BTreeMap::from([(call, rules)]), SeccompAction::Errno(errno as u32));
+    let mut rules = BTreeMap::new();
+    for (call, conditions) in refusals {
+        let conditions: Vec<_> = conditions.into_iter().map(condition).collect::<Result<_, _>>()?;
+        let rule = (!conditions.is_empty()).then(|| SeccompRule::new(conditions)).transpose()?;
+        rules.insert(call, Vec::from_iter(rule));
+    }
+    let refuse = SeccompAction::Errno(errno as u32);
     SeccompFilter::new(rules, SeccompAction::Allow, refuse, env::consts::ARCH.try_into()?)?
         .try_into()
 }
 
-/// Runs `body`, and the conformance tests whose names contain one of `also`, under the refusal.
 fn refusing(refusal: Refusal, errno: i32, also: &[&str], body: impl FnOnce()) {
+    refusing_all(vec![refusal], errno, also, body);
+}
+
+/// Runs `body`, and the conformance tests whose names contain one of `also`, under the refusals.
+fn refusing_all(refusals: Vec<Refusal>, errno: i32, also: &[&str], body: impl FnOnce()) {
     if env::var_os(IN_CHILD).is_some() {
         return body();
     }
@@ -42,7 +47,7 @@ fn refusing(refusal: Refusal, errno: i32, also: &[&str], body: impl FnOnce()) {
     child.env(IN_CHILD, "1").args([&name, "--skip", "::simulated"]).args(also);
     // A filter binds the thread that applies it, and that thread's children.
     let spawn = move || {
-        let program = filter(refusal, errno).map_err(|error| error.to_string())?;
+        let program = filter(refusals, errno).map_err(|error| error.to_string())?;
         seccompiler::apply_filter(&program).map_err(|error| error.to_string())?;
         let _alone = DESCRIPTORS.write().unwrap_or_else(PoisonError::into_inner);
         Ok::<_, String>(child.output().unwrap())
@@ -117,5 +122,19 @@ fn a_started_write_lands_when_descriptors_have_run_out() {
     let conditions = vec![(1, SeccompCmpOp::Eq, libc::F_DUPFD_CLOEXEC)];
     refusing((libc::SYS_fcntl, conditions), libc::EMFILE, &[], || {
         writes_and_reads_back(&Rig::real(Io::Auto).unwrap());
+    });
+}
+
+/// As on ZFS with pages of 16 KiB, which states no alignment.
+#[test]
+fn writes_are_buffered_where_direct_blocks_of_4_kib_are_refused() {
+    let statx = vec![(3, SeccompCmpOp::Eq, libc::STATX_DIOALIGN as libc::c_int)];
+    let second_block = vec![(2, SeccompCmpOp::Eq, 4096), (3, SeccompCmpOp::Eq, 4096)];
+    let refusals = vec![(libc::SYS_statx, statx), (libc::SYS_pread64, second_block)];
+    refusing_all(refusals, libc::EINVAL, &[], || {
+        let rig = Rig::real(Io::Auto).unwrap();
+        rig.file("segment", &[0; 64 << 10]);
+        assert_eq!(rig.open("segment", Open::WRITE.direct(true)).unwrap().alignment(), 1);
+        writes_and_reads_back(&rig);
     });
 }

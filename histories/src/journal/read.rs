@@ -35,6 +35,19 @@ fn end_of(log: &Log, visibility: Visibility) -> u64 {
     if waits { log.commit_end() } else { log.indexes().end }
 }
 
+/// What a search among `visible` finds, unless `position` is compacted.
+fn first_reaching(log: &Log, position: u64, visible: Range<u64>) -> Option<u64> {
+    match (log.outline.last_position, log.outline.base) {
+        (None, Some(base)) if position <= base.index => None,
+        (None, _) => Some(position.clamp(visible.start, visible.end)),
+        (_, Some(base)) if Some(position) <= base.position => None,
+        _ => {
+            let reaches = |&index: &u64| log.get(index).unwrap().position >= Some(position);
+            Some(visible.clone().find(reaches).unwrap_or(visible.end))
+        }
+    }
+}
+
 impl World {
     /// A handle, the version now, and an index near what the handle shows.
     fn aim(&mut self) -> (Journal, usize, u64) {
@@ -160,17 +173,19 @@ impl World {
         let near = log.get(index).and_then(|rec| rec.position).or(log.outline.last_position);
         let position = self.machine.dice.around(near.map_or(index..index + 1, |at| at..at + 2));
         note!("find position {position}");
-        let expected = match (log.outline.last_position, log.outline.base) {
-            (None, Some(base)) if position <= base.index => None,
-            (None, _) => Some(position.clamp(visible.start, visible.end)),
-            (_, Some(base)) if Some(position) <= base.position => None,
-            _ => {
-                let reaches = |&index: &u64| log.get(index).unwrap().position >= Some(position);
-                Some(visible.clone().find(reaches).unwrap_or(visible.end))
-            }
-        };
+        let expected = first_reaching(log, position, visible.clone());
         match (journal.find_position(position), expected) {
-            (Ok(found), _) => assert_eq!(Some(found), expected),
+            (Ok(found), _) if Some(found) == expected => {}
+            // The search starts again when a compaction or a reset overtakes it.
+            (Ok(found), _) => {
+                let fits = |log: &Log| {
+                    let (start, last) =
+                        (log.indexes().start, first_reaching(log, position, log.indexes()));
+                    start > visible.start
+                        && last.is_some_and(|last| (start..=last).contains(&found))
+                };
+                assert!(self.timeline().logs_since(now).any(fits), "{found}, not {expected:?}");
+            }
             (Err(error), None) => assert_eq!(error.kind(), ErrorKind::Compacted),
             (Err(error), Some(_)) if error.kind() == ErrorKind::Compacted => {
                 self.explain(&journal, now, visible.start, &error);

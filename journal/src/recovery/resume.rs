@@ -55,7 +55,7 @@ pub(super) fn resume(
     let Loaded { mut log, file: last, vouched, has_footer, report } = loaded;
     // A killed writer may have renamed files without syncing. What was just read must stay so.
     disk.sync_dir(dir).at("sync", dir)?;
-    marker::settle(disk, dir)?;
+    let watermark = marker::settle(disk, dir, watermark)?;
     // Both slots, or losing one would bring the clean flag back.
     let watermark = marker::save(disk, dir, Watermark { clean: false, ..watermark }.advanced())?;
     let watermark = marker::save(disk, dir, watermark.advanced())?;

@@ -55,6 +55,7 @@ impl Shared {
         self.schedule_roll(core);
         self.schedule_marker(core);
         self.schedule_keeper(core);
+        self.schedule_roll_call(core);
     }
 
     pub(super) fn take_action(&self, core: &mut Core) -> Option<Action> {

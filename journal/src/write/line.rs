@@ -55,9 +55,9 @@ impl Line {
         self.reserved.or_else(|| self.waiters.keys().next().copied())
     }
 
-    /// Whether someone waits behind a submit that may not be polled.
-    pub(super) fn needs_roll_call(&self) -> bool {
-        self.reserved.is_none() && self.waiters.len() > 1
+    /// Whether a submit that may not be polled holds up another, or `others` outside the line.
+    pub(super) fn needs_roll_call(&self, others: bool) -> bool {
+        self.reserved.is_none() && self.waiters.len() + usize::from(others) > 1
     }
 
     pub(super) fn join(&mut self) -> Spot {

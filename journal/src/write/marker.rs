@@ -54,11 +54,16 @@ fn open(disk: &Disk, dir: &Path) -> Result<(Arc<dyn File>, PathBuf)> {
     lock_for_writing(disk, &*file, &path).map(|()| (file, path))
 }
 
-/// Syncs the slot that a killed writer may have left unsynced, so that the other can be written
-/// without both being at the mercy of one power cut.
-pub(crate) fn settle(disk: &Disk, dir: &Path) -> Result<()> {
+/// Syncs the slot that a killed writer may have left unsynced. Returns `found` such that the next
+/// save goes to the slot which the device can do without.
+pub(crate) fn settle(disk: &Disk, dir: &Path, found: Watermark) -> Result<Watermark> {
     let (file, path) = open(disk, dir)?;
-    file.sync_data().at("sync", &path)
+    file.sync_data().at("sync", &path)?;
+    // After a failed sync, the newest slot is only in the page cache.
+    let device = disk.open(&path, Open::READ.direct(true)).at("open", &path)?;
+    let stored = Watermark::parse(&read_range(&*device, &path, 0..watermark::LEN as u64)?);
+    let is_other_slot = stored.is_ok_and(|stored| stored.generation % 2 != found.generation % 2);
+    Ok(if is_other_slot { found.advanced() } else { found })
 }
 
 /// Writes `watermark` into its slot and syncs it.

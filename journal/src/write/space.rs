@@ -152,6 +152,11 @@ impl Space {
         Arc::clone(&order.outcome)
     }
 
+    /// Whether an order waits until a submit has taken the spare that was made for it.
+    pub(super) fn order_is_held_up(&self) -> bool {
+        self.order.is_some() && self.answer.is_some()
+    }
+
     /// Has spares given back, and none made unless it is demanded.
     pub(super) fn tighten(&mut self, cause: Error) {
         (self.tight, self.stock) = (true, 0);

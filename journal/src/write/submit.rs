@@ -185,12 +185,18 @@ impl Shared {
         if line.turn() != turn {
             space.withdraw_demand();
         }
-        if line.needs_roll_call() && !std::mem::replace(&mut line.calling, true) {
+        self.schedule_roll_call(core);
+        changed
+    }
+
+    pub(super) fn schedule_roll_call(self: &Arc<Self>, core: &mut Core) {
+        let line = &mut core.writer.line;
+        let is_needed = line.needs_roll_call(core.writer.space.order_is_held_up());
+        if is_needed && !std::mem::replace(&mut line.calling, true) {
             let weak = Arc::downgrade(self);
             let call = move || weak.upgrade().into_iter().for_each(|this| this.roll_call());
             self.disk.spawn_after(ROLL_CALL, Lane::Task, Box::new(call));
         }
-        changed
     }
 
     fn roll_call(self: &Arc<Self>) {
@@ -200,8 +206,11 @@ impl Shared {
             return;
         }
         core.writer.line.calling = false;
-        let call = |line: &mut Line| if line.needs_roll_call() { line.roll_call() } else { vec![] };
-        let called = self.change_line(&mut core, call);
+        if !core.writer.line.needs_roll_call(core.writer.space.order_is_held_up()) {
+            return;
+        }
+        let called = self.change_line(&mut core, Line::roll_call);
+        self.schedule(&mut core);
         drop(core);
         called.into_iter().for_each(wake);
     }

@@ -1,7 +1,9 @@
 //! Failures that other logs have had.
 
 use cairnlog_disk::sim::{OpKind, Sim};
-use cairnlog_journal::{Batch, Error, ErrorKind, Existence, Journal, Result};
+use cairnlog_journal::{
+    Batch, Error, ErrorKind, Existence, Journal, Progress, Result, verify_blocking,
+};
 
 use crate::support::*;
 
@@ -198,6 +200,25 @@ fn kept_record_outlives_the_compaction_of_its_segment() {
 }
 
 #[test]
+fn record_kept_from_a_read_only_open_outlives_that_and_the_compaction_of_its_segment() {
+    for reopens in [false, true] {
+        let dir = tempfile::tempdir().unwrap();
+        let open = |options| Journal::open_blocking(dir.path(), options).unwrap();
+        let mut journal = open(small());
+        fill(&journal, 12, FIFTH);
+        if reopens {
+            journal.close_blocking().unwrap();
+        }
+        let kept = open(small().read_only(true)).get(2).unwrap();
+        if reopens {
+            journal = open(small());
+        }
+        recycle_first_segment(&journal);
+        assert!(*kept.data() == data(2, FIFTH));
+    }
+}
+
+#[test]
 fn idle_reader_keeps_no_compacted_segment_on_the_disk() {
     for mmap in [true, false] {
         let used = |with_reader: bool| {
@@ -265,5 +286,23 @@ fn open_reads_no_record_of_a_thousand_full_segments() {
     let records = 4096..4096 + 5 * FIFTH as u64 / 4096 * 4096;
     for read in log.iter().filter(|op| op.kind == OpKind::Read && op.path != path("watermark")) {
         assert!(read.range.end <= records.start || read.range.start >= records.end, "{read}");
+    }
+}
+
+#[test]
+fn open_and_verify_name_the_same_records_as_lost() {
+    let harms: [(fn(&Sim), _); 3] = [
+        (|sim| sim.remove(segment(2)).unwrap(), 6..11),
+        (|sim| [2, 3].into_iter().for_each(|seq| sim.remove(segment(seq)).unwrap()), 6..16),
+        (|sim| sim.write(segment(5), "").unwrap(), 19..19),
+    ];
+    for (harm, lost) in harms {
+        let sim = machine();
+        fill(&open(&sim), 18, FIFTH);
+        harm(&sim);
+        assert_eq!(damage_met(&sim).damage().unwrap().indexes(), Some(lost.clone()));
+        let options = small().disk(sim.process());
+        let report = verify_blocking(DIR, options, Progress::default()).unwrap();
+        assert_eq!(report.findings()[0].damage().indexes(), Some(lost));
     }
 }

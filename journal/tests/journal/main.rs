@@ -2,11 +2,13 @@
 //! the real one.
 
 mod batches;
+mod bounds;
 mod checkpoints;
 mod committing;
 mod failures;
 mod forged;
 mod histories;
+mod identity;
 mod intents;
 mod kill;
 mod model;
@@ -15,6 +17,8 @@ mod preallocating;
 mod random;
 mod read_only;
 mod reading;
+mod shortage;
 mod space;
 mod stress;
 mod support;
+mod unpolled;

@@ -222,3 +222,18 @@ fn footer_that_could_not_be_written_is_rebuilt() {
     assert_eq!(journal.open_report().harmless_damage[0].file(), segment(1));
     assert_filled(&journal, 1..8, FIFTH);
 }
+
+#[test]
+fn open_after_a_failed_sync_spares_the_one_watermark_slot_that_the_device_has() {
+    let sim = machine();
+    fill(&open(&sim), 3, FIFTH);
+    let first_write = || {
+        sim.start_log();
+        sim.inject(
+            Rule::new(Fault::EIO).on(OpKind::Sync).path("watermark").nth(1).effect(Effect::None),
+        );
+        assert_eq!(kind(try_open(&sim, small())), ErrorKind::Io);
+        sim.take_log().into_iter().find(|op| op.kind == OpKind::Write).unwrap().range
+    };
+    assert_eq!(first_write(), first_write());
+}

@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use cairnlog_disk::sim::{Fault, OpKind, Rule};
-use cairnlog_journal::ErrorKind::{Compacted, Io, NotFound, Truncated};
+use cairnlog_journal::ErrorKind::{Closed, Compacted, Damaged, Io, NotFound, Truncated};
 use cairnlog_journal::{Batch, Budget, CommitBy, Entry, Journal, Record, Visibility};
 
 use crate::support::*;
@@ -181,4 +181,43 @@ fn read_of_empty_records_is_bounded_too() {
     let journal = open(&sim);
     write(&journal, batch_of(&[""; 1000]));
     assert_eq!(journal.read_blocking(.., 100).unwrap().len(), 100);
+}
+
+#[test]
+fn full_page_is_returned_though_the_next_record_is_damaged() {
+    let sim = machine();
+    let journal = open(&sim);
+    fill(&journal, 12, FIFTH);
+    let (file, offset) = find(&sim, &data(3, FIFTH)).unwrap();
+    sim.flip_bit(file, offset + 100, 0).unwrap();
+    for max_bytes in [2 * FIFTH, 2 * FIFTH + 100] {
+        assert_eq!(journal.read_blocking(1.., max_bytes).unwrap().len(), 2);
+        assert_eq!(journal.disk().block_on(journal.read(1.., max_bytes)).unwrap().len(), 2);
+        assert_eq!(kind(journal.read_blocking(3.., max_bytes)), Damaged);
+    }
+    assert_eq!(kind(journal.read_blocking(1.., usize::MAX)), Damaged);
+}
+
+#[test]
+fn read_that_a_close_overtakes_at_any_point_says_closed() {
+    for n in 0.. {
+        let sim = machine();
+        let journal = open(&sim);
+        fill(&journal, 12, FIFTH);
+        rest(&sim);
+        let (closing, mut left) = (journal.clone(), n);
+        sim.set_hook(move |sim, _| match left {
+            0 => {
+                sim.clear_hook();
+                assert!(poll(Box::pin(closing.close())).is_none());
+                sim.run_until_idle();
+            }
+            _ => left -= 1,
+        });
+        match journal.read_blocking(.., usize::MAX) {
+            Ok(_) if journal.get(1).is_ok() => return assert!(n > 3),
+            Ok(records) => assert_eq!(records.len(), 12),
+            Err(error) => assert_eq!(error.kind(), Closed, "{error}"),
+        }
+    }
 }
