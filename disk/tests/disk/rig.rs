@@ -44,6 +44,11 @@ impl Rig {
         Self { disk: sim.process(), dir: "/test".into(), ground: Ground::Simulated(sim) }
     }
 
+    pub(crate) fn is_on_overlayfs(&self) -> bool {
+        matches!(self.ground, Ground::Real { .. })
+            && rustix::fs::statfs(&self.dir).unwrap().f_type == libc::OVERLAYFS_SUPER_MAGIC
+    }
+
     pub(crate) fn at(&self, name: &str) -> PathBuf {
         self.dir.join(name)
     }

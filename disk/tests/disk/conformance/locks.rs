@@ -38,6 +38,9 @@ on_every_driver! {
         rig.disk.hard_link(&rig.at("f"), &rig.at("g")).unwrap();
         drop(rig.open("f", Open::WRITE).unwrap());
         let rival = rig.open("g", Open::WRITE).unwrap();
+        if rig.is_on_overlayfs() {
+            return crate::rig::skip("overlayfs drops a lock that only a map holds");
+        }
         assert!(!rival.try_lock(0..1, Exclusive).unwrap());
         drop(map);
         assert!(rival.try_lock(0..1, Exclusive).unwrap());
