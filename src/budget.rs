@@ -4,11 +4,11 @@ use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cairnlog_base::rate::RateLimit;
-use cairnlog_disk::PerProcess;
+use cairnlog_base::internal::RateLimit;
+use cairnlog_disk::internal::{PerProcess, lock};
+use cairnlog_journal::internal::BudgetExt;
 
 use crate::director::Permits;
-use crate::inner::lock;
 
 /// Limits that any number of stores share. Clones share them too.
 ///

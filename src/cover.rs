@@ -1,5 +1,8 @@
 //! Completes what the application says of a snapshot with what the log knows. Blocks.
 
+use cairnlog_journal::internal::JournalExt;
+use cairnlog_snapshot::internal::CoversExt;
+
 use crate::{Covers, Error, ErrorKind, Journal, Result, Visibility};
 
 /// What the store knows beside the log.

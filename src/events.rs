@@ -8,7 +8,7 @@ use event_listener::EventListener;
 use futures_core::Stream;
 
 use crate::findings::Number;
-use crate::inner::Inner;
+use crate::parts::Parts;
 use crate::{Damage, SnapshotEvent, Store};
 
 /// Something that happened to a store.
@@ -25,7 +25,7 @@ pub enum Event {
 /// A slow listener blocks nothing, and is told that it [lagged](SnapshotEvent::Lagged).
 #[derive(Debug)]
 pub struct Listener {
-    inner: Arc<Inner>,
+    parts: Arc<Parts>,
     snapshots: cairnlog_snapshot::Listener,
     /// The last of the journal's damage that it has told.
     told: Number,
@@ -35,9 +35,9 @@ pub struct Listener {
 impl Store {
     /// Starts listening: first to the present state, then to each change.
     pub fn listen(&self) -> Listener {
-        let snapshots = self.inner.snapshots.listen();
+        let snapshots = self.parts.snapshots.listen();
         Listener {
-            inner: Arc::clone(&self.inner),
+            parts: Arc::clone(&self.parts),
             snapshots,
             told: Number::default(),
             changed: None,
@@ -58,12 +58,12 @@ impl Listener {
 
     /// The blocking twin of [`recv`](Self::recv).
     pub fn recv_blocking(&mut self) -> Option<Event> {
-        self.inner.disk().clone().block_on(self.recv())
+        self.parts.disk().clone().block_on(self.recv())
     }
 
     fn next_damage(&mut self) -> Option<Event> {
-        let state = self.inner.state();
-        let (number, damage) = state.journal_damage.after(self.told)?;
+        let findings = self.parts.findings();
+        let (number, damage) = findings.after(self.told)?;
         self.told = number;
         Some(Event::JournalDamaged(damage.clone()))
     }
@@ -74,7 +74,8 @@ impl Stream for Listener {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
         loop {
-            let mut changed = self.changed.take().unwrap_or_else(|| self.inner.changed.listen());
+            let mut changed =
+                self.changed.take().unwrap_or_else(|| self.parts.life.changed.listen());
             if let Some(event) = self.next_damage() {
                 return Poll::Ready(Some(event));
             }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cairnlog_journal::hooks::History;
+use cairnlog_journal::internal::History;
 
 use crate::Damage;
 

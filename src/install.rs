@@ -7,11 +7,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cairnlog_base::tagged::{self, Invalid, REQUIRED};
+use cairnlog_base::internal::ErrorExt;
+use cairnlog_base::internal::tagged::{self, Invalid, REQUIRED};
 use cairnlog_disk::Lane;
-use cairnlog_journal::hooks::Exclusive;
+use cairnlog_disk::internal::DiskExt;
+use cairnlog_journal::internal::{InstallGuard, JournalExt, go_on_from};
+use cairnlog_snapshot::internal::{CoversExt, ReceivedExt, SnapshotsExt};
 
-use crate::inner::Inner;
+use crate::inventory::starts_after;
+use crate::retention::{self, Floor, set_compaction_floor};
+use crate::turn::Turn;
 use crate::{
     Base, Batch, Covers, Digest, Error, ErrorKind, Journal, PersistOutcome, Persisted, Received,
     Result, Snapshot, SnapshotId, SnapshotInfo, Store, Visibility,
@@ -71,15 +76,15 @@ impl Store {
         judged: LogMatch,
         batch: Batch,
     ) -> Result<Installed> {
-        if !received.belongs_to(&self.inner.snapshots) {
+        if !received.belongs_to(&self.parts.snapshots) {
             return Err(Error::new(
                 ErrorKind::InvalidInput,
                 "another store received this snapshot",
             ));
         }
-        let install =
-            move |inner: Arc<Inner>| async move { inner.install(received, judged, batch).await };
-        self.inner.relieve(self.inner.in_turn(install).await)
+        let step =
+            move |turn: Arc<Turn>| async move { install(&turn, received, judged, batch).await };
+        Turn::change(&self.parts, step).await
     }
 
     /// The blocking twin of [`install_judged`](Self::install_judged).
@@ -138,11 +143,6 @@ impl Intent {
     }
 }
 
-/// Whether the log has no base, and starts just after `index`.
-pub(crate) fn starts_after(journal: &Journal, index: u64) -> bool {
-    journal.base().is_none() && index.checked_add(1) == Some(journal.indexes().start)
-}
-
 /// Whether the log can stay beneath a snapshot that covers `covers`. `term` is that of the log's
 /// record there.
 fn keeps_log(journal: &Journal, covers: &Covers, term: Option<u64>, judged: LogMatch) -> bool {
@@ -156,103 +156,97 @@ fn keeps_log(journal: &Journal, covers: &Covers, term: Option<u64>, judged: LogM
         }
 }
 
-impl Inner {
-    /// Needs the turn.
-    async fn install(
-        &self,
-        received: Received,
-        judged: LogMatch,
-        batch: Batch,
-    ) -> Result<Installed> {
-        let (id, covers) = (received.id(), received.covers().clone());
-        if self.snapshots.outcome_for(id) != PersistOutcome::New {
-            // Not published, since damage found just now would let it in with the log out of step.
-            let Persisted { snapshot, outcome, .. } = received.yield_to_held().await?;
-            self.write(batch).await?;
-            return Ok(Installed { snapshot, outcome, log_reset: false });
-        }
-        // Otherwise an open could take the damaged one for the new one.
-        if self.standing().damaged().any(|damaged| damaged.id == id) {
-            self.snapshots.quarantine(id).await?;
-        }
-        let exclusive = self.unless_stopped(self.journal.exclusive()).await?;
-        let log = self.journal.showing(Visibility::Accepted);
-        let term = self.disk().run(Lane::Read, move || log.try_term(id.index())).await?;
-        let log_reset = !keeps_log(&self.journal, &covers, term, judged);
-        let base = Base::new(id.index(), id.term()).with_position(covers.position());
-        let in_step = match (log_reset, starts_after(&self.journal, base.index)) {
-            (true, _) => Batch::new().reset(base),
-            (false, true) => Batch::new().go_on_from(base.index, base.term),
-            (false, false) => Batch::new().commit_through(base.index),
-        };
-        let intent = Intent { id, hash: received.hash(), log_reset };
-        // The batch may compact as far as the snapshots will allow once this one is among them.
-        let needed = self.standing().first_needed();
-        let oldest_stays = !log_reset && needed > 0;
-        self.journal.limit_compaction(if oldest_stays {
-            needed
-        } else {
-            base.index.saturating_add(1)
-        });
-        let announced = exclusive.announce(&intent.encode(), in_step.then(batch)).await;
-        self.journal.limit_compaction(needed);
-        announced?;
-        self.update(|state| state.generation.0 += 1);
-        let published = received.publish().await;
-        self.share_failure();
-        self.conclude(&exclusive, intent, published.is_ok(), Some(PATIENCE)).await?;
-        drop(exclusive);
-        let Persisted { snapshot, outcome, .. } = published?;
-        tracing::info!(dir = %self.dir.display(), snapshot = %id, log_reset, "installed a snapshot");
-        self.tidy(snapshot.id(), None).await;
-        Ok(Installed { snapshot, outcome, log_reset })
+/// The whole of an install, in order.
+async fn install(
+    turn: &Turn,
+    received: Received,
+    judged: LogMatch,
+    batch: Batch,
+) -> Result<Installed> {
+    let (id, covers) = (received.id(), received.covers().clone());
+    if turn.snapshots.outcome_for(id) != PersistOutcome::New {
+        // Not published, since damage found just now would let it in with the log out of step.
+        let Persisted { snapshot, outcome, .. } = received.yield_to_held().await?;
+        turn.write(batch).await?;
+        return Ok(Installed { snapshot, outcome, log_reset: false });
     }
+    // Otherwise an open could take the damaged one for the new one.
+    if turn.inventory().damaged().any(|damaged| damaged.id == id) {
+        turn.snapshots.quarantine(id).await?;
+    }
+    let guard = turn.life.unless_stopped(turn.journal.guard_install()).await?;
+    let log = turn.journal.showing(Visibility::Accepted);
+    let term = turn.disk().run(Lane::Read, move || log.try_term(id.index())).await?;
+    let log_reset = !keeps_log(&turn.journal, &covers, term, judged);
+    let base = Base::new(id.index(), id.term()).with_position(covers.position());
+    let in_step = match (log_reset, starts_after(&turn.journal, base.index)) {
+        (true, _) => Batch::new().reset(base),
+        (false, true) => go_on_from(base.index, base.term),
+        (false, false) => Batch::new().commit_through(base.index),
+    };
+    let intent = Intent { id, hash: received.hash(), log_reset };
+    // The batch may compact as far as the snapshots will allow once this one is among them.
+    let needed = turn.inventory().first_needed();
+    let floor = if !log_reset && needed > 0 { needed } else { base.index.saturating_add(1) };
+    set_compaction_floor(turn, Floor::At(floor));
+    let announced = guard.announce(&intent.encode(), in_step.then(batch)).await;
+    set_compaction_floor(turn, Floor::Snapshots);
+    announced?;
+    turn.life.begin_generation();
+    let published = received.publish().await;
+    turn.share_failure();
+    conclude(turn, &guard, intent, published.is_ok(), Some(PATIENCE)).await?;
+    drop(guard);
+    let Persisted { snapshot, outcome, .. } = published?;
+    tracing::info!(dir = %turn.dir.display(), snapshot = %id, log_reset, "installed a snapshot");
+    retention::after_snapshot(turn, snapshot.id(), None).await;
+    Ok(Installed { snapshot, outcome, log_reset })
+}
 
-    /// Carries out or cancels the intent. If that fails only a reopen can, so the store stops.
-    /// A shortage is waited out for `patience`. An open has none, and just returns the error.
-    async fn conclude(
-        &self,
-        exclusive: &Exclusive<'_>,
-        intent: Intent,
-        arrived: bool,
-        patience: Option<Duration>,
-    ) -> Result<()> {
-        let deadline = patience.map(|patience| self.disk().now() + patience);
-        let concluded = loop {
-            let tried = if arrived { exclusive.fulfil().await } else { exclusive.cancel().await };
-            let is_short = tried.as_ref().is_err_and(|error| error.shortage().is_some());
-            match (is_short && self.check_writable().is_ok(), deadline) {
-                (true, None) => return tried,
-                (true, Some(deadline)) if self.disk().now() < deadline => {
-                    self.disk().delay(RETRY).await
-                }
-                _ => break tried,
+/// Carries out or cancels the intent. If that fails only a reopen can, so the store stops.
+/// A shortage is waited out for `patience`. An open has none, and just returns the error.
+async fn conclude(
+    turn: &Turn,
+    guard: &InstallGuard,
+    intent: Intent,
+    arrived: bool,
+    patience: Option<Duration>,
+) -> Result<()> {
+    let deadline = patience.map(|patience| turn.disk().now() + patience);
+    let concluded = loop {
+        let tried = if arrived { guard.fulfil().await } else { guard.cancel().await };
+        let is_short = tried.as_ref().is_err_and(|error| error.shortage().is_some());
+        match (is_short && turn.check_writable().is_ok(), deadline) {
+            (true, None) => return tried,
+            (true, Some(deadline)) if turn.disk().now() < deadline => {
+                turn.disk().delay(RETRY).await
             }
-        };
-        if let Err(error) = concluded {
-            self.journal.fail(error.clone());
-            let what = format!(
-                "whether snapshot {} is installed is unknown until the store is reopened",
-                intent.id
-            );
-            return Err(error.wrap(ErrorKind::OutcomeUnknown, what));
+            _ => break tried,
         }
-        if arrived && intent.log_reset {
-            self.snapshots.retire(|older| older < intent.id);
-        }
-        Ok(())
+    };
+    if let Err(error) = concluded {
+        turn.journal.fail(error.clone());
+        let what = format!(
+            "whether snapshot {} is installed is unknown until the store is reopened",
+            intent.id
+        );
+        return Err(error.wrap(ErrorKind::OutcomeUnknown, what));
     }
+    if arrived && intent.log_reset {
+        turn.snapshots.retire(|older| older < intent.id);
+    }
+    Ok(())
+}
 
-    /// Ends an install that a crash interrupted. The snapshots' directory must have been synced.
-    pub(crate) async fn settle_intent(&self) -> Result<()> {
-        let Some(note) = self.journal.intent()? else { return Ok(()) };
-        let intent = Intent::read(&note)?;
-        let arrived = self.snapshots.list().iter().any(|info| intent.is_for(info));
-        tracing::warn!(snapshot = %intent.id, arrived, "ending an install that was interrupted");
-        self.conclude(&self.journal.exclusive().await?, intent, arrived, None).await?;
-        if arrived && intent.log_reset {
-            self.snapshots.apply_retention().await?;
-        }
-        Ok(())
+/// Ends an install that a crash interrupted. The snapshots' directory must have been synced.
+pub(crate) async fn settle_intent(turn: &Turn) -> Result<()> {
+    let Some(note) = turn.journal.intent()? else { return Ok(()) };
+    let intent = Intent::read(&note)?;
+    let arrived = turn.snapshots.list().iter().any(|info| intent.is_for(info));
+    tracing::warn!(snapshot = %intent.id, arrived, "ending an install that was interrupted");
+    conclude(turn, &turn.journal.guard_install().await?, intent, arrived, None).await?;
+    if arrived && intent.log_reset {
+        turn.snapshots.apply_retention().await?;
     }
+    Ok(())
 }

@@ -46,28 +46,30 @@
 pub mod backup;
 mod budget;
 mod check;
-mod checkpoints;
 mod cover;
 mod director;
 mod events;
+mod figures;
 mod findings;
-mod inner;
 mod install;
+mod inventory;
+mod life;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod open;
 mod options;
+mod parts;
 mod probe;
 mod recover;
+mod retention;
 mod scrub;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod snapshotter;
-mod standing;
 mod stats;
 mod store;
 mod transfer;
-mod upkeep;
+mod turn;
 
 pub use budget::Budget;
 pub use cairnlog_base::{Damage, Error, ErrorKind, FORMAT_VERSION, Progress, Result};
@@ -86,11 +88,11 @@ pub use check::{repair, repair_blocking, verify, verify_blocking};
 pub use director::{Director, Triggers};
 pub use events::{Event, Listener};
 pub use install::{Installed, LogMatch};
+pub use inventory::{Blocker, Health};
 pub use options::Options;
 pub use probe::{Probe, ProbeResult, probe_blocking};
 pub use recover::{Recovered, Replay, ReplayFollow};
 pub use snapshotter::{Pending, Snapshotter};
-pub use standing::{Blocker, Health};
 pub use stats::{DiskUsage, HoldLag, LatestSnapshot, ScrubStats, Stats};
 pub use store::Store;
 

@@ -4,22 +4,22 @@ use std::time::Duration;
 
 use metrics::{Label, counter, gauge};
 
-use crate::inner::Inner;
+use crate::parts::Parts;
 use crate::{Blocker, Health, Histogram};
 
 const EVERY: Duration = Duration::from_secs(5);
 
 /// Publishes now, every few seconds, and a last time when it is dropped.
-pub(crate) async fn publish_regularly(inner: &Inner) {
-    let mut publisher = Publisher { inner, holds: Vec::new() };
+pub(crate) async fn publish_regularly(parts: &Parts) {
+    let mut publisher = Publisher { parts, holds: Vec::new() };
     loop {
         publisher.publish();
-        inner.disk().delay(EVERY).await;
+        parts.disk().delay(EVERY).await;
     }
 }
 
 struct Publisher<'a> {
-    inner: &'a Inner,
+    parts: &'a Parts,
     /// The holds published last time, so that a released one does not keep its lag.
     holds: Vec<String>,
 }
@@ -32,8 +32,8 @@ impl Drop for Publisher<'_> {
 
 impl Publisher<'_> {
     fn publish(&mut self) {
-        let (stats, health) = (self.inner.stats(), self.inner.health());
-        let store = Label::new("store", self.inner.dir.display().to_string());
+        let (stats, health) = (crate::stats::stats(self.parts), self.parts.health());
+        let store = Label::new("store", self.parts.dir.display().to_string());
         let with = |key, value: &str| vec![store.clone(), Label::new(key, value.to_owned())];
         let (journal, snapshots) = (&stats.journal, &stats.snapshots);
         for (name, value) in [

@@ -4,12 +4,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use cairnlog_base::IoContext;
+use cairnlog_base::internal::{DamageExt, IoContext};
 use cairnlog_disk::Lane;
-use cairnlog_journal::hooks;
+use cairnlog_disk::internal::DiskExt;
+use cairnlog_journal::internal::{JournalExt, OptionsExt};
 use cairnlog_snapshot::Snapshots;
+use cairnlog_snapshot::internal::{SnapshotsExt, StoreOptionsExt};
 
-use crate::inner::{Inner, Timing};
+use crate::figures::Timing;
+use crate::parts::Parts;
+use crate::retention::{self, Retention};
+use crate::turn::Turn;
 use crate::{Disk, DriverKind, Error, ErrorKind, Existence, Journal, Options, Result};
 
 /// The journal's directory within a store's.
@@ -19,7 +24,7 @@ pub(crate) const RESTORING: &str = "restoring";
 /// How often a read-only open starts over because the writer got ahead between its two looks.
 const LOOKS: usize = 4;
 
-pub(crate) async fn open(disk: Disk, dir: PathBuf, options: Options) -> Result<Arc<Inner>> {
+pub(crate) async fn open(disk: Disk, dir: PathBuf, options: Options) -> Result<Arc<Parts>> {
     let (on, at) = (disk.clone(), dir.clone());
     let exists = disk.run(Lane::Bulk, move || exists(&on, &at)).await?;
     if !exists && (options.read_only || options.existence == Existence::MustExist) {
@@ -30,15 +35,15 @@ pub(crate) async fn open(disk: Disk, dir: PathBuf, options: Options) -> Result<A
     }
     let mut looks = 0;
     loop {
-        let inner = assemble(&disk, &dir, &options).await?;
+        let parts = assemble(&disk, &dir, &options).await?;
         looks += 1;
-        let outrun = options.read_only && looks < LOOKS && inner.standing().need().is_some();
-        let started = if outrun { Ok(()) } else { start(&inner).await };
+        let outrun = options.read_only && looks < LOOKS && parts.inventory().need().is_some();
+        let started = if outrun { Ok(()) } else { start(&parts).await };
         if started.is_ok() && !outrun {
-            return Ok(inner);
+            return Ok(parts);
         }
-        _ = inner.snapshots.close().await;
-        _ = inner.journal.close().await;
+        _ = parts.snapshots.close().await;
+        _ = parts.journal.close().await;
         started?;
     }
 }
@@ -52,7 +57,7 @@ pub(crate) fn exists(disk: &Disk, dir: &Path) -> Result<bool> {
     // These are made after the journal, so they are looked at before it.
     let had_journal = has_snapshots(disk, dir)?;
     let (journal, restoring) = (dir.join(JOURNAL), dir.join(RESTORING));
-    match hooks::exists(disk, &journal)? {
+    match cairnlog_journal::internal::exists(disk, &journal)? {
         false if disk.exists(&restoring).at("inspect", &restoring)? => {
             let message = format!("a restore into {} has not finished", dir.display());
             Err(Error::new(ErrorKind::NotFound, message))
@@ -79,7 +84,7 @@ fn has_snapshots(disk: &Disk, dir: &Path) -> Result<bool> {
 
 /// Locks and reads both halves. The snapshots come first: they change nothing until activated, and
 /// beside a live writer the log is then at least as new as they are.
-async fn assemble(disk: &Disk, dir: &Path, options: &Options) -> Result<Arc<Inner>> {
+async fn assemble(disk: &Disk, dir: &Path, options: &Options) -> Result<Arc<Parts>> {
     let budget = options.budget_on(disk);
     let pace = budget.clone();
     let paced = options.snapshots.clone().paced(move |now, bytes| pace.charge_snapshot(now, bytes));
@@ -96,40 +101,29 @@ async fn assemble(disk: &Disk, dir: &Path, options: &Options) -> Result<Arc<Inne
             return Err(error);
         }
     };
-    let (dir, outside, auto_compact) = (snapshots.location(), disk.clone(), options.auto_compact);
-    let (turn, changed, state) = Default::default();
-    Ok(Arc::new(Inner {
-        dir,
-        outside,
-        journal,
-        snapshots,
-        budget,
-        auto_compact,
-        turn,
-        changed,
-        state,
-    }))
+    Ok(Parts::new(disk.clone(), journal, snapshots, budget, Retention::new(options.auto_compact)))
 }
 
-async fn start(inner: &Arc<Inner>) -> Result<()> {
-    inner.snapshots.adopt_label(inner.journal.label())?;
-    if !inner.journal.is_read_only() {
-        inner.snapshots.activate().await?;
-        inner.settle_intent().await?;
-        inner.heal().await?;
+async fn start(parts: &Arc<Parts>) -> Result<()> {
+    parts.snapshots.adopt_label(parts.journal.label())?;
+    if !parts.journal.is_read_only() {
+        parts.snapshots.activate().await?;
+        let turn = Turn::take(parts).await;
+        crate::install::settle_intent(&turn).await?;
+        retention::heal(&turn).await?;
     }
-    let this = Arc::clone(inner);
-    let latest = inner.disk().run(Lane::Read, move || date_latest(&this)).await;
-    inner.state().latest = latest;
-    tracing::info!(dir = %inner.dir.display(), health = %inner.health(), "opened the store");
+    let this = Arc::clone(parts);
+    let latest = parts.disk().run(Lane::Read, move || date_latest(&this)).await;
+    parts.figures().latest = latest;
+    tracing::info!(dir = %parts.dir.display(), health = %parts.health(), "opened the store");
     Ok(())
 }
 
 /// Dates a snapshot of an earlier run by its manifest. This is for figures only.
-fn date_latest(inner: &Inner) -> Option<Timing> {
-    let disk = inner.disk();
-    let id = inner.standing().newest().filter(|_| disk.kind() != DriverKind::Simulated)?.id;
-    let manifest = inner.dir.join("snapshots").join(id.to_string()).join("manifest");
+fn date_latest(parts: &Parts) -> Option<Timing> {
+    let disk = parts.disk();
+    let id = parts.inventory().newest().filter(|_| disk.kind() != DriverKind::Simulated)?.id;
+    let manifest = parts.dir.join("snapshots").join(id.to_string()).join("manifest");
     let written = Duration::from_nanos(disk.metadata(&manifest).ok()?.modified.try_into().ok()?);
     let age = (SystemTime::UNIX_EPOCH + written).elapsed().unwrap_or_default();
     Some(Timing { id, at: disk.now(), age, took: None })

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use cairnlog_snapshot::internal::StoreOptionsExt;
+
 use crate::{Budget, CommitBy, Disk, DriverKind, Existence, Io};
 
 /// How a store is opened. All but the label and who commits may differ from run to run.

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::time::Duration;
 
-use cairnlog_base::IoContext;
+use cairnlog_base::internal::{IoContext, ProgressExt};
+use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{FileKind, Open};
 use cairnlog_journal::{Journal, Options};
 

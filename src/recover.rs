@@ -4,12 +4,15 @@ use std::collections::VecDeque;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use cairnlog_journal::hooks::History;
+use cairnlog_base::internal::ErrorExt;
+use cairnlog_journal::internal::{History, JournalExt};
+use cairnlog_snapshot::internal::{CoversExt, SnapshotsExt};
 use event_listener::EventListener;
 use futures_core::Stream;
 
-use crate::inner::Generation;
-use crate::standing::Standing;
+use crate::inventory::Inventory;
+use crate::life::Generation;
+use crate::turn::Turn;
 use crate::{
     CommitBy, Error, ErrorKind, Follow, Journal, Progress, Record, Result, Snapshot, Snapshotter,
     Store, Visibility,
@@ -39,32 +42,36 @@ impl Store {
     /// this fails with [`ErrorKind::NeedsSnapshot`]. Call it again after an install, which kills
     /// the replay and the snapshotter. Dropping the future changes nothing.
     pub async fn recover(&self) -> Result<Recovered> {
-        let inner = &self.inner;
+        let parts = &self.parts;
         let mut verified = None;
-        inner.check_process()?;
-        inner.state().check_open()?;
-        inner.snapshots.locate().await?;
+        parts.check_process()?;
+        parts.life.check_open()?;
+        parts.snapshots.locate().await?;
         loop {
-            let turn = inner.turn.take().await;
-            inner.state().check_open()?;
-            let standing = inner.standing();
-            if let Some(through) = standing.need() {
-                return Err(needs_snapshot(&standing, through));
+            let turn = Turn::take(parts).await;
+            parts.life.check_open()?;
+            let inventory = parts.inventory();
+            if let Some(through) = inventory.need() {
+                return Err(needs_snapshot(&inventory, through));
             }
-            let Some(id) = standing.newest().map(|newest| newest.id) else {
-                return Ok(self.recovered(None, standing.committed.start));
+            let Some(id) = inventory.newest().map(|newest| newest.id) else {
+                return Ok(self.recovered(&turn, None, inventory.committed.start));
             };
             // A newer local snapshot does not undo the check, since the reservation keeps the log.
-            let still_usable = |held: &Snapshot| standing.usable().any(|s| s.id == held.id());
+            let still_usable = |held: &Snapshot| inventory.usable().any(|s| s.id == held.id());
             let in_step = |(held, generation): &(Snapshot, Generation)| {
-                still_usable(held) && *generation == inner.state().generation
+                still_usable(held) && *generation == parts.life.generation()
             };
             if let Some((snapshot, _)) = verified.take().filter(in_step) {
                 let next = snapshot.covers().processed_index().saturating_add(1);
-                return Ok(self.recovered(Some(snapshot), next.max(standing.committed.start)));
+                return Ok(self.recovered(
+                    &turn,
+                    Some(snapshot),
+                    next.max(inventory.committed.start),
+                ));
             }
-            let generation = inner.state().generation;
-            let reserved = inner.snapshots.get(id);
+            let generation = parts.life.generation();
+            let reserved = parts.snapshots.get(id);
             drop(turn);
             let checked = async {
                 let snapshot = reserved?;
@@ -73,7 +80,7 @@ impl Store {
             match checked.await {
                 Ok(snapshot) => verified = Some((snapshot, generation)),
                 // It is marked as damaged or gone by now, so the next round takes another.
-                Err(_) if inner.standing().usable().all(|s| s.id != id) => {}
+                Err(_) if parts.inventory().usable().all(|s| s.id != id) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -90,21 +97,21 @@ impl Store {
     /// Fails with [`ErrorKind::Compacted`] if the log starts after `index`, and with
     /// [`ErrorKind::Conflict`] if it ends before, unless this is a replica, which may catch up.
     pub async fn recover_from(&self, index: u64) -> Result<Recovered> {
-        let _turn = self.inner.turn.take().await;
-        self.inner.state().check_open()?;
-        let standing = self.inner.standing();
-        let first = standing.committed.start;
-        if index < first && !standing.whole {
+        let turn = Turn::take(&self.parts).await;
+        self.parts.life.check_open()?;
+        let inventory = self.parts.inventory();
+        let first = inventory.committed.start;
+        if index < first && !inventory.whole {
             let message = format!("cannot replay from index {index}: the log starts at {first}");
             return Err(Error::new(ErrorKind::Compacted, message));
         }
-        let in_snapshot = standing.newest().map_or(0, |it| it.processed_index.saturating_add(1));
-        let end = standing.committed.end.max(in_snapshot);
+        let in_snapshot = inventory.newest().map_or(0, |it| it.processed_index.saturating_add(1));
+        let end = inventory.committed.end.max(in_snapshot);
         if index > end && self.journal().commit_by() == CommitBy::Journal {
             let message = format!("cannot replay from index {index}: the next index is only {end}");
             return Err(Error::new(ErrorKind::Conflict, message));
         }
-        Ok(self.recovered(None, index.max(first)))
+        Ok(self.recovered(&turn, None, index.max(first)))
     }
 
     /// The blocking twin of [`recover_from`](Self::recover_from).
@@ -112,10 +119,8 @@ impl Store {
         self.block_on(self.recover_from(index))
     }
 
-    /// Needs the turn.
-    fn recovered(&self, snapshot: Option<Snapshot>, next: u64) -> Recovered {
-        let snapshotter =
-            Snapshotter { store: self.clone(), generation: self.inner.state().generation };
+    fn recovered(&self, turn: &Turn, snapshot: Option<Snapshot>, next: u64) -> Recovered {
+        let snapshotter = Snapshotter { store: self.clone(), generation: turn.life.generation() };
         let journal = self.journal().showing(Visibility::Committed);
         let (history, end) = (journal.history(), journal.indexes().end);
         let (alive, page) = (snapshotter.clone(), VecDeque::new());
@@ -124,9 +129,9 @@ impl Store {
     }
 }
 
-fn needs_snapshot(standing: &Standing, through: u64) -> Error {
+fn needs_snapshot(inventory: &Inventory, through: u64) -> Error {
     let what = format!("the store needs a snapshot through index {through}");
-    match standing.damaged().next_back().and_then(|newest| newest.damage.clone()) {
+    match inventory.damaged().next_back().and_then(|newest| newest.damage.clone()) {
         Some(damage) => Error::from(damage).wrap(ErrorKind::NeedsSnapshot, what),
         None => Error::new(ErrorKind::NeedsSnapshot, format!("{what}, where its log starts")),
     }
@@ -179,7 +184,7 @@ impl Replay {
     }
 
     fn check(&self, through: u64) -> Result<()> {
-        self.alive.store.inner.state().check(self.alive.generation)?;
+        self.alive.store.parts.life.check(self.alive.generation)?;
         if self.history.stands_through(through) { Ok(()) } else { Err(truncated(through)) }
     }
 
@@ -241,12 +246,12 @@ impl Stream for ReplayFollow {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = &mut *self;
-        let inner = &this.alive.store.inner;
+        let parts = &this.alive.store.parts;
         let item = loop {
             let Some(follow) = &mut this.follow else { return Poll::Ready(None) };
-            let installed = this.installed.get_or_insert_with(|| inner.changed.listen());
+            let installed = this.installed.get_or_insert_with(|| parts.life.changed.listen());
             let polled = Pin::new(follow).poll_next(cx);
-            let dead = inner.state().check(this.alive.generation).err();
+            let dead = parts.life.check(this.alive.generation).err();
             match (dead.or(this.error.take()), polled) {
                 (Some(error), _) => break Some(Err(error)),
                 (None, Poll::Ready(item)) => break item,

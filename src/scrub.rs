@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::inner::Inner;
+use cairnlog_journal::internal::JournalExt;
+use cairnlog_snapshot::internal::SnapshotExt;
+
+use crate::parts::Parts;
 use crate::{Damage, Disk, Result, Store, findings};
 
 const STEP: u64 = 1 << 20;
@@ -14,7 +17,7 @@ impl Store {
     /// to listeners as in the background. After an error it checks the other files, and then
     /// returns the error. Dropping the future stops it.
     pub async fn scrub(&self) -> Result<Vec<Damage>> {
-        self.inner.scrub().await
+        scrub(&self.parts).await
     }
 
     /// The blocking twin of [`scrub`](Self::scrub).
@@ -30,7 +33,7 @@ pub(crate) fn jittered(disk: &Disk, time: Duration) -> Duration {
 
 /// A pass under way, which leaves the figures however it ends.
 struct Pass<'a> {
-    inner: &'a Inner,
+    parts: &'a Parts,
     found: Vec<Damage>,
     /// Its part of the figures.
     done: u64,
@@ -48,13 +51,13 @@ impl Pass<'_> {
         let advance = bytes.min(self.total - self.done);
         self.done += advance;
         {
-            let scrub = &mut self.inner.state().scrub;
+            let scrub = &mut self.parts.figures().scrub;
             scrub.bytes_checked += if damage.is_some() { 0 } else { bytes };
             scrub.pass_done += advance;
         }
         self.found.extend(damage.clone().filter(|_| self.found.len() < findings::MOST));
-        let disk = self.inner.disk();
-        let pause = self.inner.budget.charge_scrub(disk.now(), bytes);
+        let disk = self.parts.disk();
+        let pause = self.parts.budget.charge_scrub(disk.now(), bytes);
         if !pause.is_zero() {
             disk.delay(pause).await;
         }
@@ -64,70 +67,67 @@ impl Pass<'_> {
 
 impl Drop for Pass<'_> {
     fn drop(&mut self) {
-        let scrub = &mut self.inner.state().scrub;
+        let scrub = &mut self.parts.figures().scrub;
         scrub.pass_done -= self.done;
         scrub.pass_total -= self.total;
     }
 }
 
-impl Inner {
-    pub(crate) async fn scrub_regularly(&self, interval: Option<Duration>) {
-        let Some(interval) = interval else { return };
-        let mut pause = interval.min(FIRST_PASS_WITHIN);
-        loop {
-            self.disk().delay(jittered(self.disk(), pause)).await;
-            if let Err(error) = self.scrub().await {
-                tracing::warn!(dir = %self.dir.display(), %error, "the scrub could not finish");
-            }
-            pause = interval;
+pub(crate) async fn regularly(parts: &Parts, interval: Option<Duration>) {
+    let Some(interval) = interval else { return };
+    let mut pause = interval.min(FIRST_PASS_WITHIN);
+    loop {
+        parts.disk().delay(jittered(parts.disk(), pause)).await;
+        if let Err(error) = scrub(parts).await {
+            tracing::warn!(dir = %parts.dir.display(), %error, "the scrub could not finish");
         }
+        pause = interval;
     }
+}
 
-    async fn scrub(&self) -> Result<Vec<Damage>> {
-        self.state().check_open()?;
-        let snapshots = self.snapshots.list();
-        let total =
-            self.journal.stats().log_bytes + snapshots.iter().map(|s| s.size()).sum::<u64>();
-        self.state().scrub.pass_total += total;
-        let mut pass = Pass { inner: self, found: Vec::new(), done: 0, total };
-        // An error in one file must not keep the others from being checked.
-        let mut outcome = Ok(());
-        for info in snapshots.iter().rev() {
-            let Ok(mut scrub) = self.snapshots.get(info.id()).map(|snapshot| snapshot.scrub())
-            else {
-                continue;
-            };
-            loop {
-                match pass.note(scrub.step(STEP).await).await {
-                    Ok(Some(None)) => {}
-                    ended => break outcome = outcome.and(ended.map(drop)),
-                }
-            }
-        }
-        let mut scrub = self.journal.scrub();
+async fn scrub(parts: &Parts) -> Result<Vec<Damage>> {
+    parts.life.check_open()?;
+    let snapshots = parts.snapshots.list();
+    let total = parts.journal.stats().log_bytes + snapshots.iter().map(|s| s.size()).sum::<u64>();
+    parts.figures().scrub.pass_total += total;
+    let mut pass = Pass { parts, found: Vec::new(), done: 0, total };
+    // An error in one file must not keep the others from being checked.
+    let mut outcome = Ok(());
+    for info in snapshots.iter().rev() {
+        let Ok(mut scrub) = parts.snapshots.get(info.id()).map(|snapshot| snapshot.scrub()) else {
+            continue;
+        };
         loop {
-            self.forget_dropped_damage();
             match pass.note(scrub.step(STEP).await).await {
-                Ok(None) => break,
-                Ok(Some(damage)) => damage.into_iter().for_each(|it| self.note_journal_damage(it)),
-                Err(error) => outcome = outcome.and(Err(error)),
+                Ok(Some(None)) => {}
+                ended => break outcome = outcome.and(ended.map(drop)),
             }
         }
-        outcome?;
-        self.update(|state| state.scrub.passes += 1);
-        tracing::debug!(dir = %self.dir.display(), damaged = pass.found.len(), "scrubbed");
-        Ok(std::mem::take(&mut pass.found))
     }
-
-    fn forget_dropped_damage(&self) {
-        let (first, oldest) = (self.journal.indexes().start, self.journal.oldest_file());
-        self.state().journal_damage.forget_dropped(first, &oldest);
-    }
-
-    fn note_journal_damage(&self, damage: Damage) {
-        let history = self.journal.history();
-        if self.update(|state| state.journal_damage.add(damage.clone(), history)) {
-            tracing::error!(%damage, "the scrub found damage in the journal");
+    let mut scrub = parts.journal.scrub();
+    loop {
+        forget_dropped_damage(parts);
+        match pass.note(scrub.step(STEP).await).await {
+            Ok(None) => break,
+            Ok(Some(damage)) => damage.into_iter().for_each(|it| note_journal_damage(parts, it)),
+            Err(error) => outcome = outcome.and(Err(error)),
         }
+    }
+    outcome?;
+    parts.figures().scrub.passes += 1;
+    tracing::debug!(dir = %parts.dir.display(), damaged = pass.found.len(), "scrubbed");
+    Ok(std::mem::take(&mut pass.found))
+}
+
+fn forget_dropped_damage(parts: &Parts) {
+    let (first, oldest) = (parts.journal.indexes().start, parts.journal.oldest_file());
+    parts.findings().forget_dropped(first, &oldest);
+}
+
+fn note_journal_damage(parts: &Parts, damage: Damage) {
+    let history = parts.journal.history();
+    if parts.findings().add(damage.clone(), history) {
+        parts.life.changed.notify();
+        tracing::error!(%damage, "the scrub found damage in the journal");
     }
 }

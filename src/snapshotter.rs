@@ -4,17 +4,20 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cairnlog_base::internal::ErrorExt;
 use cairnlog_disk::Lane;
-use cairnlog_journal::hooks::History;
-use cairnlog_snapshot::Sealed;
+use cairnlog_disk::internal::DiskExt;
+use cairnlog_journal::internal::{History, JournalExt};
+use cairnlog_snapshot::internal::{CoversExt, PendingExt, SnapshotsExt};
 use futures_lite::future;
 
 use crate::cover::{self, Surroundings};
-use crate::inner::{Generation, Inner};
-use crate::standing::unexported_from;
+use crate::inventory::unexported_from;
+use crate::life::Generation;
+use crate::parts::Parts;
+use crate::turn::Turn;
 use crate::{
-    Batch, Covers, Error, ErrorKind, Health, Journal, Persisted, Progress, Result, Store,
-    Visibility,
+    Covers, Error, ErrorKind, Health, Persisted, Progress, Result, Store, Visibility, retention,
 };
 
 /// The right to snapshot the state that [`Store::recover`] gave.
@@ -32,8 +35,8 @@ impl Snapshotter {
     ///
     /// Fails with [`ErrorKind::Conflict`] while the store is [catching up](Health::CatchingUp).
     pub async fn begin(&self) -> Result<Pending> {
-        let (inner, attempt) = (&self.store.inner, self.attempt()?);
-        let files = inner.relieve(inner.snapshots.begin().await)?;
+        let (parts, attempt) = (&self.store.parts, self.attempt()?);
+        let files = parts.snapshots.begin().await?;
         Ok(Pending { files, attempt })
     }
 
@@ -60,18 +63,18 @@ impl Snapshotter {
     }
 
     fn attempt(&self) -> Result<Attempt> {
-        let inner = &self.store.inner;
-        inner.check_writable()?;
-        inner.state().check(self.generation)?;
-        if let health @ Health::CatchingUp { .. } = inner.standing().health() {
+        let parts = &self.store.parts;
+        parts.check_writable()?;
+        parts.life.check(self.generation)?;
+        if let health @ Health::CatchingUp { .. } = parts.inventory().health() {
             let message = format!("no snapshot can be taken while the store is {health}");
             return Err(Error::new(ErrorKind::Conflict, message));
         }
         Ok(Attempt {
             snapshotter: self.clone(),
-            history: inner.journal.history(),
-            held_from: unexported_from(&inner.journal),
-            began: inner.disk().now(),
+            history: parts.journal.history(),
+            held_from: unexported_from(&parts.journal),
+            began: parts.disk().now(),
         })
     }
 }
@@ -113,7 +116,7 @@ impl Pending {
     ///
     /// Nothing is durable yet. An error, or dropping the future, leaves a part of the copy.
     pub async fn copy_from(&self, source: impl AsRef<Path>) -> Result<()> {
-        self.attempt.inner().relieve(self.files.copy_from(source).await)
+        self.files.copy_from(source).await
     }
 
     /// The blocking twin of [`copy_from`](Self::copy_from).
@@ -139,23 +142,46 @@ impl Pending {
 
     /// Keeps `permit` for as long as the disk is busy with the files.
     pub(crate) async fn persist_holding<P>(self, covers: Covers, permit: P) -> Result<Persisted> {
+        let parts = Arc::clone(self.attempt.parts());
+        let persisted = self.persist_in_order(covers, permit).await;
+        persisted.inspect_err(|_| parts.figures().failed_snapshots += 1)
+    }
+
+    /// The whole of a persist.
+    async fn persist_in_order<P>(self, given: Covers, permit: P) -> Result<Persisted> {
         let Self { files, attempt } = self;
-        let persisted = match attempt.complete(covers.clone()).await {
-            Ok(covers) => {
-                let sealed = files.seal().await;
-                drop(permit);
-                match sealed {
-                    Ok(sealed) => attempt.publish(sealed, covers).await,
-                    Err(error) => Err(error),
-                }
-            }
+        let covers = match attempt.complete(given.clone()).await {
+            Ok(covers) => covers,
             Err(error) => {
                 files.abort().await;
-                attempt.overtaken(&covers, error)
+                return attempt.overtaken(&given, error);
             }
         };
-        attempt.inner().state().failed_snapshots += u64::from(persisted.is_err());
-        attempt.inner().relieve(persisted)
+        let sealed = files.seal().await?;
+        drop(permit);
+        let through = covers.last_written_index();
+        if let Err(error) = attempt.decided(through).await {
+            sealed.abort().await;
+            return Err(error);
+        }
+        let (generation, began) = (attempt.snapshotter.generation, attempt.began);
+        // After this nothing beneath the snapshot can be truncated, even after a crash.
+        let commit = attempt.history.require_through(through).commit_through(through);
+        let publish = move |turn: Arc<Turn>| async move {
+            let committed = async {
+                turn.life.check(generation)?;
+                turn.write(commit).await
+            };
+            if let Err(error) = committed.await {
+                sealed.abort().await;
+                return Err(error);
+            }
+            let persisted = sealed.publish(covers).await?;
+            let took = turn.disk().now() - began;
+            retention::after_snapshot(&turn, persisted.snapshot.id(), Some(took)).await;
+            Ok(persisted)
+        };
+        Turn::change(attempt.parts(), publish).await
     }
 
     /// Removes what was written. That goes on if the future is dropped.
@@ -170,24 +196,24 @@ impl Pending {
 }
 
 impl Attempt {
-    fn inner(&self) -> &Arc<Inner> {
-        &self.snapshotter.store.inner
+    fn parts(&self) -> &Arc<Parts> {
+        &self.snapshotter.store.parts
     }
 
     async fn complete(&self, given: Covers) -> Result<Covers> {
-        let (inner, generation) = (self.inner(), self.snapshotter.generation);
-        inner.state().check(generation)?;
-        let standing = inner.standing();
-        let held_now = unexported_from(&inner.journal);
+        let (parts, generation) = (self.parts(), self.snapshotter.generation);
+        parts.life.check(generation)?;
+        let inventory = parts.inventory();
+        let held_now = unexported_from(&parts.journal);
         let around = Surroundings {
             held_from: self.held_from.into_iter().chain(held_now).min(),
-            latest: standing.newest().map(|latest| latest.id.index()),
+            latest: inventory.newest().map(|latest| latest.id.index()),
         };
-        let journal = inner.journal.clone();
+        let journal = parts.journal.clone();
         let complete = move || cover::complete(&journal, &given, around);
-        inner.disk().run(Lane::Read, complete).await.map_err(|error| {
+        parts.disk().run(Lane::Read, complete).await.map_err(|error| {
             // The numbers may have been right until the log changed.
-            match inner.state().check(generation) {
+            match parts.life.check(generation) {
                 Err(dead) => dead,
                 Ok(()) if self.history.stands_through(u64::MAX - 1) => error,
                 Ok(()) => error.wrap(ErrorKind::Aborted, "the log was truncated meanwhile"),
@@ -197,47 +223,27 @@ impl Attempt {
 
     /// A record that is gone because a newer snapshot compacted it is no error.
     fn overtaken(&self, given: &Covers, error: Error) -> Result<Persisted> {
-        let (inner, standing) = (self.inner(), self.inner().standing());
-        let newer = standing.newest().filter(|newest| match given.stated().processed {
+        let (parts, inventory) = (self.parts(), self.parts().inventory());
+        let newer = inventory.newest().filter(|newest| match given.stated().processed {
             Some(position) => newest.id.processed() >= position,
             None => newest.processed_index >= given.index(),
         });
         match newer.filter(|_| error.kind() == ErrorKind::Compacted) {
-            Some(newer) => inner.snapshots.get(newer.id).map(Persisted::superseded_by),
+            Some(newer) => parts.snapshots.superseded_by(newer.id),
             None => Err(error),
         }
     }
 
-    async fn publish(&self, sealed: Sealed, covers: Covers) -> Result<Persisted> {
-        let (inner, generation) = (self.inner(), self.snapshotter.generation);
-        let (history, through, began) =
-            (self.history.clone(), covers.last_written_index(), self.began);
-        let decided = |journal: &Journal| {
-            let committed = journal.showing(Visibility::Committed).indexes().end > through;
-            (committed || !history.stands_through(through)).then_some(())
-        };
-        let dead = async { Err(inner.outlived(generation).await) };
-        if let Err(error) = future::or(dead, inner.journal.wait_until(decided)).await {
-            sealed.abort().await;
-            return Err(error);
-        }
-        let publish = move |inner: Arc<Inner>| async move {
-            let alive = inner.state().check(generation);
-            // From here on nothing beneath the snapshot can be truncated, even after a crash.
-            let pin = Batch::new().expect_history(&history, through).commit_through(through);
-            if let Err(error) = async {
-                alive?;
-                inner.write(pin).await
+    /// Waits until record `index` is committed or truncated.
+    async fn decided(&self, index: u64) -> Result<()> {
+        let Parts { journal, life, .. } = &**self.parts();
+        let decided = journal.changes().until(|| {
+            let is_committed = journal.showing(Visibility::Committed).indexes().end > index;
+            match is_committed || !self.history.stands_through(index) {
+                true => Some(Ok(())),
+                false => journal.check().err().map(Err),
             }
-            .await
-            {
-                sealed.abort().await;
-                return Err(error);
-            }
-            let persisted = sealed.publish(covers).await?;
-            inner.tidy(persisted.snapshot.id(), Some(inner.disk().now() - began)).await;
-            Ok(persisted)
-        };
-        inner.in_turn(publish).await
+        });
+        future::or(async { Err(life.outlived(self.snapshotter.generation).await) }, decided).await
     }
 }

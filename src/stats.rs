@@ -5,10 +5,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cairnlog_base::IoContext;
+use cairnlog_base::internal::IoContext;
+use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{FileKind, Lane};
+use cairnlog_snapshot::internal::SnapshotsExt;
 
-use crate::inner::Inner;
+use crate::parts::Parts;
 use crate::{Blocker, Disk, Hold, JournalStats, Result, SnapshotId, SnapshotStats, Store};
 
 /// A store's figures. Totals count since it was opened.
@@ -90,49 +92,47 @@ pub struct DiskUsage {
 impl Store {
     /// Its figures. No I/O.
     pub fn stats(&self) -> Stats {
-        self.inner.stats()
+        stats(&self.parts)
     }
 
     /// Adds up its files. Dropping the future changes nothing.
     pub async fn disk_usage(&self) -> Result<DiskUsage> {
-        let (disk, dir) = (self.inner.outside.clone(), self.inner.snapshots.location());
-        self.inner.disk().run(Lane::Bulk, move || measure(&disk, &dir)).await
+        let (disk, dir) = (self.parts.outside.clone(), self.parts.snapshots.location());
+        self.parts.disk().run(Lane::Bulk, move || measure(&disk, &dir)).await
     }
 
     /// The blocking twin of [`disk_usage`](Self::disk_usage).
     pub fn disk_usage_blocking(&self) -> Result<DiskUsage> {
-        measure(&self.inner.outside, &self.inner.snapshots.location())
+        measure(&self.parts.outside, &self.parts.snapshots.location())
     }
 }
 
-impl Inner {
-    pub(crate) fn stats(&self) -> Stats {
-        let (standing, end) = (self.standing(), self.journal.indexes().end);
-        let (keep_from, compaction_blocker) = standing.compaction();
-        let lag = |hold: Hold| HoldLag { records: end.saturating_sub(hold.from), hold };
-        let holds = self.journal.holds().into_iter().map(lag).collect();
-        let newest = standing.newest().map(|newest| newest.id);
-        let info = self.snapshots.list().into_iter().find(|info| Some(info.id()) == newest);
-        let (journal, snapshots, now) =
-            (self.journal.stats(), self.snapshots.stats(), self.disk().now());
-        let state = self.state();
-        let timing = state.latest.filter(|timing| Some(timing.id) == newest);
-        Stats {
-            journal,
-            snapshots,
-            failed_snapshots: state.failed_snapshots,
-            latest_snapshot: info.map(|info| LatestSnapshot {
-                id: info.id(),
-                size: info.size(),
-                age: timing.map(|timing| timing.age + now.saturating_sub(timing.at)),
-                duration: timing.and_then(|timing| timing.took),
-            }),
-            holds,
-            compaction_blocker,
-            compactable_through: (keep_from > standing.committed.start).then(|| keep_from - 1),
-            scrub: state.scrub,
-            journal_damage: state.journal_damage.count(),
-        }
+pub(crate) fn stats(parts: &Parts) -> Stats {
+    let (inventory, end) = (parts.inventory(), parts.journal.indexes().end);
+    let (keep_from, compaction_blocker) = inventory.compaction();
+    let lag = |hold: Hold| HoldLag { records: end.saturating_sub(hold.from), hold };
+    let holds = parts.journal.holds().into_iter().map(lag).collect();
+    let newest = inventory.newest().map(|newest| newest.id);
+    let info = parts.snapshots.list().into_iter().find(|info| Some(info.id()) == newest);
+    let (journal, snapshots, now) =
+        (parts.journal.stats(), parts.snapshots.stats(), parts.disk().now());
+    let figures = *parts.figures();
+    let timing = figures.latest.filter(|timing| Some(timing.id) == newest);
+    Stats {
+        journal,
+        snapshots,
+        failed_snapshots: figures.failed_snapshots,
+        latest_snapshot: info.map(|info| LatestSnapshot {
+            id: info.id(),
+            size: info.size(),
+            age: timing.map(|timing| timing.age + now.saturating_sub(timing.at)),
+            duration: timing.and_then(|timing| timing.took),
+        }),
+        holds,
+        compaction_blocker,
+        compactable_through: (keep_from > inventory.committed.start).then(|| keep_from - 1),
+        scrub: figures.scrub,
+        journal_damage: parts.findings().count(),
     }
 }
 

@@ -7,10 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cairnlog_disk::Task;
+use cairnlog_disk::internal::DiskExt;
+use cairnlog_journal::internal::{JournalExt, OptionsExt};
 use futures_lite::{FutureExt, future};
 
-use crate::inner::Inner;
-use crate::{Error, Health, Journal, Options, Result, Snapshot, SnapshotId, SnapshotInfo, open};
+use crate::parts::Parts;
+use crate::turn::Turn;
+use crate::{
+    Error, Health, Journal, Options, Result, Snapshot, SnapshotId, SnapshotInfo, open, retention,
+    scrub,
+};
 
 /// A journal and its snapshots in one directory. Clones share it, across threads and executors.
 ///
@@ -19,20 +25,20 @@ use crate::{Error, Health, Journal, Options, Result, Snapshot, SnapshotId, Snaps
 /// [`close`](Self::close) to close everything without blocking.
 #[derive(Clone)]
 pub struct Store {
-    pub(crate) inner: Arc<Inner>,
+    pub(crate) parts: Arc<Parts>,
     owner: Arc<Owner>,
 }
 
-/// Stops the store when the last handle is gone. Background work holds only the inner state.
+/// Stops the store when the last handle is gone. Background work holds only the parts.
 struct Owner {
-    inner: Arc<Inner>,
+    parts: Arc<Parts>,
     /// Ends when the snapshots are closed.
     background: async_lock::Mutex<Option<Task<()>>>,
 }
 
 impl Owner {
     async fn stop(&self) {
-        self.inner.update(|state| state.stopping = true);
+        self.parts.life.stop();
         let mut background = self.background.lock().await;
         if let Some(task) = background.as_mut() {
             task.await;
@@ -43,12 +49,12 @@ impl Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        if self.inner.check_process().is_err() {
+        if self.parts.check_process().is_err() {
             // Its files and locks are the parent's too.
-            return std::mem::forget((Arc::clone(&self.inner), self.background.get_mut().take()));
+            return std::mem::forget((Arc::clone(&self.parts), self.background.get_mut().take()));
         }
-        let disk = self.inner.disk();
-        self.inner.update(|state| state.stopping = true);
+        let disk = self.parts.disk();
+        self.parts.life.stop();
         if !disk.in_job() && !std::thread::panicking() {
             disk.block_on(self.stop());
         }
@@ -56,25 +62,25 @@ impl Drop for Owner {
 }
 
 /// All that a store does by itself, and at last the closing of its snapshots.
-async fn background(inner: Arc<Inner>, scrub_interval: Option<Duration>) {
+async fn background(parts: Arc<Parts>, scrub_interval: Option<Duration>) {
     let work = async {
-        if !inner.journal.is_read_only() {
-            future::zip(inner.watch(), inner.scrub_regularly(scrub_interval)).await;
+        if !parts.journal.is_read_only() {
+            future::zip(retention::watch(&parts), scrub::regularly(&parts, scrub_interval)).await;
         }
         future::pending().await
     };
     #[cfg(feature = "metrics")]
-    let work = future::or(work, crate::metrics::publish_regularly(&inner));
+    let work = future::or(work, crate::metrics::publish_regularly(&parts));
     let work = async {
         // After a panic the store has failed, and must still be closed.
-        let _: Result<(), _> = AssertUnwindSafe(inner.guarded(work)).catch_unwind().await;
+        let _: Result<(), _> = AssertUnwindSafe(parts.guarded(work)).catch_unwind().await;
         future::pending().await
     };
-    future::or(inner.until(|state| state.stopping.then_some(())), work).await;
+    let _: Result<()> = parts.life.unless_stopped(work).await;
     // A persist or an install that has begun may end.
-    let _turn = inner.turn.take().await;
-    inner.share_failure();
-    _ = inner.snapshots.close().await;
+    let _turn = Turn::take(&parts).await;
+    parts.share_failure();
+    _ = parts.snapshots.close().await;
 }
 
 impl Store {
@@ -88,10 +94,10 @@ impl Store {
         let (dir, disk) = (dir.as_ref().to_owned(), options.journal.open_disk()?);
         let (near, scrub_interval) = (dir.clone(), options.scrub_interval);
         let opening = disk.spawn_near(&near, move |disk| async move {
-            let inner = open::open(disk.clone(), dir, options).await?;
-            let background = Some(disk.spawn_task(background(Arc::clone(&inner), scrub_interval)));
-            let owner = Owner { inner: Arc::clone(&inner), background: background.into() };
-            Ok(Self { inner, owner: Arc::new(owner) })
+            let parts = open::open(disk.clone(), dir, options).await?;
+            let background = Some(disk.spawn_task(background(Arc::clone(&parts), scrub_interval)));
+            let owner = Owner { parts: Arc::clone(&parts), background: background.into() };
+            Ok(Self { parts, owner: Arc::new(owner) })
         });
         opening.await
     }
@@ -104,39 +110,39 @@ impl Store {
 
     /// Its journal, which can be cloned.
     pub fn journal(&self) -> &Journal {
-        &self.inner.journal
+        &self.parts.journal
     }
 
     /// Its directory, as the absolute path at which it was opened. The store keeps to that
     /// directory even if it is moved.
     pub fn dir(&self) -> &Path {
-        &self.inner.dir
+        &self.parts.dir
     }
 
     /// Whether it was opened to [compact by itself](Options::auto_compact).
     pub fn auto_compacts(&self) -> bool {
-        self.inner.auto_compact
+        self.parts.retention.auto_compacts()
     }
 
     /// Whether it can serve, and if not, what it needs. No I/O.
     pub fn health(&self) -> Health {
-        self.inner.health()
+        self.parts.health()
     }
 
     /// Its snapshots, damaged ones included, oldest first. No I/O.
     pub fn snapshots(&self) -> Vec<SnapshotInfo> {
-        self.inner.snapshots.list()
+        self.parts.snapshots.list()
     }
 
     /// Reserves a snapshot, unless it is absent or known to be damaged. No I/O.
     pub fn snapshot(&self, id: SnapshotId) -> Result<Snapshot> {
-        self.inner.snapshots.get(id)
+        self.parts.snapshots.get(id)
     }
 
     /// Reserves the newest snapshot. It is an error if that is known to be damaged, so none means
     /// that there is none. No I/O.
     pub fn latest_snapshot(&self) -> Result<Option<Snapshot>> {
-        self.inner.snapshots.latest()
+        self.parts.snapshots.latest()
     }
 
     /// Deletes a snapshot, durably. One that is reserved, or without which the state could not be
@@ -144,7 +150,7 @@ impl Store {
     ///
     /// Once the future has been polled, it goes on even if it is dropped.
     pub async fn delete_snapshot(&self, id: SnapshotId) -> Result<()> {
-        self.inner.in_turn(move |inner| async move { inner.delete(id, false).await }).await
+        self.delete(id, false).await
     }
 
     /// The blocking twin of [`delete_snapshot`](Self::delete_snapshot).
@@ -154,7 +160,7 @@ impl Store {
 
     /// Like [`delete_snapshot`](Self::delete_snapshot), even if the store then needs a snapshot.
     pub async fn force_delete_snapshot(&self, id: SnapshotId) -> Result<()> {
-        self.inner.in_turn(move |inner| async move { inner.delete(id, true).await }).await
+        self.delete(id, true).await
     }
 
     /// The blocking twin of [`force_delete_snapshot`](Self::force_delete_snapshot).
@@ -162,11 +168,16 @@ impl Store {
         self.block_on(self.force_delete_snapshot(id))
     }
 
+    async fn delete(&self, id: SnapshotId, force: bool) -> Result<()> {
+        let step = move |turn: Arc<Turn>| async move { retention::delete(&turn, id, force).await };
+        Turn::change(&self.parts, step).await
+    }
+
     /// Resolves with the cause when a write or sync has failed or the files being written have
     /// been removed or replaced. Nothing is then accepted or acknowledged until the store is
     /// reopened. Gives nothing if it is closed first.
     pub async fn failed(&self) -> Option<Error> {
-        self.inner.journal.failed().await
+        self.parts.journal.failed().await
     }
 
     /// The blocking twin of [`failed`](Self::failed).
@@ -179,11 +190,11 @@ impl Store {
     ///
     /// Once the future has been polled, closing goes on even if it is dropped.
     pub async fn close(&self) -> Result<()> {
-        self.inner.check_process()?;
+        self.parts.check_process()?;
         let this = self.clone();
-        let closing = self.inner.disk().spawn_task(async move {
+        let closing = self.parts.disk().spawn_task(async move {
             this.owner.stop().await;
-            this.inner.journal.close().await
+            this.parts.journal.close().await
         });
         closing.await
     }
@@ -194,12 +205,12 @@ impl Store {
     }
 
     pub(crate) fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
-        self.inner.disk().block_on(future)
+        self.parts.disk().block_on(future)
     }
 }
 
 impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Store").field(&self.inner.dir).finish()
+        f.debug_tuple("Store").field(&self.parts.dir).finish()
     }
 }

@@ -1,7 +1,6 @@
 //! Snapshots that travel to and from a store. [`Snapshot`](crate::Snapshot) has the calls that send one.
 
 use std::io::{Read, Write};
-use std::sync::Arc;
 
 use futures_io::{AsyncRead, AsyncWrite};
 
@@ -12,12 +11,7 @@ use crate::{
 impl Store {
     /// Takes chunks that the application carries itself, for [`install`](Self::install).
     pub fn receiver(&self, progress: Progress) -> Receiver {
-        let inner = Arc::downgrade(&self.inner);
-        self.inner.snapshots.receiver(progress).relieved_by(move || {
-            if let Some(inner) = inner.upgrade() {
-                inner.journal.release_spares();
-            }
-        })
+        self.parts.snapshots.receiver(progress)
     }
 
     /// Receives one snapshot from a [`send`](crate::Snapshot::send) or a
@@ -56,7 +50,7 @@ impl Store {
         progress: Progress,
         decide: impl FnOnce(Received) -> F,
     ) -> Result<T> {
-        self.inner.relieve(self.inner.snapshots.receive(reader, writer, progress, decide).await)
+        self.parts.snapshots.receive(reader, writer, progress, decide).await
     }
 
     /// The blocking twin of [`receive_with`](Self::receive_with). `decide` is still async, so that
@@ -68,12 +62,12 @@ impl Store {
         progress: Progress,
         decide: impl FnOnce(Received) -> F,
     ) -> Result<T> {
-        self.inner.relieve(self.inner.snapshots.receive_blocking(reader, writer, progress, decide))
+        self.parts.snapshots.receive_blocking(reader, writer, progress, decide)
     }
 
     /// Brings followers each new snapshot of this store.
     pub fn replicator(&self, options: ReplicatorOptions) -> Replicator {
-        Replicator::new(&self.inner.snapshots, options)
+        Replicator::new(&self.parts.snapshots, options)
     }
 
     /// Installs each snapshot that a [`Replicator`] sends, and asks for one when this store has
@@ -87,13 +81,13 @@ impl Store {
         writer: impl AsyncWrite + Unpin,
     ) -> Result<()> {
         let install = |received| self.install(received, Batch::new());
-        self.inner.relieve(self.inner.snapshots.replicate_from(reader, writer, install).await)
+        self.parts.snapshots.replicate_from(reader, writer, install).await
     }
 
     /// The blocking twin of [`replicate_from`](Self::replicate_from). Give the reader a timeout:
     /// only then does a waiting call notice damage or the close.
     pub fn replicate_from_blocking(&self, reader: impl Read, writer: impl Write) -> Result<()> {
         let install = |received| self.install(received, Batch::new());
-        self.inner.relieve(self.inner.snapshots.replicate_from_blocking(reader, writer, install))
+        self.parts.snapshots.replicate_from_blocking(reader, writer, install)
     }
 }

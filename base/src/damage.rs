@@ -14,17 +14,6 @@ pub struct Damage {
 }
 
 impl Damage {
-    #[doc(hidden)]
-    pub fn new(file: impl Into<PathBuf>, offset: u64, cause: impl Into<String>) -> Self {
-        Self { file: file.into(), offset, indexes: None, cause: cause.into() }
-    }
-
-    #[doc(hidden)]
-    #[must_use]
-    pub fn affecting(self, indexes: Range<u64>) -> Self {
-        Self { indexes: Some(indexes), ..self }
-    }
-
     /// The damaged or missing file.
     pub fn file(&self) -> &Path {
         &self.file
@@ -44,6 +33,26 @@ impl Damage {
     /// What is wrong, in words.
     pub fn cause(&self) -> &str {
         &self.cause
+    }
+}
+
+/// How cairnlog makes a [`Damage`].
+pub trait DamageExt {
+    /// Damage that names no records.
+    fn new(file: impl Into<PathBuf>, offset: u64, cause: impl Into<String>) -> Self;
+
+    /// The same, naming the records that may be affected.
+    #[must_use]
+    fn affecting(self, indexes: Range<u64>) -> Self;
+}
+
+impl DamageExt for Damage {
+    fn new(file: impl Into<PathBuf>, offset: u64, cause: impl Into<String>) -> Self {
+        Self { file: file.into(), offset, indexes: None, cause: cause.into() }
+    }
+
+    fn affecting(self, indexes: Range<u64>) -> Self {
+        Self { indexes: Some(indexes), ..self }
     }
 }
 

@@ -1,10 +1,11 @@
 //! The one error type of all cairnlog crates.
 
+use std::any::Any;
 use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use cairnlog_disk::{Left, Shortage};
+use cairnlog_disk::internal::{Left, Shortage};
 
 use crate::Damage;
 
@@ -118,35 +119,43 @@ impl Error {
         self.0.kind == ErrorKind::DiskFull || by_errno == Some(ErrorKind::DiskFull)
     }
 
+    fn from_io(error: &io::Error, message: String) -> Self {
+        let (os_error, io_kind) = (error.raw_os_error(), Some(error.kind()));
+        Self(Arc::new(Inner { kind: kind_of(error), message, damage: None, os_error, io_kind }))
+    }
+}
+
+/// What cairnlog itself does with an [`Error`].
+pub trait ErrorExt {
     /// What the machine was short of, if that lies behind this error.
-    #[doc(hidden)]
-    pub fn shortage(&self) -> Option<Shortage> {
+    fn shortage(&self) -> Option<Shortage>;
+
+    /// Whether a file or its directory is no longer where it was.
+    fn is_gone(&self) -> bool;
+
+    /// This error as the cause of another, which reads "`what`: cause".
+    #[must_use]
+    fn wrap(&self, kind: ErrorKind, what: impl fmt::Display) -> Self;
+}
+
+impl ErrorExt for Error {
+    fn shortage(&self) -> Option<Shortage> {
         let full = (self.0.kind == ErrorKind::DiskFull).then_some(Shortage::Space);
         Shortage::of(self.0.os_error).or(full)
     }
 
-    /// Whether a file or its directory is no longer where it was.
-    #[doc(hidden)]
-    pub fn is_gone(&self) -> bool {
+    fn is_gone(&self) -> bool {
         use io::ErrorKind::{NotADirectory, NotFound, StaleNetworkFileHandle};
         matches!(self.0.io_kind, Some(NotFound | NotADirectory | StaleNetworkFileHandle))
     }
 
-    /// This error as the cause of another, which reads "`what`: cause".
-    #[doc(hidden)]
-    #[must_use]
-    pub fn wrap(&self, kind: ErrorKind, what: impl fmt::Display) -> Self {
+    fn wrap(&self, kind: ErrorKind, what: impl fmt::Display) -> Self {
         let from_damage = matches!(kind, ErrorKind::Damaged | ErrorKind::NeedsSnapshot);
         let damage = self.0.damage.clone().filter(|_| from_damage);
         let message = format!("{what}: {self}");
         // An unknown outcome must not pass for an interruption, say, which callers retry.
         let io_kind = self.0.io_kind.filter(|_| kind == self.0.kind);
         Self(Arc::new(Inner { kind, message, damage, os_error: self.0.os_error, io_kind }))
-    }
-
-    fn from_io(error: &io::Error, message: String) -> Self {
-        let (os_error, io_kind) = (error.raw_os_error(), Some(error.kind()));
-        Self(Arc::new(Inner { kind: kind_of(error), message, damage: None, os_error, io_kind }))
     }
 }
 
@@ -198,6 +207,13 @@ impl From<Error> for io::Error {
         };
         Self::new(error.0.io_kind.unwrap_or(kind), error)
     }
+}
+
+/// The failure that a panic amounts to.
+pub fn panic_error(panic: &(dyn Any + Send)) -> Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+    Error::new(ErrorKind::Failed, format!("cairnlog has panicked: {text}"))
 }
 
 /// Names the operation and the path behind an I/O error.

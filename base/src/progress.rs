@@ -2,7 +2,8 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Hears how far a long job has come. The default hears nothing.
 #[derive(Clone, Default)]
@@ -24,19 +25,26 @@ impl Progress {
         let (done, total) = Default::default();
         Self(Some(Arc::new(Meter { done, total, report: Box::new(report) })))
     }
+}
 
+/// How a job reports to a [`Progress`].
+pub trait ProgressExt {
     /// Adds to the bytes that need doing.
-    #[doc(hidden)]
-    pub fn expect(&self, bytes: u64) {
+    fn expect(&self, bytes: u64);
+
+    /// Adds to the bytes done.
+    fn advance(&self, bytes: u64);
+}
+
+impl ProgressExt for Progress {
+    fn expect(&self, bytes: u64) {
         if let Some(meter) = &self.0 {
             let total = meter.total.fetch_add(bytes, Relaxed).saturating_add(bytes);
             (meter.report)(meter.done.load(Relaxed), total);
         }
     }
 
-    /// Adds to the bytes done.
-    #[doc(hidden)]
-    pub fn advance(&self, bytes: u64) {
+    fn advance(&self, bytes: u64) {
         if let Some(meter) = &self.0 {
             let done = meter.done.fetch_add(bytes, Relaxed).saturating_add(bytes);
             (meter.report)(done, meter.total.load(Relaxed));

@@ -3,9 +3,10 @@
 //! The usual ones wake one waiter, and if its future has been set aside the others sleep on.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
-use event_listener::Event;
+use crate::signal::Signal;
 
 /// Clones share it.
 #[derive(Clone, Debug, Default)]
@@ -14,7 +15,7 @@ pub struct Turns(Arc<State>);
 #[derive(Debug, Default)]
 struct State {
     taken: AtomicBool,
-    freed: Event,
+    freed: Signal,
 }
 
 /// The turn, until this is dropped. Only work that the library polls may await while it has one.
@@ -24,20 +25,15 @@ pub struct Turn(Arc<State>);
 impl Turns {
     /// Waits until nobody has the turn, and takes it.
     pub async fn take(&self) -> Turn {
-        loop {
-            let freed = self.0.freed.listen();
-            if !self.0.taken.swap(true, SeqCst) {
-                return Turn(Arc::clone(&self.0));
-            }
-            freed.await;
-        }
+        let take = || (!self.0.taken.swap(true, SeqCst)).then(|| Turn(Arc::clone(&self.0)));
+        self.0.freed.until(take).await
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
         self.0.taken.store(false, SeqCst);
-        self.0.freed.notify(usize::MAX);
+        self.0.freed.notify();
     }
 }
 

@@ -1,10 +1,11 @@
 //! Ties a path to the directory that it led to once, whatever becomes of the path.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::{fmt, io};
 
 use crate::FileId;
+use crate::internal::lock;
 
 /// A directory that was entered. `D` is what the driver has of an open directory.
 #[derive(Debug)]
@@ -49,7 +50,7 @@ impl<D> Anchor<D> {
     }
 
     fn open(&self) -> MutexGuard<'_, Option<Arc<D>>> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.open)
     }
 
     /// The way from the directory to `path`, if that lies within it.

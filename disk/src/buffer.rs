@@ -1,12 +1,12 @@
 //! Buffers that direct I/O accepts.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::{fmt, io};
 
 use memmap2::{Advice, MmapMut};
 
-use crate::{PerProcess, out_of_memory};
+use crate::internal::{PerProcess, lock, out_of_memory};
 
 /// A buffer of more than `LARGE` bytes and at most this many is one huge page. The kernel pins
 /// that at once and hands it to the device in one piece, where small pages take hundreds.
@@ -18,7 +18,7 @@ const KEPT: usize = 9;
 
 fn kept() -> MutexGuard<'static, Vec<MmapMut>> {
     static PAGES: PerProcess<Mutex<Vec<MmapMut>>> = PerProcess::new();
-    PAGES.get(Mutex::default).lock().unwrap_or_else(PoisonError::into_inner)
+    lock(PAGES.get(Mutex::default))
 }
 
 /// A byte buffer of fixed capacity whose address is a multiple of [`ALIGN`](Self::ALIGN).

@@ -5,7 +5,8 @@ use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::{Driver, DriverKind, FileKind, Lane, Metadata, Open, Task, os, try_resize};
+use crate::internal::try_resize;
+use crate::{Driver, DriverKind, FileKind, Lane, Metadata, Open, Task, os};
 
 /// Which driver to use on the real file system.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,27 +70,75 @@ impl Disk {
     pub fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.0.hard_link(from, to)
     }
+}
 
+/// What cairnlog itself does with a [`Disk`], beside the calls of its [`Driver`].
+pub trait DiskExt: Sized {
     /// A disk on any driver.
-    #[doc(hidden)]
-    pub fn from_driver(driver: Arc<dyn Driver>) -> Self {
+    fn from_driver(driver: Arc<dyn Driver>) -> Self;
+
+    /// Starts blocking `work` on a thread of `lane`.
+    fn run<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Task<T>;
+
+    /// See [`Driver::near`]. It takes a thread that all devices share, and only to look.
+    fn near(&self, path: &Path) -> Task<Self>;
+
+    /// Starts `work` as a task on the device that holds `path`. It goes on if this is dropped.
+    fn spawn_near<T, F, W>(
+        &self,
+        path: &Path,
+        work: W,
+    ) -> impl Future<Output = T> + Send + use<Self, T, F, W>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + Send + 'static,
+        W: FnOnce(Self) -> F + Send + 'static;
+
+    /// See [`Driver::enter`].
+    fn enter(&self, path: &Path) -> io::Result<Self>;
+
+    /// See [`Driver::enter_by_name`].
+    fn enter_by_name(&self, path: &Path, found: &Metadata) -> Option<Self>;
+
+    /// Whether `path` leads to anything. An error is not taken for a no.
+    fn exists(&self, path: &Path) -> io::Result<bool>;
+
+    /// Creates `path` and its missing parents, and makes each name on the way durable.
+    ///
+    /// Names that exist are synced too, since their creator may have been killed before its sync.
+    fn create_dir_durably(&self, path: &Path) -> io::Result<()>;
+
+    /// Removes a directory and everything in it, without following links or syncing.
+    fn remove_tree(&self, path: &Path) -> io::Result<()>;
+}
+
+impl DiskExt for Disk {
+    fn from_driver(driver: Arc<dyn Driver>) -> Self {
         Self(driver)
     }
 
-    /// See [`Driver::near`]. It takes a thread that all devices share, and only to look.
-    #[doc(hidden)]
-    pub fn near(&self, path: &Path) -> Task<Self> {
+    fn run<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Task<T> {
+        self.start(lane, async move { work() })
+    }
+
+    fn near(&self, path: &Path) -> Task<Self> {
         let (driver, path) = (Arc::clone(&self.0), path.to_owned());
         self.run(Lane::Lookup, move || Self(driver.near(&path)))
     }
 
-    /// Starts `work` as a task on the device that holds `path`. It goes on if this is dropped.
-    #[doc(hidden)]
-    pub fn spawn_near<T, F, W>(
+    fn spawn_near<T, F, W>(
         &self,
         path: &Path,
         work: W,
-    ) -> impl Future<Output = T> + use<T, F, W>
+    ) -> impl Future<Output = T> + Send + use<T, F, W>
     where
         T: Send + 'static,
         F: Future<Output = T> + Send + 'static,
@@ -103,21 +152,15 @@ impl Disk {
         async { found.await.await }
     }
 
-    /// See [`Driver::enter`].
-    #[doc(hidden)]
-    pub fn enter(&self, path: &Path) -> io::Result<Self> {
+    fn enter(&self, path: &Path) -> io::Result<Self> {
         self.0.enter(path).map(Self)
     }
 
-    /// See [`Driver::enter_by_name`].
-    #[doc(hidden)]
-    pub fn enter_by_name(&self, path: &Path, found: &Metadata) -> Option<Self> {
+    fn enter_by_name(&self, path: &Path, found: &Metadata) -> Option<Self> {
         self.0.enter_by_name(path, found).map(Self)
     }
 
-    /// Whether `path` leads to anything. An error is not taken for a no.
-    #[doc(hidden)]
-    pub fn exists(&self, path: &Path) -> io::Result<bool> {
+    fn exists(&self, path: &Path) -> io::Result<bool> {
         use io::ErrorKind::{NotADirectory, NotFound};
         match self.metadata(path) {
             Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(false),
@@ -125,11 +168,7 @@ impl Disk {
         }
     }
 
-    /// Creates `path` and its missing parents, and makes each name on the way durable.
-    ///
-    /// Names that exist are synced too, since their creator may have been killed before its sync.
-    #[doc(hidden)]
-    pub fn create_dir_durably(&self, path: &Path) -> io::Result<()> {
+    fn create_dir_durably(&self, path: &Path) -> io::Result<()> {
         let Some(parent) = parent_of(path) else { return Ok(()) };
         let existed = match self.metadata(path) {
             Ok(found) if found.kind == FileKind::Directory => true,
@@ -157,9 +196,7 @@ impl Disk {
         }
     }
 
-    /// Removes a directory and everything in it, without following links or syncing.
-    #[doc(hidden)]
-    pub fn remove_tree(&self, path: &Path) -> io::Result<()> {
+    fn remove_tree(&self, path: &Path) -> io::Result<()> {
         use io::ErrorKind::{AlreadyExists, DirectoryNotEmpty};
         // This refuses a link, which listing would follow.
         match self.remove_dir(path) {

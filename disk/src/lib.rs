@@ -26,8 +26,7 @@
 
 mod anchor;
 mod buffer;
-#[doc(hidden)]
-pub mod cpu;
+mod cpu;
 mod disk;
 mod driver;
 mod file;
@@ -38,15 +37,32 @@ mod shortage;
 pub mod sim;
 mod task;
 
-pub use anchor::Left;
 pub use buffer::{AlignedBuf, zeros};
 pub use disk::{Disk, Io};
 pub use driver::{
     Driver, DriverKind, Entry, FileId, FileKind, Job, Lane, Metadata, Waiter, Watcher,
 };
 pub use file::{Access, Completion, File, Lock, Mapping, Open, Reminder, Write};
-#[doc(hidden)]
-pub use process::PerProcess;
-#[doc(hidden)]
-pub use shortage::{DescriptorCache, Shortage, out_of_memory, register_cache, try_resize};
 pub use task::{Delay, Task};
+
+/// What cairnlog's other crates use. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    use std::sync::{Mutex, MutexGuard, PoisonError};
+
+    pub use crate::anchor::Left;
+    pub use crate::cpu::{crc32c, prefetch};
+    pub use crate::disk::DiskExt;
+    pub use crate::process::PerProcess;
+    pub use crate::shortage::{
+        DescriptorCache, Shortage, out_of_memory, register_cache, try_resize,
+    };
+    #[cfg(feature = "sim")]
+    pub use crate::sim::{config::ConfigExt, control::SimExt, outside::SimFilesExt};
+
+    /// Locks a mutex. What cairnlog keeps in one is consistent between statements, so a panic on
+    /// another thread is no reason for a second one here.
+    pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+        mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

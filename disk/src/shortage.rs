@@ -1,11 +1,11 @@
 //! Telling a machine that is short of something from one that is broken.
 
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Mutex, MutexGuard, Weak};
 
 use libc::{EAGAIN, EDQUOT, EMFILE, ENFILE, ENOBUFS, ENOLCK, ENOMEM, ENOSPC};
 
-use crate::PerProcess;
+use crate::internal::{PerProcess, lock};
 
 /// Something that a call needed, and that may be there again later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +50,7 @@ pub trait DescriptorCache: Send + Sync {
 
 fn caches() -> MutexGuard<'static, Vec<Weak<dyn DescriptorCache>>> {
     static CACHES: PerProcess<Mutex<Vec<Weak<dyn DescriptorCache>>>> = PerProcess::new();
-    CACHES.get(Mutex::default).lock().unwrap_or_else(PoisonError::into_inner)
+    lock(CACHES.get(Mutex::default))
 }
 
 /// Has `cache` cleared whenever the library finds no descriptor free.

@@ -2,10 +2,11 @@
 
 use std::future::Future;
 use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use crate::internal::lock;
 use crate::{Disk, Lane};
 
 /// The result of work on a library thread. Dropping it lets the work run on unobserved; a panic
@@ -45,7 +46,7 @@ struct Bell(Weak<Mutex<Alarm>>);
 impl Bell {
     fn take_waker(&self, rung: bool) -> Option<Waker> {
         let alarm = self.0.upgrade()?;
-        let mut alarm = alarm.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut alarm = lock(&alarm);
         alarm.rung |= rung;
         alarm.waker.take()
     }
@@ -62,7 +63,7 @@ impl Future for Delay {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let mut alarm = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut alarm = lock(&self.0);
         if alarm.rung {
             return Poll::Ready(());
         }
@@ -72,16 +73,6 @@ impl Future for Delay {
 }
 
 impl Disk {
-    /// Starts blocking `work` on a thread of `lane`.
-    #[doc(hidden)]
-    pub fn run<T: Send + 'static>(
-        &self,
-        lane: Lane,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> Task<T> {
-        self.start(lane, async move { work() })
-    }
-
     /// Starts a future that never blocks, on a thread of the library's or in the simulation.
     pub fn spawn_task<T: Send + 'static>(
         &self,
@@ -90,7 +81,7 @@ impl Disk {
         self.start(Lane::Task, future)
     }
 
-    fn start<T: Send + 'static>(
+    pub(crate) fn start<T: Send + 'static>(
         &self,
         lane: Lane,
         future: impl Future<Output = T> + Send + 'static,

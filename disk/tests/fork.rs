@@ -3,12 +3,12 @@
 
 use std::panic::catch_unwind;
 
-use cairnlog::{Covers, ErrorKind, Options, Store};
+use cairnlog::{Covers, Disk, ErrorKind, Io, Options, Store};
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 /// Uses the ring, the pools and the timer.
 fn work(store: &Store) {
-    let (journal, disk) = (store.journal(), store.journal().disk());
+    let (journal, disk) = (store.journal(), Disk::new(Io::Auto).unwrap());
     disk.block_on(journal.append("small")).unwrap();
     let last = disk.block_on(journal.append(&[7; 300 << 10])).unwrap();
     disk.block_on(disk.delay(std::time::Duration::from_millis(1)));

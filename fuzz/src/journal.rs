@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use cairnlog_disk::sim::{Config, Sim};
-use cairnlog_journal::fuzzing::{mend_segment, mend_watermark};
+use cairnlog_journal::internal::{mend_segment, mend_watermark};
 use cairnlog_journal::{
     Base, Batch, Entry, Journal, Loss, Options, Progress, repair_blocking, verify_blocking,
 };

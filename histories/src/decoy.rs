@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use cairnlog_disk::internal::SimFilesExt;
+
 use crate::machine::Machine;
 
 /// What stands where a directory was. It has all the same names, and nothing may touch it.

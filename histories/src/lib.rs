@@ -19,6 +19,7 @@ mod world;
 use std::panic::catch_unwind;
 
 use dice::Dice;
+pub use journal::real::run_on_disk;
 pub use machine::Tally;
 pub use trace::{Trace, set_trace};
 

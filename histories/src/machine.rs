@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::ops::AddAssign;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cairnlog_disk::Disk;
+use cairnlog_disk::internal::{ConfigExt, SimExt, lock};
 use cairnlog_disk::sim::{Config, Fault, Op, OpKind, Rule, Sim};
 use cairnlog_journal::{Error, ErrorKind};
 
@@ -58,9 +60,6 @@ impl AddAssign for Tally {
 }
 
 /// A check that panics while it holds a lock must not hide behind a second panic.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Copies of the machine from just before some operations, each with what was promised by then.
 pub(crate) type Forks<T> = Arc<Mutex<Vec<(Sim, T)>>>;

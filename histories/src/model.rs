@@ -155,6 +155,19 @@ impl Log {
         (term.unwrap_or(1), position.or(base.and_then(|base| base.position)))
     }
 
+    /// What a search among `visible` finds, unless `position` is compacted.
+    pub(crate) fn find_position(&self, position: u64, visible: Range<u64>) -> Option<u64> {
+        match (self.outline.last_position, self.outline.base) {
+            (None, Some(base)) if position <= base.index => None,
+            (None, _) => Some(position.clamp(visible.start, visible.end)),
+            (_, Some(base)) if Some(position) <= base.position => None,
+            _ => {
+                let reaches = |&index: &u64| self.get(index).unwrap().position >= Some(position);
+                Some(visible.clone().find(reaches).unwrap_or(visible.end))
+            }
+        }
+    }
+
     /// Carries out one request, as part of version `born`.
     pub(crate) fn apply(&mut self, change: &Change, born: usize) -> Result<(), ErrorKind> {
         use ErrorKind::{Compacted, Conflict, InvalidInput, Protected};

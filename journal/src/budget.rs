@@ -1,14 +1,12 @@
 //! The memory, descriptors and maps that journals share.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use cairnlog_disk::{DescriptorCache, PerProcess, register_cache};
-
-use crate::segment::{Resource, Segment};
-use crate::shared::lock;
+use cairnlog_disk::internal::{DescriptorCache, PerProcess, lock, register_cache};
 
 /// How many segments with many terms have those in memory at once.
 const TERM_TABLES: usize = 8;
@@ -32,11 +30,27 @@ struct Pools {
     term_tables: Clock,
 }
 
-/// The segments that hold one kind of resource, in the order in which they are asked for it back.
+/// What a budget counts beside memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Resource {
+    Descriptor,
+    Map,
+    Terms,
+}
+
+/// Keeps resources only to save getting them again.
+pub(crate) trait Holder: Send + Sync {
+    /// Whether it was used since this was last asked.
+    fn take_used(&self) -> bool;
+
+    fn give_back(&self, resource: Resource);
+}
+
+/// The holders of one kind of resource, in the order in which they are asked for it back.
 #[derive(Debug)]
 struct Clock {
     limit: usize,
-    holders: Mutex<VecDeque<Weak<Segment>>>,
+    holders: Mutex<VecDeque<Weak<dyn Holder>>>,
 }
 
 impl Default for Budget {
@@ -77,21 +91,9 @@ impl Budget {
         Self(pools)
     }
 
-    #[doc(hidden)]
-    pub fn process_wide() -> Self {
-        static BUDGET: PerProcess<Budget> = PerProcess::new();
-        BUDGET.get(Self::default).clone()
-    }
-
     /// The memory that its journals use now for queued batches and cached records.
     pub fn memory_used(&self) -> usize {
         self.0.memory.load(Relaxed)
-    }
-
-    /// When one of its journals last committed, by the disk's clock.
-    #[doc(hidden)]
-    pub fn last_commit(&self) -> Option<Duration> {
-        self.0.last_commit.load(Relaxed).checked_sub(1).map(Duration::from_micros)
     }
 
     pub(crate) fn note_commit(&self, now: Duration) {
@@ -116,15 +118,15 @@ impl Budget {
         Loan { budget: self.clone(), bytes }
     }
 
-    /// Counts a resource that `segment` has taken, and takes one back if that makes too many.
-    pub(crate) fn admit(&self, resource: Resource, segment: &Arc<Segment>) {
+    /// Counts a resource that `holder` has taken, and takes one back if that makes too many.
+    pub(crate) fn admit(&self, resource: Resource, holder: Weak<dyn Holder>) {
         let clock = match resource {
             Resource::Descriptor => &self.0.descriptors,
             Resource::Map => &self.0.maps,
             Resource::Terms => &self.0.term_tables,
         };
         let mut holders = lock(&clock.holders);
-        holders.push_back(Arc::downgrade(segment));
+        holders.push_back(holder);
         let mut reprieves = holders.len();
         while holders.len() > clock.limit {
             let Some(holder) = holders.pop_front().and_then(|weak| weak.upgrade()) else {
@@ -138,6 +140,26 @@ impl Budget {
                 return holder.give_back(resource);
             }
         }
+    }
+}
+
+/// What a store needs of its journal's [`Budget`].
+pub trait BudgetExt {
+    /// The budget of journals that are given none.
+    fn process_wide() -> Self;
+
+    /// When one of its journals last committed, by the disk's clock.
+    fn last_commit(&self) -> Option<Duration>;
+}
+
+impl BudgetExt for Budget {
+    fn process_wide() -> Self {
+        static BUDGET: PerProcess<Budget> = PerProcess::new();
+        BUDGET.get(Self::default).clone()
+    }
+
+    fn last_commit(&self) -> Option<Duration> {
+        self.0.last_commit.load(Relaxed).checked_sub(1).map(Duration::from_micros)
     }
 }
 

@@ -19,46 +19,41 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod base;
-mod batch;
+// `docs/architecture.md` says what each module owns, and which it may import.
 mod budget;
 mod check;
-mod entry;
-mod file;
+mod commit;
 mod format;
 #[cfg(feature = "fuzzing")]
-#[doc(hidden)]
-pub mod fuzzing;
+mod fuzzing;
+#[cfg(test)]
+mod golden;
 mod histogram;
 #[doc(hidden)]
-pub mod hooks;
-mod inspect;
+pub mod internal;
 mod journal;
 mod log;
 mod options;
 mod read;
 mod recovery;
+mod repair;
 mod segment;
-mod shared;
-mod write;
+mod status;
+mod ticket;
 
-pub use base::Base;
-pub use batch::Batch;
 pub use budget::Budget;
 pub use bytes::Bytes;
 pub use cairnlog_base::{Damage, Error, ErrorKind, Progress, Result};
 pub use cairnlog_disk::{Delay, Disk, DriverKind, Io, Task};
-pub use check::{
-    Finding, Loss, RepairStep, Report, repair, repair_blocking, verify, verify_blocking,
-};
-pub use entry::Entry;
+pub use check::{Finding, Loss, RepairStep, Report, verify, verify_blocking};
+pub use commit::Accepted;
 pub use histogram::Histogram;
-pub use inspect::{Hold, Stats};
-pub use journal::Journal;
+pub use journal::{Follow, Hold, Journal, Reader, Stats};
+pub use log::{Base, Batch, Entry, Visibility};
 pub use options::{CommitBy, Existence, Options};
-pub use read::{Follow, Reader, Record, Visibility};
+pub use read::Record;
 pub use recovery::{OpenReport, TornTail};
-pub use write::Accepted;
+pub use repair::{repair, repair_blocking};
 
 /// The limits that no option changes.
 pub mod limits {

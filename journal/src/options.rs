@@ -3,7 +3,7 @@
 use cairnlog_base::{Error, ErrorKind, Result};
 use cairnlog_disk::{Disk, Io};
 
-use crate::Budget;
+use crate::budget::{Budget, BudgetExt};
 use crate::limits::{MAX_BATCH_BYTES, MAX_NAME_BYTES, MAX_SEGMENT_SIZE, MIN_SEGMENT_SIZE};
 
 /// Who decides that a record is committed. Chosen at creation, and recorded.
@@ -154,26 +154,40 @@ impl Options {
     pub fn disk(self, disk: Disk) -> Self {
         Self { disk: Some(disk), ..self }
     }
+}
 
+/// What a store needs of its journal's [`Options`].
+pub trait OptionsExt {
     /// Takes a log that ends before `index` for damaged, unless it holds an intent.
-    #[doc(hidden)]
-    pub fn must_reach(self, index: Option<u64>) -> Self {
+    fn must_reach(self, index: Option<u64>) -> Self;
+
+    /// The label, if one was given.
+    fn stated_label(&self) -> Option<&str>;
+
+    /// The segment size.
+    fn stated_segment_size(&self) -> u64;
+
+    /// The disk that these options select.
+    fn open_disk(&self) -> Result<Disk>;
+
+    /// Checks them against the limits.
+    fn check(&self) -> Result<()>;
+}
+
+impl OptionsExt for Options {
+    fn must_reach(self, index: Option<u64>) -> Self {
         Self { must_reach: index, ..self }
     }
 
-    #[doc(hidden)]
-    pub fn stated_label(&self) -> Option<&str> {
+    fn stated_label(&self) -> Option<&str> {
         self.label.as_deref()
     }
 
-    #[doc(hidden)]
-    pub fn stated_segment_size(&self) -> u64 {
+    fn stated_segment_size(&self) -> u64 {
         self.segment_size
     }
 
-    /// The disk that these options select.
-    #[doc(hidden)]
-    pub fn open_disk(&self) -> Result<Disk> {
+    fn open_disk(&self) -> Result<Disk> {
         let real = || {
             Disk::new(self.io).map_err(|error| match error.kind() {
                 std::io::ErrorKind::WouldBlock => error.into(),
@@ -183,8 +197,7 @@ impl Options {
         self.disk.clone().map_or_else(real, Ok)
     }
 
-    #[doc(hidden)]
-    pub fn check(&self) -> Result<()> {
+    fn check(&self) -> Result<()> {
         let problem = if !(MIN_SEGMENT_SIZE..=MAX_SEGMENT_SIZE).contains(&self.segment_size) {
             format!(
                 "the segment size must be from 64 KiB to 1 GiB, not {} bytes",

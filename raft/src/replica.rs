@@ -1,6 +1,7 @@
 //! What both adapters ask of a store.
 
 use cairnlog::{CommitBy, Error, ErrorKind, Journal, Result, Snapshot, Store, Visibility};
+use cairnlog_journal::internal::JournalExt;
 
 /// The log as Raft sees it: an entry is there once it is accepted.
 pub(crate) fn log_of(store: &Store) -> Result<Journal> {

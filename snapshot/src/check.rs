@@ -4,13 +4,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cairnlog_base::IoContext;
+use cairnlog_base::internal::{DamageExt, IoContext, ProgressExt};
 use cairnlog_disk::{Disk, File, FileKind, Metadata, Open};
 
 use crate::catalog::BadFile;
 use crate::manifest::BLOCK;
 use crate::shared::Shared;
-use crate::stored::{MANIFEST, Stamp, Stored};
+use crate::stored::{Fingerprint, MANIFEST, Stored};
 use crate::workers::{Results, Step, Work, scratch, work_through};
 use crate::{Damage, Digest, Error, Progress, Result};
 
@@ -69,10 +69,16 @@ pub(crate) fn read(file: &dyn File, path: &Path, buf: &mut [u8], offset: u64) ->
 }
 
 /// If `error` is damage, records it against `stored`, and against whatever else links `file`.
-fn condemn(shared: &Shared, stored: &Arc<Stored>, file: Option<(Stamp, Digest)>, error: &Error) {
+fn condemn(
+    shared: &Shared,
+    stored: &Arc<Stored>,
+    file: Option<(Fingerprint, Digest)>,
+    error: &Error,
+) {
     if let Some(damage) = error.damage() {
-        let bad = file.map(|(stamp, hash)| BadFile { stamp, hash, damage: damage.clone() });
-        shared.update(|state| state.catalog.condemn(stored, damage, bad));
+        let bad =
+            file.map(|(fingerprint, hash)| BadFile { fingerprint, hash, damage: damage.clone() });
+        shared.update(|catalog| catalog.condemn(stored, damage, bad));
     }
 }
 
@@ -82,7 +88,7 @@ pub(crate) struct Checked {
     stored: Arc<Stored>,
     pub(crate) number: usize,
     pub(crate) path: PathBuf,
-    pub(crate) stamp: Stamp,
+    pub(crate) fingerprint: Fingerprint,
     file: Arc<dyn File>,
 }
 
@@ -97,7 +103,13 @@ impl Checked {
         let file = open(&shared.disk, &path, how)
             .inspect_err(|error| condemn(shared, stored, None, error))?;
         let found = file.metadata().at("inspect", &path)?;
-        let this = Self { stored: stored.clone(), number, path, stamp: Stamp::of(&found), file };
+        let this = Self {
+            stored: stored.clone(),
+            number,
+            path,
+            fingerprint: Fingerprint::of(&found),
+            file,
+        };
         this.judge(shared, check_size(&this.path, found.len, stored.manifest.file(number).size))?;
         Ok(this)
     }
@@ -116,7 +128,7 @@ impl Checked {
     fn judge(&self, shared: &Shared, result: Result<()>) -> Result<()> {
         result.inspect_err(|error| {
             let hash = self.stored.manifest.file(self.number).hash;
-            condemn(shared, &self.stored, Some((self.stamp, hash)), error);
+            condemn(shared, &self.stored, Some((self.fingerprint, hash)), error);
         })
     }
 }

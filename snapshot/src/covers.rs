@@ -31,8 +31,9 @@ pub struct Covers {
     metadata: Bytes,
 }
 
-#[doc(hidden)]
+/// The numbers that were given to a [`Covers`], without their defaults.
 #[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "they are named as there")]
 pub struct Stated {
     pub index: Option<u64>,
     pub processed: Option<u64>,
@@ -102,27 +103,6 @@ impl Covers {
         Self { index: self.exported(), processed_index, last_written_index, ..self }
     }
 
-    /// Sets what only a journal knows: the position of the record at `index`, and the indexes of
-    /// the processed and the last-written record.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn with_records(
-        self,
-        position: Option<u64>,
-        processed_index: u64,
-        last_written_index: u64,
-    ) -> Self {
-        Self { position, processed_index, last_written_index, ..self }
-    }
-
-    /// The numbers that were given, without their defaults.
-    #[doc(hidden)]
-    pub fn stated(&self) -> Stated {
-        let &Self { processed, exported, last_written, .. } = self;
-        let index = (!self.by_position).then_some(self.index);
-        Stated { index, processed, exported, last_written }
-    }
-
     /// The id that these numbers give.
     pub fn id(&self) -> SnapshotId {
         SnapshotId::new(self.index, self.term, self.processed(), self.exported())
@@ -162,28 +142,65 @@ impl Covers {
     pub fn metadata(&self) -> &Bytes {
         &self.metadata
     }
+}
+
+/// What a store, which has the journal, knows of a [`Covers`].
+pub trait CoversExt {
+    /// Sets what only a journal knows: the position of the record at `index`, and the indexes of
+    /// the processed and the last-written record.
+    #[must_use]
+    fn with_records(
+        self,
+        position: Option<u64>,
+        processed_index: u64,
+        last_written_index: u64,
+    ) -> Self;
+
+    /// The numbers that were given, without their defaults.
+    fn stated(&self) -> Stated;
 
     /// The position of the record at `index`, if it has one.
-    #[doc(hidden)]
-    pub fn position(&self) -> Option<u64> {
+    fn position(&self) -> Option<u64>;
+
+    /// The index of the record at the processed position.
+    fn processed_index(&self) -> u64;
+
+    /// The index of the record at the last-written position.
+    fn last_written_index(&self) -> u64;
+
+    /// Refuses numbers that contradict each other.
+    fn check(&self) -> Result<()>;
+}
+
+impl CoversExt for Covers {
+    fn with_records(
+        self,
+        position: Option<u64>,
+        processed_index: u64,
+        last_written_index: u64,
+    ) -> Self {
+        Self { position, processed_index, last_written_index, ..self }
+    }
+
+    fn stated(&self) -> Stated {
+        let &Self { processed, exported, last_written, .. } = self;
+        let index = (!self.by_position).then_some(self.index);
+        Stated { index, processed, exported, last_written }
+    }
+
+    fn position(&self) -> Option<u64> {
         self.position
     }
 
-    /// The index of the record at the processed position.
-    #[doc(hidden)]
-    pub fn processed_index(&self) -> u64 {
+    fn processed_index(&self) -> u64 {
         self.processed_index
     }
 
-    /// The index of the record at the last-written position.
-    #[doc(hidden)]
-    pub fn last_written_index(&self) -> u64 {
+    fn last_written_index(&self) -> u64 {
         self.last_written_index
     }
 
-    /// Refuses numbers that contradict each other.
-    #[doc(hidden)]
-    pub fn check(&self) -> Result<()> {
+    fn check(&self) -> Result<()> {
         let order = [
             ("exported position", self.exported(), "processed position", self.processed()),
             ("processed position", self.processed(), "last-written position", self.last_written()),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
-use cairnlog_base::lock::PINS;
+use cairnlog_base::internal::PINS;
 
 use crate::{Error, ErrorKind};
 

@@ -32,8 +32,8 @@ mod catalog;
 mod check;
 mod covers;
 #[cfg(feature = "fuzzing")]
-#[doc(hidden)]
-pub mod fuzzing;
+mod fuzzing;
+mod gate;
 mod id;
 mod info;
 pub mod limits;
@@ -64,7 +64,7 @@ mod workers;
 pub use bytes::Bytes;
 pub use cairnlog_base::{Damage, Error, ErrorKind, Progress, Result};
 pub use cairnlog_disk::{Delay, Disk, DriverKind, Io, Task};
-pub use covers::{Covers, Stated};
+pub use covers::Covers;
 pub use id::{Digest, SnapshotId};
 pub use info::{FileInfo, SnapshotInfo, Stats};
 pub use listener::{Event, Listener};
@@ -73,15 +73,25 @@ pub use pending::Pending;
 pub use publish::{PersistOutcome, Persisted};
 pub use receive::{Received, Receiver};
 pub use replicate::{Follower, FollowerStatus, Replicator, ReplicatorOptions};
-#[doc(hidden)]
-pub use scrub::Scrub;
-#[doc(hidden)]
-pub use seal::Sealed;
 pub use snapshot::Snapshot;
 pub use snapshots::Snapshots;
 pub use transfer::{Chunk, ChunkReader, Sent};
+
+/// What the `cairnlog` crate needs to tie snapshots to a journal. It may change in any release.
 #[doc(hidden)]
-pub use transfer::{Chunker, Piece};
+pub mod internal {
+    pub use crate::covers::{CoversExt, Stated};
+    #[cfg(feature = "fuzzing")]
+    pub use crate::fuzzing::*;
+    pub use crate::options::StoreOptionsExt;
+    pub use crate::pending::PendingExt;
+    pub use crate::receive::ReceivedExt;
+    pub use crate::scrub::Scrub;
+    pub use crate::seal::Sealed;
+    pub use crate::snapshot::SnapshotExt;
+    pub use crate::snapshots::SnapshotsExt;
+    pub use crate::transfer::{Chunker, Piece, PiecesExt};
+}
 
 /// A simulated machine, to crash-test a service on. It needs the feature `sim`.
 /// [`cairnlog_disk::sim`] says what a power cut or a fault may do.

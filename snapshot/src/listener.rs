@@ -47,7 +47,7 @@ pub enum Event {
 
 /// The latest events, shared by all listeners.
 #[derive(Debug, Default)]
-pub(crate) struct History {
+pub(crate) struct EventLog {
     events: VecDeque<Event>,
     /// How many came before those.
     forgotten: u64,
@@ -55,7 +55,7 @@ pub(crate) struct History {
     last_received: Option<(SnapshotId, Result<()>)>,
 }
 
-impl History {
+impl EventLog {
     pub(crate) fn push(&mut self, event: Event) {
         match &event {
             Event::ReceiveStarted(id) => self.receiving.push(*id),
@@ -77,17 +77,17 @@ impl History {
 
 /// The events that describe the present, and the number of the first event after them.
 fn present(catalog: &Catalog) -> (VecDeque<Event>, u64) {
-    let history = &catalog.history;
+    let event_log = catalog.event_log();
     let describe = |SnapshotInfo { id, damage, .. }| match damage {
         None => Event::Persisted(id),
         Some(damage) => Event::Damaged { id, damage },
     };
     let mut events: VecDeque<_> = catalog.list().map(describe).collect();
-    if let Some((id, outcome)) = history.last_received.clone() {
+    if let Some((id, outcome)) = event_log.last_received.clone() {
         events.extend([Event::ReceiveStarted(id), Event::ReceiveEnded { id, outcome }]);
     }
-    events.extend(history.receiving.iter().copied().map(Event::ReceiveStarted));
-    (events, history.forgotten + history.events.len() as u64)
+    events.extend(event_log.receiving.iter().copied().map(Event::ReceiveStarted));
+    (events, event_log.forgotten + event_log.events.len() as u64)
 }
 
 /// A [`Stream`] of events, which ends when the snapshots are closed.
@@ -103,7 +103,7 @@ pub struct Listener {
 
 impl Listener {
     pub(crate) fn new(shared: &Arc<Shared>) -> Self {
-        let (replay, next) = present(&shared.state().catalog);
+        let (replay, next) = present(&shared.catalog());
         Self { shared: shared.clone(), replay, next, waiting: None }
     }
 
@@ -112,12 +112,12 @@ impl Listener {
         if let Some(event) = self.replay.pop_front() {
             return Some(event);
         }
-        let catalog = &self.shared.state().catalog;
-        let Some(at) = self.next.checked_sub(catalog.history.forgotten) else {
+        let catalog = &self.shared.catalog();
+        let Some(at) = self.next.checked_sub(catalog.event_log().forgotten) else {
             (self.replay, self.next) = present(catalog);
             return Some(Event::Lagged);
         };
-        catalog.history.events.get(at as usize).cloned().inspect(|_| self.next += 1)
+        catalog.event_log().events.get(at as usize).cloned().inspect(|_| self.next += 1)
     }
 
     /// The next event, or none once the snapshots are closed. Dropping the future loses nothing.
@@ -136,10 +136,7 @@ impl Stream for Listener {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
         loop {
-            let ended = {
-                let state = self.shared.state();
-                state.closed && state.jobs == 0
-            };
+            let ended = self.shared.gate.is_finished();
             match self.try_recv() {
                 None if !ended => {}
                 event => return Poll::Ready(event),

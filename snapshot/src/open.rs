@@ -6,17 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cairnlog_base::IoContext;
-use cairnlog_base::lock::LockFile;
-use cairnlog_disk::{Disk, FileKind, Lane, Lock, Open, try_resize};
+use cairnlog_base::internal::{DamageExt, ErrorExt, IoContext, LockFile};
+use cairnlog_disk::internal::{DiskExt, try_resize};
+use cairnlog_disk::{Disk, FileKind, Lane, Lock, Open};
 
-use crate::catalog::Entry;
+use crate::gate::Gate;
 use crate::manifest::Manifest;
-use crate::shared::Shared;
-use crate::stored::{DATA, MANIFEST, Stamp, Stored};
+use crate::shared::{LOCK, Shared};
+use crate::stored::{DATA, Fingerprint, MANIFEST, Stored};
 use crate::{Damage, Error, ErrorKind, Options, Result, SnapshotId, check, limits, workdir};
-
-pub(crate) const LOCK: &str = "snapshots.lock";
 
 /// Locks `root` and reads what is there. It creates `root` and the lock file, and nothing else.
 pub(crate) fn look(disk: Disk, root: PathBuf, options: Options) -> Result<Arc<Shared>> {
@@ -30,18 +28,14 @@ pub(crate) fn look(disk: Disk, root: PathBuf, options: Options) -> Result<Arc<Sh
         false => Some(LockFile::writer(&disk, &lock_path, &root)?),
     };
     let shared = Arc::new(Shared::new(disk, root, options, lock));
-    shared.locate()?;
+    shared.location.refresh(&shared.disk)?;
     let ids = match &shared.lock {
         Some(lock) if shared.options.read_only => pin_all(&shared, lock)?,
         _ => list(&shared)?,
     };
     for id in ids {
         let (stored, damage) = load(&shared, id)?;
-        let catalog = &mut shared.state().catalog;
-        catalog.entries.insert(id, Entry { stored, ..Entry::default() });
-        if let Some(damage) = damage {
-            catalog.mark(id, damage);
-        }
+        shared.catalog().found(id, stored, damage);
     }
     shared.disk.watch(Arc::<Shared>::downgrade(&shared));
     Ok(shared)
@@ -112,22 +106,22 @@ fn load(shared: &Shared, id: SnapshotId) -> Result<(Option<Arc<Stored>>, Option<
         let cause = format!("it belongs to snapshot {}", manifest.id());
         return Ok((None, Some(Damage::new(dir.join(MANIFEST), 0, cause))));
     }
-    let (data, mut stamps, mut damage) = (dir.join(DATA), Vec::new(), None);
+    let (data, mut fingerprints, mut damage) = (dir.join(DATA), Vec::new(), None);
     for file in manifest.files() {
         let path = data.join(file.name);
         let found = check::inspect(disk, &path, FileKind::File)
             .and_then(|found| check::check_size(&path, found.len, file.size).map(|()| found));
-        stamps.push(match found {
-            Ok(found) if found.modified <= written => Stamp::of(&found),
+        fingerprints.push(match found {
+            Ok(found) if found.modified <= written => Fingerprint::of(&found),
             // Touched since it was hashed, so its hash is not to be lent.
-            Ok(found) => Stamp::of(&found).undated(),
+            Ok(found) => Fingerprint::of(&found).undated(),
             Err(error) => {
                 damage.get_or_insert(damage_in(error)?);
-                Stamp::NONE
+                Fingerprint::NONE
             }
         });
     }
-    let stored = Stored::new(dir, Arc::new(manifest), stamps);
+    let stored = Stored::new(dir, Arc::new(manifest), fingerprints);
     if let Err(error) = check::check_directories(disk, &stored) {
         damage.get_or_insert(damage_in(error)?);
     }
@@ -148,19 +142,19 @@ pub(crate) fn activate(shared: &Arc<Shared>) -> Result<()> {
     for dir in quarantine.iter().chain([&shared.root, &shared.snapshots, &shared.pending]) {
         disk.sync_dir(dir).at("sync", dir)?;
     }
-    shared.state().active = true;
+    shared.gate.set_active(true);
     workdir::sweep(shared);
     Ok(())
 }
 
 pub(crate) async fn close(shared: Arc<Shared>) {
-    shared.until(|state| (state.jobs == 0).then_some(())).await;
+    shared.until(Gate::is_finished).await;
     let turn = shared.turn().await;
     let disk = shared.disk.clone();
     let finish = move || {
-        if std::mem::take(&mut shared.state().active) {
+        if shared.gate.set_active(false) {
             // Whatever is still pending can no longer be persisted.
-            shared.state().in_use.retain(|name| !name.starts_with(workdir::TAKE));
+            shared.catalog().free_names(|name| name.starts_with(workdir::TAKE));
             workdir::sweep(&shared);
         }
         if let Some(lock) = &shared.lock {

@@ -53,24 +53,6 @@ impl Options {
         Self { disk: Some(disk), ..self }
     }
 
-    /// For a store, where a received snapshot must be installed together with the log.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn managed(self) -> Self {
-        Self { managed: true, ..self }
-    }
-
-    /// For a store, whose commits come first. Given the time and the bytes just worked through,
-    /// `charge` says how long to pause, or nothing while there are no commits.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn paced(
-        self,
-        charge: impl Fn(Duration, u64) -> Option<Duration> + Send + Sync + 'static,
-    ) -> Self {
-        Self { pace: Some(Pace(Arc::new(charge))), ..self }
-    }
-
     /// Only a journal's commits go through io_uring, so snapshots alone need no ring.
     pub(crate) fn open_disk(&self) -> Result<Disk> {
         Ok(self.disk.clone().map_or_else(|| Disk::new(Io::Blocking), Ok)?)
@@ -82,5 +64,33 @@ impl Options {
         }
         let label = self.label.as_ref().map_or(0, String::len);
         limits::check(label as u64, limits::MAX_LABEL_BYTES, "bytes of label")
+    }
+}
+
+/// The [`Options`] that only a store sets.
+pub trait StoreOptionsExt {
+    /// For a store, where a received snapshot must be installed together with the log.
+    #[must_use]
+    fn managed(self) -> Self;
+
+    /// For a store, whose commits come first. Given the time and the bytes just worked through,
+    /// `charge` says how long to pause, or nothing while there are no commits.
+    #[must_use]
+    fn paced(
+        self,
+        charge: impl Fn(Duration, u64) -> Option<Duration> + Send + Sync + 'static,
+    ) -> Self;
+}
+
+impl StoreOptionsExt for Options {
+    fn managed(self) -> Self {
+        Self { managed: true, ..self }
+    }
+
+    fn paced(
+        self,
+        charge: impl Fn(Duration, u64) -> Option<Duration> + Send + Sync + 'static,
+    ) -> Self {
+        Self { pace: Some(Pace(Arc::new(charge))), ..self }
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use cairnlog_disk::File;
 use futures_lite::future::or;
 
+use crate::gate::Gate;
 use crate::shared::Shared;
 
 /// A commit's sync waits for all that the device was given before it. This much costs it about as
@@ -32,33 +33,36 @@ impl fmt::Debug for Pace {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pause(Duration);
 
-impl Shared {
-    /// The pause after `bytes`, if work is being paced now.
-    pub(crate) fn charge(&self, bytes: u64) -> Option<Pause> {
-        let (pace, now) = (self.options.pace.as_ref()?, self.disk.now());
-        pace.0(now, bytes).map(|time| Pause(now.saturating_add(time)))
-    }
+/// The pause after `bytes`, if work is being paced now.
+pub(crate) fn charge(shared: &Shared, bytes: u64) -> Option<Pause> {
+    let (pace, now) = (shared.options.pace.as_ref()?, shared.disk.now());
+    pace.0(now, bytes).map(|time| Pause(now.saturating_add(time)))
+}
 
-    /// Whether enough is left of `pause` to stop for.
-    pub(crate) fn is_owed(&self, pause: Pause) -> bool {
-        pause.0.saturating_sub(self.disk.now()) >= SHORTEST
-    }
+/// Whether enough is left of `pause` to stop for.
+pub(crate) fn is_owed(shared: &Shared, pause: Pause) -> bool {
+    pause.0.saturating_sub(shared.disk.now()) >= SHORTEST
+}
 
-    /// Waits without a thread, since those are shared with other stores. A close ends the wait.
-    pub(crate) async fn sit_out(&self, pause: Pause) {
-        if self.is_owed(pause) {
-            let over = self.disk.delay(pause.0.saturating_sub(self.disk.now()));
-            or(over, self.until(|state| state.closed.then_some(()))).await;
-        }
+/// Waits without a thread, since those are shared with other stores. A close ends the wait.
+pub(crate) async fn sit_out(shared: &Shared, pause: Pause) {
+    if is_owed(shared, pause) {
+        let over = shared.disk.delay(pause.0.saturating_sub(shared.disk.now()));
+        or(over, shared.until(Gate::is_closed)).await;
     }
+}
 
-    /// Sets `file` on its way to the device from `sent` up to `end`, and moves `sent` on. Beside
-    /// commits it goes only a step, and returns the pause before the next.
-    pub(crate) fn write_back(&self, file: &dyn File, sent: &mut u64, end: u64) -> Option<Pause> {
-        let step = Some((end - *sent).min(STEP)).filter(|&step| step > 0)?;
-        let pause = self.charge(step);
-        let to = if pause.is_some() { *sent + step } else { end };
-        file.start_writeback(std::mem::replace(sent, to)..to);
-        pause
-    }
+/// Sets `file` on its way to the device from `sent` up to `end`, and moves `sent` on. Beside
+/// commits it goes only a step, and returns the pause before the next.
+pub(crate) fn write_back(
+    shared: &Shared,
+    file: &dyn File,
+    sent: &mut u64,
+    end: u64,
+) -> Option<Pause> {
+    let step = Some((end - *sent).min(STEP)).filter(|&step| step > 0)?;
+    let pause = charge(shared, step);
+    let to = if pause.is_some() { *sent + step } else { end };
+    file.start_writeback(std::mem::replace(sent, to)..to);
+    pause
 }

@@ -3,13 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cairnlog_base::IoContext;
+use cairnlog_base::internal::IoContext;
 use cairnlog_disk::{Disk, Lane};
 
+use crate::covers::CoversExt;
+use crate::seal::Sealed;
 use crate::shared::Shared;
 use crate::stored::DATA;
 use crate::workdir::{TAKE, WorkDir};
-use crate::{Covers, Persisted, Progress, Result, Sealed, seal, tree};
+use crate::{Covers, Persisted, Progress, Result, seal, tree};
 
 /// A snapshot that is being taken: write the state into [`dir`](Self::dir), then
 /// [`persist`](Self::persist) it. Dropping it aborts it, in the background.
@@ -25,13 +27,13 @@ impl Pending {
     pub(crate) async fn begin(shared: &Arc<Shared>) -> Result<Self> {
         shared.check_writable()?;
         let create = |shared: &Arc<Shared>| {
-            shared.locate()?;
+            shared.location.refresh(&shared.disk)?;
             let work = Arc::new(WorkDir::unique(shared, TAKE));
             let data = work.path.join(DATA);
             for dir in [&work.path, &data] {
                 shared.disk.create_dir(dir).at("create", dir).inspect_err(|_| work.remove())?;
             }
-            let data = shared.shown(&shared.state(), &data);
+            let data = shared.location.of(&data);
             Ok(Self { work, data, progress: Progress::default() })
         };
         shared.run(Lane::Chore, create).await
@@ -84,16 +86,6 @@ impl Pending {
         self.disk().block_on(self.persist(covers))
     }
 
-    /// The long first half of `persist`: hashes and syncs the files. Nothing becomes visible.
-    #[doc(hidden)]
-    pub async fn seal(self) -> Result<Sealed> {
-        let sealed = seal::seal(&self.work, self.progress.clone()).await;
-        if sealed.is_err() {
-            self.abort().await;
-        }
-        sealed
-    }
-
     /// Removes what was written. That goes on if the future is dropped; what cannot be removed
     /// is tried again at the next persist or open.
     pub async fn abort(self) {
@@ -107,5 +99,22 @@ impl Pending {
 
     fn disk(&self) -> Disk {
         self.work.shared.disk.clone()
+    }
+}
+
+/// How a store persists a [`Pending`] in two halves.
+#[allow(async_fn_in_trait, reason = "its one type's futures are `Send`")]
+pub trait PendingExt: Sized {
+    /// The long first half of `persist`: hashes and syncs the files. Nothing becomes visible.
+    async fn seal(self) -> Result<Sealed>;
+}
+
+impl PendingExt for Pending {
+    async fn seal(self) -> Result<Sealed> {
+        let sealed = seal::seal(&self.work, self.progress.clone()).await;
+        if sealed.is_err() {
+            self.abort().await;
+        }
+        sealed
     }
 }

@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use cairnlog_base::IoContext;
+use cairnlog_base::internal::{ErrorExt, IoContext};
 use cairnlog_disk::Open;
 
 use crate::manifest::Manifest;
 use crate::shared::{Shared, Turn};
-use crate::stored::{MANIFEST, Stamp, Stored};
+use crate::stored::{Fingerprint, MANIFEST, Stored};
 use crate::workdir::WorkDir;
 use crate::{Error, ErrorKind, Result, Snapshot, remove};
 
@@ -35,12 +35,6 @@ pub struct Persisted {
 }
 
 impl Persisted {
-    /// What a persist comes to whose snapshot is older than `snapshot`.
-    #[doc(hidden)]
-    pub fn superseded_by(snapshot: Snapshot) -> Self {
-        Self { snapshot, outcome: PersistOutcome::Superseded }
-    }
-
     /// Applies retention. The snapshot is safe whatever comes of that.
     pub(crate) async fn tidied(self) -> Self {
         if let Err(error) = remove::apply_retention(self.snapshot.shared()).await {
@@ -64,10 +58,10 @@ pub(crate) fn write_manifest(shared: &Shared, dir: &Path, manifest: &Manifest) -
 pub(crate) async fn publish(
     work: Arc<WorkDir>,
     manifest: Arc<Manifest>,
-    stamps: Vec<Stamp>,
+    fingerprints: Vec<Fingerprint>,
 ) -> Result<Persisted> {
     let target = work.shared.snapshots.join(manifest.id().to_string());
-    let (stored, dir) = (Stored::new(target, manifest, stamps), work.clone());
+    let (stored, dir) = (Stored::new(target, manifest, fingerprints), work.clone());
     let result = work.shared.change(move |_, turn| enter(&dir, stored, turn)).await;
     match &result {
         Ok(Persisted { outcome: PersistOutcome::New, .. }) => {}
@@ -79,18 +73,21 @@ pub(crate) async fn publish(
 
 fn enter(work: &WorkDir, stored: Arc<Stored>, turn: &Turn) -> Result<Persisted> {
     let (shared, id) = (&work.shared, stored.id());
-    let mut state = shared.state();
-    let (outcome, winner) = state.catalog.outcome(id);
+    let mut catalog = shared.catalog();
+    let (outcome, winner) = catalog.outcome(id);
     if outcome != PersistOutcome::New {
-        state.catalog.entries.entry(winner).and_modify(|entry| entry.retired = false);
-        return Ok(Persisted { snapshot: Snapshot::reserve(shared, &mut state, winner), outcome });
+        catalog.reinstate(winner);
+        return Ok(Persisted {
+            snapshot: Snapshot::reserve(shared, &mut catalog, winner),
+            outcome,
+        });
     }
-    if let Some(damage) = state.catalog.inherited_damage(&stored, work.known_bad) {
+    if let Some(damage) = catalog.inherited_damage(&stored, work.known_bad) {
         let what = format!("snapshot {id} links a file that has just been found damaged");
         return Err(Error::from(damage).wrap(ErrorKind::Damaged, what));
     }
-    let replaces_damage = state.catalog.entries.contains_key(&id);
-    drop(state);
+    let replaces_damage = catalog.entry(id).is_some();
+    drop(catalog);
     if replaces_damage {
         remove::quarantine(shared, id, turn)?;
     }
@@ -98,9 +95,9 @@ fn enter(work: &WorkDir, stored: Arc<Stored>, turn: &Turn) -> Result<Persisted> 
     work.keep(moved.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::OutcomeUnknown));
     moved?;
     tracing::info!(snapshot = %id, bytes = stored.manifest.size, "persisted a snapshot");
-    let snapshot = shared.update(|state| {
-        state.catalog.insert(stored, work.known_bad);
-        Snapshot::reserve(shared, state, id)
+    let snapshot = shared.update(|catalog| {
+        catalog.insert(stored, work.known_bad);
+        Snapshot::reserve(shared, catalog, id)
     });
     Ok(Persisted { snapshot, outcome })
 }

@@ -2,9 +2,12 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use cairnlog_base::IoContext;
+use cairnlog_base::internal::IoContext;
+use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{Lane, Lock};
 
 use crate::shared::{Shared, Turn};
@@ -14,6 +17,13 @@ use crate::{Error, ErrorKind, Result, SnapshotId};
 /// How long retention waits to try again where nothing will tell it when: after a failure, or
 /// for another process's pin.
 const RETRY: Duration = Duration::from_secs(5);
+
+/// What retention has left for later.
+#[derive(Debug, Default)]
+pub(crate) struct Retention {
+    is_owed: AtomicBool,
+    timer_set: AtomicBool,
+}
 
 pub(crate) fn not_found(shared: &Shared, id: SnapshotId) -> Error {
     Error::new(ErrorKind::NotFound, format!("{} has no snapshot {id}", shared.root.display()))
@@ -37,18 +47,19 @@ fn move_out(shared: &Shared, id: SnapshotId, to: &Path, turn: &Turn) -> Result<(
         moved => moved,
     };
     if moved.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::OutcomeUnknown) {
-        shared.update(|state| state.catalog.remove(id));
+        shared.update(|catalog| catalog.remove(id));
     }
     moved
 }
 
 /// Leaves the snapshot as an orphan in `pending/`, unless it is reserved or pinned.
 fn unlist(shared: &Arc<Shared>, id: SnapshotId, turn: &Turn) -> Result<()> {
-    match shared.state().catalog.entries.get_mut(&id) {
-        None => return Err(not_found(shared, id)),
-        Some(entry) if entry.reservations > 0 => return Err(protected(id, "reserved")),
-        Some(entry) => entry.leaving = true,
+    let mut catalog = shared.catalog();
+    if catalog.entry(id).ok_or_else(|| not_found(shared, id))?.is_reserved() {
+        return Err(protected(id, "reserved"));
     }
+    catalog.set_leaving(id, true);
+    drop(catalog);
     let lock = shared.lock.as_ref().expect("a writer has the lock file");
     let moved = lock.try_lock(id.pin(), Lock::Exclusive).and_then(|claimed| {
         if !claimed {
@@ -59,14 +70,17 @@ fn unlist(shared: &Arc<Shared>, id: SnapshotId, turn: &Turn) -> Result<()> {
         let moved = move_out(shared, id, &trash.path, turn);
         moved.and(lock.unlock(id.pin()))
     });
-    shared.state().catalog.entries.entry(id).and_modify(|entry| entry.leaving = false);
+    shared.catalog().set_leaving(id, false);
     moved.inspect(|()| tracing::info!(snapshot = %id, "deleted a snapshot"))
 }
 
 async fn sweep(shared: &Arc<Shared>) {
-    if let Ok(sweep) = shared.start(Lane::Bulk, workdir::sweep) {
-        sweep.await;
-    }
+    _ = shared
+        .run(Lane::Bulk, |shared| {
+            workdir::sweep(shared);
+            Ok(())
+        })
+        .await;
 }
 
 pub(crate) async fn delete(shared: &Arc<Shared>, id: SnapshotId) -> Result<()> {
@@ -78,7 +92,7 @@ pub(crate) async fn delete(shared: &Arc<Shared>, id: SnapshotId) -> Result<()> {
 /// Moves a damaged snapshot aside. Reservations and pins do not count: healing must not wait for
 /// a reader of bad data.
 pub(crate) fn quarantine(shared: &Shared, id: SnapshotId, turn: &Turn) -> Result<PathBuf> {
-    match shared.state().catalog.entries.get(&id) {
+    match shared.catalog().entry(id) {
         None => return Err(not_found(shared, id)),
         Some(entry) if entry.damage.is_none() => return Err(protected(id, "not damaged")),
         Some(_) => {}
@@ -95,16 +109,9 @@ pub(crate) fn quarantine(shared: &Shared, id: SnapshotId, turn: &Turn) -> Result
 }
 
 fn retain(shared: &Arc<Shared>, turn: &Turn) -> Result<()> {
-    let mut state = shared.state();
-    let surplus = state.catalog.surplus(shared.options.keep);
-    state.retention_owed = !surplus.is_empty();
-    drop(state);
-    for id in surplus {
-        let state = shared.state();
+    for id in note_surplus(shared) {
         // Damage that was found meanwhile may have made this one needed again.
-        let due = state.catalog.surplus(shared.options.keep).contains(&id)
-            && state.catalog.entries[&id].reservations == 0;
-        drop(state);
+        let due = shared.catalog().deletable(shared.options.keep).contains(&id);
         match if due { unlist(shared, id, turn) } else { Ok(()) } {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::OutcomeUnknown => return Err(error),
@@ -116,9 +123,16 @@ fn retain(shared: &Arc<Shared>, turn: &Turn) -> Result<()> {
             }
         }
     }
-    let mut state = shared.state();
-    state.retention_owed = !state.catalog.surplus(shared.options.keep).is_empty();
+    note_surplus(shared);
     Ok(())
+}
+
+fn note_surplus(shared: &Shared) -> Vec<SnapshotId> {
+    let catalog = shared.catalog();
+    let surplus = catalog.surplus(shared.options.keep);
+    // Under the lock, so that whoever lets a reservation go sees it.
+    shared.retention.is_owed.store(!surplus.is_empty(), SeqCst);
+    surplus
 }
 
 /// Deletes the snapshots that are too old, and all orphans.
@@ -129,13 +143,13 @@ pub(crate) async fn apply_retention(shared: &Arc<Shared>) -> Result<()> {
 }
 
 fn retry_later(shared: &Arc<Shared>) {
-    if std::mem::replace(&mut shared.state().retention_timer, true) {
+    if shared.retention.timer_set.swap(true, SeqCst) {
         return;
     }
     let weak = Arc::downgrade(shared);
     let retry = move || {
         if let Some(shared) = weak.upgrade() {
-            shared.state().retention_timer = false;
+            shared.retention.timer_set.store(false, SeqCst);
             resume_retention(&shared);
         }
     };
@@ -144,14 +158,8 @@ fn retry_later(shared: &Arc<Shared>) {
 
 /// Goes on, in the background, with what the last pass of retention had to leave.
 pub(crate) fn resume_retention(shared: &Arc<Shared>) {
-    let state = shared.state();
-    if !state.retention_owed || state.closed {
-        return;
-    }
-    let surplus = state.catalog.surplus(shared.options.keep);
-    let due = surplus.iter().any(|id| state.catalog.entries[id].reservations == 0);
-    drop(state);
-    if due {
+    let is_owed = shared.retention.is_owed.load(SeqCst) && !shared.gate.is_closed();
+    if is_owed && !shared.catalog().deletable(shared.options.keep).is_empty() {
         let shared = shared.clone();
         // A failure is kept in the state, for whoever asks.
         drop(shared.disk.clone().spawn_task(async move { apply_retention(&shared).await }));

@@ -5,7 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cairnlog_base::IoContext;
+use cairnlog_base::internal::{IoContext, ProgressExt};
+use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{Disk, File, FileKind, Lane, Open};
 
 use crate::check::{Checked, Scan};

@@ -5,13 +5,13 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cairnlog_base::IoContext;
+use cairnlog_base::internal::{IoContext, ProgressExt};
 use cairnlog_disk::{File, Lane, Open};
 
 use crate::manifest::{BLOCK, Listing, Sums};
 use crate::publish::{self, write_manifest};
 use crate::shared::Shared;
-use crate::stored::{DATA, Stamp};
+use crate::stored::{DATA, Fingerprint};
 use crate::tree::{self, Found, Node, sync_file};
 use crate::workdir::WorkDir;
 use crate::workers::{Results, Step, Work, for_each, scratch, work_through};
@@ -21,14 +21,14 @@ use crate::{Covers, Digest, Error, ErrorKind, Persisted, Progress, Result, Snaps
 pub struct Sealed {
     work: Arc<WorkDir>,
     listing: Listing,
-    stamps: Vec<Stamp>,
+    fingerprints: Vec<Fingerprint>,
 }
 
 impl Sealed {
     /// The short second half of a persist: the manifest, the rename and the syncs. It deletes
     /// nothing: `Snapshots::apply_retention` does.
     pub async fn publish(self, covers: Covers) -> Result<Persisted> {
-        let Self { work, listing, stamps } = self;
+        let Self { work, listing, fingerprints } = self;
         let dir = work.clone();
         let describe = move |shared: &Arc<Shared>| {
             let label = shared.label.get().map_or("", String::as_str);
@@ -36,7 +36,7 @@ impl Sealed {
             write_manifest(shared, &dir.path, &manifest).map(|()| Arc::new(manifest))
         };
         match work.shared.run(Lane::Chore, describe).await {
-            Ok(manifest) => publish::publish(work, manifest, stamps).await,
+            Ok(manifest) => publish::publish(work, manifest, fingerprints).await,
             Err(error) => {
                 work.discard().await;
                 Err(error)
@@ -56,30 +56,31 @@ impl fmt::Debug for Sealed {
     }
 }
 
-/// The files of sound snapshots, by the stamp that they had when they were hashed.
+/// The files of sound snapshots, by the fingerprint that they had when they were hashed.
 struct Lenders {
     snapshots: Vec<Snapshot>,
-    files: BTreeMap<Stamp, (usize, usize)>,
+    files: BTreeMap<Fingerprint, (usize, usize)>,
 }
 
 impl Lenders {
     fn new(snapshots: Vec<Snapshot>) -> Self {
         let mut files = BTreeMap::new();
         for (lender, snapshot) in snapshots.iter().enumerate() {
-            for (file, &stamp) in snapshot.stored().stamps.iter().enumerate() {
-                files.entry(stamp).or_insert((lender, file));
+            for (file, &fingerprint) in snapshot.stored().fingerprints.iter().enumerate() {
+                files.entry(fingerprint).or_insert((lender, file));
             }
         }
         Self { snapshots, files }
     }
 
     fn sums_of(&self, shared: &Shared, found: Found) -> Option<Sums> {
-        let &(lender, file) = self.files.get(&found.stamp).filter(|_| found.is_linked)?;
+        let &(lender, file) = self.files.get(&found.fingerprint).filter(|_| found.is_linked)?;
         let stored = self.snapshots[lender].stored();
         let listed = stored.manifest.file(file);
         // Had the lender lost its file, the inode could have gone to another.
         let lent = shared.disk.metadata(&stored.path_of(file)).ok()?;
-        (listed.size == found.size && Stamp::of(&lent) == found.stamp).then(|| listed.sums())
+        (listed.size == found.size && Fingerprint::of(&lent) == found.fingerprint)
+            .then(|| listed.sums())
     }
 }
 
@@ -140,7 +141,8 @@ impl Work for Seal {
             let earlier = offset.saturating_sub(2 * BLOCK)..offset.saturating_sub(BLOCK);
             at.file.await_writeback(earlier).at("write", &path)?;
         }
-        if let Some(pause) = shared.write_back(&*at.file, &mut at.sent, offset + block.len() as u64)
+        if let Some(pause) =
+            crate::pace::write_back(shared, &*at.file, &mut at.sent, offset + block.len() as u64)
         {
             return Ok(Step::Later(at, pause));
         }
@@ -149,7 +151,7 @@ impl Work for Seal {
         }
         at.hasher.update(block);
         at.crcs.extend((!block.is_empty()).then(|| crc32c::crc32c(block).to_le_bytes()));
-        shared.state().catalog.stats.bytes_hashed += block.len() as u64;
+        shared.catalog().stats.bytes_hashed += block.len() as u64;
         self.progress.advance(block.len() as u64);
         if at.hasher.count() < found.size {
             return Ok(Step::Again(at));
@@ -171,7 +173,7 @@ async fn sync(shared: &Arc<Shared>, seal: Arc<Seal>) -> Result<()> {
         let path = seal.data.join(&seal.nodes[node].name);
         let Some(found) = found else { return shared.disk.sync_dir(&path).at("sync", &path) };
         let now = sync_file(shared, &path)?;
-        let same = now.len == found.size && Stamp::of(&now) == found.stamp;
+        let same = now.len == found.size && Fingerprint::of(&now) == found.fingerprint;
         if same { Ok(()) } else { Err(changed(&path)) }
     };
     for_each(shared, count, sync).await
@@ -194,17 +196,18 @@ pub(crate) async fn seal(work: &Arc<WorkDir>, progress: Progress) -> Result<Seal
     let list = move |shared: &Arc<Shared>| {
         shared.disk.sync_dir(&seal.data).at("sync", &seal.data)?;
         work.unsynced.clear();
-        let (mut listing, mut stamps, mut sums) = (Listing::new(), Vec::new(), seal.sums.take());
+        let (mut listing, mut fingerprints, mut sums) =
+            (Listing::new(), Vec::new(), seal.sums.take());
         for node in &seal.nodes {
             match node.file {
                 None => listing.directory(&node.name),
                 Some(found) => {
                     listing.file(&node.name, &sums.next().expect("each file was hashed"));
-                    stamps.push(found.stamp);
+                    fingerprints.push(found.fingerprint);
                 }
             }
         }
-        Ok(Sealed { work, listing, stamps })
+        Ok(Sealed { work, listing, fingerprints })
     };
     shared.run(Lane::Bulk, list).await
 }

@@ -1,20 +1,24 @@
-//! What all handles on one directory share, and the gate that every job passes.
+//! What all handles on one directory share, and the way that every job takes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use cairnlog_base::IoContext;
-use cairnlog_base::lock::LockFile;
-pub(crate) use cairnlog_base::turn::Turn;
-use cairnlog_base::turn::Turns;
-use cairnlog_disk::{Disk, Lane, Task};
+pub(crate) use cairnlog_base::internal::Turn;
+use cairnlog_base::internal::{ErrorExt, IoContext, LockFile, Signal, Turns, check_presence, lock};
+use cairnlog_disk::internal::DiskExt;
+use cairnlog_disk::{Disk, Lane, Task, Watcher};
 
 use crate::catalog::Catalog;
-use crate::receive::Claim;
-use crate::{Digest, Error, ErrorKind, Options, Result};
+use crate::gate::Gate;
+use crate::location::Location;
+use crate::receive::Receivers;
+use crate::remove::Retention;
+use crate::{Error, ErrorKind, Options, Result};
 
-#[derive(Debug)]
+pub(crate) const LOCK: &str = "snapshots.lock";
+
+/// Each part guards its own state.
 pub(crate) struct Shared {
     /// It has entered `root`.
     pub(crate) disk: Disk,
@@ -27,34 +31,18 @@ pub(crate) struct Shared {
     pub(crate) label: OnceLock<String>,
     /// Absent for a reader of a directory that no writer has opened.
     pub(crate) lock: Option<LockFile>,
-    /// Notified after each [`update`](Self::update).
-    pub(crate) changed: event_listener::Event,
+    /// Notified after each [`update`](Self::update), and each change at the gate.
+    pub(crate) changed: Signal,
+    pub(crate) gate: Gate,
+    pub(crate) location: Location,
+    pub(crate) retention: Retention,
+    pub(crate) receivers: Receivers,
+    /// A store has space to give back.
+    pub(crate) on_disk_full: OnceLock<Box<dyn Fn() + Send + Sync>>,
     /// The right to change `snapshots/`.
     turn: Turns,
-    state: Mutex<State>,
-}
-
-/// Never locked across I/O, nor while a `Snapshot` or a `WorkDir` is dropped.
-#[derive(Debug, Default)]
-pub(crate) struct State {
-    /// The absolute path at which the root was last found.
-    pub(crate) location: PathBuf,
-    pub(crate) catalog: Catalog,
-    /// The names in `pending/` that are not orphans.
-    pub(crate) in_use: BTreeSet<String>,
-    /// Whether the directories have been synced, so that changes may be made.
-    pub(crate) active: bool,
-    pub(crate) closed: bool,
-    pub(crate) failure: Option<Error>,
-    pub(crate) jobs: usize,
-    /// Whether the last pass of retention left something for later.
-    pub(crate) retention_owed: bool,
-    pub(crate) retention_timer: bool,
-    /// Who receives into each resumable directory.
-    pub(crate) receiving: BTreeMap<Digest, Weak<Claim>>,
-    /// Whether the application has asked for a snapshot that has not yet come.
-    pub(crate) requested: bool,
-    pub(crate) requests: u64,
+    /// Never locked across I/O, nor while a `Snapshot` or a `WorkDir` is dropped.
+    catalog: Mutex<Catalog>,
 }
 
 pub(crate) struct OpenDir<'a> {
@@ -67,22 +55,31 @@ struct Running(Arc<Shared>);
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let mut state = self.0.state();
-        state.jobs -= 1;
-        let awaited = state.closed;
-        drop(state);
-        if awaited {
-            self.0.changed.notify(usize::MAX);
+        if self.0.gate.dismiss() {
+            self.0.changed.notify();
         }
     }
 }
 
 impl Shared {
     pub(crate) fn new(disk: Disk, root: PathBuf, options: Options, lock: Option<LockFile>) -> Self {
-        let (snapshots, pending) = (root.join("snapshots"), root.join("pending"));
-        let (changed, turn, state) = Default::default();
-        let label = options.label.clone().map_or_else(OnceLock::new, OnceLock::from);
-        Self { disk, root, snapshots, pending, options, label, lock, changed, turn, state }
+        Self {
+            disk,
+            snapshots: root.join("snapshots"),
+            pending: root.join("pending"),
+            location: Location::new(root.clone()),
+            root,
+            label: options.label.clone().map_or_else(OnceLock::new, OnceLock::from),
+            options,
+            lock,
+            changed: Signal::default(),
+            gate: Gate::default(),
+            retention: Retention::default(),
+            receivers: Receivers::default(),
+            on_disk_full: OnceLock::new(),
+            turn: Turns::default(),
+            catalog: Mutex::default(),
+        }
     }
 
     pub(crate) fn check_label(&self, manifest: &crate::manifest::Manifest) -> Result<()> {
@@ -96,26 +93,27 @@ impl Shared {
         }
     }
 
-    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn catalog(&self) -> MutexGuard<'_, Catalog> {
+        lock(&self.catalog)
     }
 
-    /// Changes the state and wakes whoever watches it.
-    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let result = change(&mut self.state());
-        self.changed.notify(usize::MAX);
+    /// Changes the catalog and wakes whoever watches it.
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Catalog) -> T) -> T {
+        let result = change(&mut self.catalog());
+        self.changed.notify();
         result
     }
 
-    /// Resolves once `look` finds something in the state.
-    pub(crate) async fn until<T>(&self, mut look: impl FnMut(&mut State) -> Option<T>) -> T {
-        loop {
-            let changed = self.changed.listen();
-            if let Some(found) = look(&mut self.state()) {
-                return found;
-            }
-            changed.await;
-        }
+    /// Resolves once the gate is as `is_so` wants it.
+    pub(crate) async fn until(&self, is_so: fn(&Gate) -> bool) {
+        self.changed.until(|| is_so(&self.gate).then_some(())).await;
+    }
+
+    /// Lets no more jobs begin. Says whether it was open.
+    pub(crate) fn begin_close(&self) -> bool {
+        let was_open = self.gate.close();
+        self.changed.notify();
+        was_open
     }
 
     pub(crate) async fn turn(&self) -> Turn {
@@ -128,7 +126,7 @@ impl Shared {
 
     pub(crate) fn check_open(&self) -> Result<()> {
         self.check_process()?;
-        if self.state().closed { Err(self.closed()) } else { Ok(()) }
+        if self.gate.is_closed() { Err(self.closed()) } else { Ok(()) }
     }
 
     /// Refuses a forked child, which has none of the threads.
@@ -141,38 +139,34 @@ impl Shared {
     }
 
     pub(crate) fn check_writable(&self) -> Result<()> {
-        self.check_process()?;
-        let state = self.state();
-        if state.closed {
-            Err(self.closed())
-        } else if let Some(failure) = &state.failure {
-            Err(failure.clone())
-        } else if !state.active {
-            let message = format!("{} is not open for writing", self.root.display());
-            Err(Error::new(ErrorKind::ReadOnly, message))
-        } else {
-            Ok(())
+        self.check_open()?;
+        self.gate.failure().map_or(Ok(()), Err)?;
+        if self.gate.is_active() {
+            return Ok(());
         }
+        // A close may have come in between.
+        self.check_open()?;
+        let message = format!("{} is not open for writing", self.root.display());
+        Err(Error::new(ErrorKind::ReadOnly, message))
+    }
+
+    /// Has space given back if `error` speaks of a full disk. Every job's error comes here.
+    pub(crate) fn note_error(&self, error: &Error) {
+        self.on_disk_full.get().filter(|_| error.is_disk_full()).inspect(|give_back| give_back());
     }
 
     /// Starts blocking `work`, unless the directory is closed. `close` waits for it.
     pub(crate) fn start<T: Send + 'static>(
         self: &Arc<Self>,
         lane: Lane,
-        work: impl FnOnce(&Arc<Self>) -> T + Send + 'static,
-    ) -> Result<Task<T>> {
+        work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
+    ) -> Result<Task<Result<T>>> {
         self.check_process()?;
-        let mut state = self.state();
-        let open = !state.closed;
-        state.jobs += usize::from(open);
-        drop(state);
-        if !open {
-            return Err(self.closed());
-        }
-        let running = Running(self.clone());
+        let running =
+            self.gate.admit().then(|| Running(self.clone())).ok_or_else(|| self.closed())?;
         Ok(self.disk.run(lane, move || {
             let running = running;
-            work(&running.0)
+            work(&running.0).inspect_err(|error| running.0.note_error(error))
         }))
     }
 
@@ -223,7 +217,32 @@ impl Shared {
     pub(crate) fn fail(&self, cause: &Error) -> Error {
         tracing::error!(%cause, "snapshots cannot change until they are reopened");
         let failure = cause.wrap(ErrorKind::Failed, "snapshots cannot change until reopened");
-        self.update(|state| _ = state.failure.get_or_insert(failure));
+        self.gate.fail(failure);
+        self.changed.notify();
         cause.wrap(ErrorKind::OutcomeUnknown, "the change to the snapshots may not be durable")
+    }
+}
+
+impl Watcher for Shared {
+    fn look(self: Arc<Self>) {
+        if self.check_open().is_err() {
+            return;
+        }
+        // Whoever needs the path hears of a failure.
+        _ = self.location.refresh(&self.disk);
+        // Without its lock file, the directory could get a second writer.
+        if self.check_writable().is_ok()
+            && let Some(Ok(id)) = self.lock.as_ref().map(|lock| lock.id())
+            && let Err(error) = check_presence(&self.disk, &self.root.join(LOCK), Some(id))
+            && self.check_open().is_ok()
+        {
+            self.fail(&error);
+        }
+    }
+}
+
+impl fmt::Debug for Shared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Shared").field("root", &self.root).finish_non_exhaustive()
     }
 }

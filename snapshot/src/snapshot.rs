@@ -7,11 +7,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use cairnlog_disk::Open;
 
-use crate::shared::{Shared, State};
+use crate::catalog::Catalog;
+use crate::scrub::Scrub;
+use crate::shared::Shared;
 use crate::stored::Stored;
-use crate::{
-    Covers, Digest, FileInfo, Progress, Result, Scrub, SnapshotId, check, remove, restore,
-};
+use crate::{Covers, Digest, FileInfo, Progress, Result, SnapshotId, check, remove, restore};
 
 /// A persisted snapshot. It is not deleted while this value or a clone lives, and its
 /// [`Snapshots`](crate::Snapshots) is open; only one that is found damaged may be moved aside.
@@ -27,35 +27,31 @@ struct Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        if let Some(entry) = self.shared.state().catalog.entry_of(&self.stored) {
-            entry.reservations -= 1;
-        }
+        self.shared.catalog().release(&self.stored);
         remove::resume_retention(&self.shared);
     }
 }
 
 impl Snapshot {
     /// `id` must be in the catalog, with a sound manifest.
-    pub(crate) fn reserve(shared: &Arc<Shared>, state: &mut State, id: SnapshotId) -> Self {
-        let entry = state.catalog.entries.get_mut(&id).expect("the caller has looked");
-        let stored = entry.stored.clone().expect("the caller has looked");
-        entry.reservations += 1;
-        let dir = shared.shown(state, &stored.data);
+    pub(crate) fn reserve(shared: &Arc<Shared>, catalog: &mut Catalog, id: SnapshotId) -> Self {
+        let stored = catalog.reserve(id);
+        let dir = shared.location.of(&stored.data);
         Self(Arc::new(Reservation { shared: shared.clone(), stored, dir }))
     }
 
     /// Reserves `stored`, if it is still offered.
     pub(crate) fn again(shared: &Arc<Shared>, stored: &Arc<Stored>) -> Option<Self> {
-        let mut state = shared.state();
-        let offered = state.catalog.entry_of(stored)?.is_offered();
-        offered.then(|| Self::reserve(shared, &mut state, stored.id()))
+        let mut catalog = shared.catalog();
+        let offered = catalog.entry_of(stored)?.is_offered();
+        offered.then(|| Self::reserve(shared, &mut catalog, stored.id()))
     }
 
     /// Newest first.
     pub(crate) fn all_sound(shared: &Arc<Shared>) -> Vec<Self> {
-        let mut state = shared.state();
-        let ids: Vec<_> = state.catalog.usable().collect();
-        ids.into_iter().map(|id| Self::reserve(shared, &mut state, id)).collect()
+        let mut catalog = shared.catalog();
+        let ids: Vec<_> = catalog.usable().collect();
+        ids.into_iter().map(|id| Self::reserve(shared, &mut catalog, id)).collect()
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
@@ -102,18 +98,6 @@ impl Snapshot {
     /// Its files, in the order of a sorted walk.
     pub fn files(&self) -> impl ExactSizeIterator<Item = FileInfo<'_>> {
         self.stored().manifest.files().map(FileInfo)
-    }
-
-    /// The manifest, as it is stored.
-    #[doc(hidden)]
-    pub fn manifest_bytes(&self) -> Bytes {
-        self.stored().manifest.bytes.clone()
-    }
-
-    /// Starts a check that goes a step at a time.
-    #[doc(hidden)]
-    pub fn scrub(&self) -> Scrub {
-        Scrub::new(self)
     }
 
     /// Reads every byte and checks it. Damage is an error with the file and offset; the snapshot
@@ -169,6 +153,25 @@ impl Snapshot {
         progress: Progress,
     ) -> Result<()> {
         self.shared().disk.block_on(self.restore_into(to, immutable, progress))
+    }
+}
+
+/// What a store's scrub and backups need of a [`Snapshot`].
+pub trait SnapshotExt {
+    /// The manifest, as it is stored.
+    fn manifest_bytes(&self) -> Bytes;
+
+    /// Starts a check that goes a step at a time.
+    fn scrub(&self) -> Scrub;
+}
+
+impl SnapshotExt for Snapshot {
+    fn manifest_bytes(&self) -> Bytes {
+        self.stored().manifest.bytes.clone()
+    }
+
+    fn scrub(&self) -> Scrub {
+        Scrub::new(self)
     }
 }
 

@@ -4,12 +4,15 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{Disk, Lane};
 
-use crate::shared::{Shared, State};
+use crate::catalog::Catalog;
+use crate::gate::Gate;
+use crate::shared::Shared;
 use crate::{
-    Damage, Error, Listener, Options, Pending, PersistOutcome, Progress, Result, Snapshot,
-    SnapshotId, SnapshotInfo, Stats, check, open, remove,
+    Damage, Error, Listener, Options, Pending, PersistOutcome, Persisted, Progress, Result,
+    Snapshot, SnapshotId, SnapshotInfo, Stats, check, open, remove,
 };
 
 /// The snapshots in one directory. Cheap to clone, and usable from any thread.
@@ -33,7 +36,7 @@ impl Drop for Owner {
             // Its files and locks are the parent's too.
             return std::mem::forget(Arc::clone(shared));
         }
-        if shared.update(|state| std::mem::replace(&mut state.closed, true)) {
+        if !shared.begin_close() {
             return;
         }
         let closing = shared.disk.spawn_task(open::close(shared.clone()));
@@ -63,87 +66,44 @@ impl Snapshots {
         options.open_disk()?.block_on(Self::open(dir, options))
     }
 
-    /// The first half of `open`: locks and reads, creating at most `dir` and the empty lock file.
-    /// The handle refuses changes until it is activated.
-    #[doc(hidden)]
-    pub async fn look(disk: &Disk, dir: impl AsRef<Path>, options: Options) -> Result<Self> {
-        let root = dir.as_ref().to_owned();
-        let disk = disk.near(&root).await;
-        let shared = disk.clone().run(Lane::Bulk, || open::look(disk, root, options)).await?;
-        Ok(Self(shared.clone(), Arc::new(Owner(shared))))
-    }
-
-    /// The disk, which has entered the directory.
-    #[doc(hidden)]
-    pub fn disk(&self) -> &Disk {
-        &self.0.disk
-    }
-
-    /// The absolute path at which the directory was last found.
-    #[doc(hidden)]
-    pub fn location(&self) -> PathBuf {
-        self.0.state().location.clone()
-    }
-
-    /// Finds the directory anew, so that the paths of snapshots that are reserved next lead there.
-    #[doc(hidden)]
-    pub async fn locate(&self) -> Result<()> {
-        self.0.run(Lane::Read, |shared| shared.locate()).await
-    }
-
-    /// Takes `label` if the options gave none, and checks the snapshots that were found against it.
-    #[doc(hidden)]
-    pub fn adopt_label(&self, label: String) -> Result<()> {
-        _ = self.0.label.set(label);
-        let state = self.0.state();
-        let mut found = state.catalog.entries.values().filter_map(|entry| entry.stored.as_ref());
-        found.try_for_each(|stored| self.0.check_label(&stored.manifest))
-    }
-
-    /// The second half of `open`: syncs the directories and removes orphans, but no snapshot.
-    #[doc(hidden)]
-    pub async fn activate(&self) -> Result<()> {
-        if self.0.options.read_only { Ok(()) } else { self.0.run(Lane::Bulk, open::activate).await }
-    }
-
     /// Every snapshot, damaged ones included, oldest first. No I/O.
     pub fn list(&self) -> Vec<SnapshotInfo> {
-        self.0.state().catalog.list().collect()
+        self.0.catalog().list().collect()
     }
 
     /// Reserves the newest snapshot. It is an error if that is known to be damaged, so none means
     /// that there is none. No I/O.
     pub fn latest(&self) -> Result<Option<Snapshot>> {
-        let mut state = self.0.state();
-        let newest = state.catalog.entries.iter().rfind(|(_, entry)| entry.is_offered());
-        newest.map(|(&id, _)| id).map(|id| self.reserve(&mut state, id)).transpose()
+        let mut catalog = self.0.catalog();
+        let newest = catalog.offered().next().map(|(id, _)| id);
+        newest.map(|id| self.reserve(&mut catalog, id)).transpose()
     }
 
     /// Reserves the newest snapshot that is not known to be damaged. No I/O.
     pub fn latest_sound(&self) -> Result<Option<Snapshot>> {
-        let mut state = self.0.state();
-        let newest = state.catalog.usable().next();
-        newest.map(|id| self.reserve(&mut state, id)).transpose()
+        let mut catalog = self.0.catalog();
+        let newest = catalog.usable().next();
+        newest.map(|id| self.reserve(&mut catalog, id)).transpose()
     }
 
     /// Reserves a snapshot, unless it is absent or known to be damaged. No I/O.
     pub fn get(&self, id: SnapshotId) -> Result<Snapshot> {
-        self.reserve(&mut self.0.state(), id)
+        self.reserve(&mut self.0.catalog(), id)
     }
 
-    fn reserve(&self, state: &mut State, id: SnapshotId) -> Result<Snapshot> {
-        let entry = state.catalog.entries.get(&id).filter(|entry| entry.is_offered());
+    fn reserve(&self, catalog: &mut Catalog, id: SnapshotId) -> Result<Snapshot> {
+        let entry = catalog.entry(id).filter(|entry| entry.is_offered());
         match entry.map(|entry| entry.damage.clone()) {
-            _ if state.closed => Err(self.0.closed()),
+            _ if self.0.gate.is_closed() => Err(self.0.closed()),
             None => Err(remove::not_found(&self.0, id)),
             Some(Some(damage)) => Err(damage.into()),
-            Some(None) => Ok(Snapshot::reserve(&self.0, state, id)),
+            Some(None) => Ok(Snapshot::reserve(&self.0, catalog, id)),
         }
     }
 
     /// Counts since the open. No I/O.
     pub fn stats(&self) -> Stats {
-        self.0.state().catalog.stats
+        self.0.catalog().stats
     }
 
     /// Starts listening: first to the present state, then to each change.
@@ -167,11 +127,11 @@ impl Snapshots {
     /// Changes no file. Dropping the future stops the check.
     pub async fn find_damage(&self, id: SnapshotId, progress: Progress) -> Result<Vec<Damage>> {
         let (held, known) = {
-            let mut state = self.0.state();
-            let entry = state.catalog.entries.get(&id).filter(|entry| entry.is_offered());
+            let mut catalog = self.0.catalog();
+            let entry = catalog.entry(id).filter(|entry| entry.is_offered());
             let entry = entry.ok_or_else(|| remove::not_found(&self.0, id))?;
             let (readable, known) = (entry.stored.is_some(), entry.damage.clone());
-            (readable.then(|| Snapshot::reserve(&self.0, &mut state, id)), known)
+            (readable.then(|| Snapshot::reserve(&self.0, &mut catalog, id)), known)
         };
         let found = match &held {
             Some(held) => {
@@ -216,40 +176,18 @@ impl Snapshots {
     /// Why nothing can change until the directory is reopened, if a sync of `snapshots/` failed or
     /// the lock file was removed.
     pub fn failure(&self) -> Option<Error> {
-        self.0.state().failure.clone()
+        self.0.gate.failure()
     }
 
     /// Resolves with the [`failure`](Self::failure), or with none at the close.
     pub async fn failed(&self) -> Option<Error> {
-        let over =
-            |state: &mut State| state.failure.clone().map(Some).or(state.closed.then_some(None));
-        self.0.until(over).await
+        self.0.until(|gate: &Gate| gate.is_closed() || gate.failure().is_some()).await;
+        self.failure()
     }
 
     /// [`failed`](Self::failed), blocking.
     pub fn failed_blocking(&self) -> Option<Error> {
         self.0.disk.block_on(self.failed())
-    }
-
-    /// What publishing a snapshot with this id would come to just now.
-    #[doc(hidden)]
-    pub fn outcome_for(&self, id: SnapshotId) -> PersistOutcome {
-        self.0.state().catalog.outcome(id).0
-    }
-
-    /// Deletes all but the newest sound snapshots, durably, and any orphans. Those that are
-    /// reserved or pinned follow in the background, and listeners hear of it.
-    #[doc(hidden)]
-    pub async fn apply_retention(&self) -> Result<()> {
-        remove::apply_retention(&self.0).await
-    }
-
-    /// Stops listing and offering the sound snapshots that `which` picks. The next
-    /// `apply_retention` deletes them; until then a reopen would bring them back.
-    #[doc(hidden)]
-    pub fn retire(&self, which: impl Fn(SnapshotId) -> bool) {
-        self.0
-            .update(|state| state.catalog.retire(|id, entry| entry.damage.is_none() && which(id)));
     }
 
     /// Stops all work, aborts what is pending and frees the lock, even while clones, listeners
@@ -260,7 +198,7 @@ impl Snapshots {
     /// Once polled, the closing goes on if the future is dropped.
     pub async fn close(&self) -> Result<()> {
         self.0.check_process()?;
-        self.0.update(|state| state.closed = true);
+        self.0.begin_close();
         self.0.disk.spawn_task(open::close(self.0.clone())).await;
         self.failure().map_or(Ok(()), Err)
     }
@@ -268,6 +206,103 @@ impl Snapshots {
     /// [`close`](Self::close), blocking.
     pub fn close_blocking(&self) -> Result<()> {
         self.0.disk.block_on(self.close())
+    }
+}
+
+/// A store's controls on its [`Snapshots`].
+#[allow(async_fn_in_trait, reason = "its one type's futures are `Send`")]
+pub trait SnapshotsExt: Sized {
+    /// The first half of `open`: locks and reads, creating at most `dir` and the empty lock file.
+    /// The handle refuses changes until it is activated.
+    async fn look(disk: &Disk, dir: impl AsRef<Path>, options: Options) -> Result<Self>;
+
+    /// The disk, which has entered the directory.
+    fn disk(&self) -> &Disk;
+
+    /// The absolute path at which the directory was last found.
+    fn location(&self) -> PathBuf;
+
+    /// Finds the directory anew, so that the paths of snapshots that are reserved next lead there.
+    async fn locate(&self) -> Result<()>;
+
+    /// Takes `label` if the options gave none, and checks the snapshots that were found against it.
+    fn adopt_label(&self, label: String) -> Result<()>;
+
+    /// The second half of `open`: syncs the directories and removes orphans, but no snapshot.
+    async fn activate(&self) -> Result<()>;
+
+    /// Has `give_back` called whenever work on the snapshots finds the disk full.
+    fn on_disk_full(&self, give_back: impl Fn() + Send + Sync + 'static);
+
+    /// Takes an error of the application's in writing a snapshot as one of its own jobs'.
+    fn note_error(&self, error: &Error);
+
+    /// What a persist comes to whose snapshot is older than the snapshot `id`.
+    fn superseded_by(&self, id: SnapshotId) -> Result<Persisted>;
+
+    /// What publishing a snapshot with this id would come to just now.
+    fn outcome_for(&self, id: SnapshotId) -> PersistOutcome;
+
+    /// Deletes all but the newest sound snapshots, durably, and any orphans. Those that are
+    /// reserved or pinned follow in the background, and listeners hear of it.
+    async fn apply_retention(&self) -> Result<()>;
+
+    /// Stops listing and offering the sound snapshots that `which` picks. The next
+    /// `apply_retention` deletes them; until then a reopen would bring them back.
+    fn retire(&self, which: impl Fn(SnapshotId) -> bool);
+}
+
+impl SnapshotsExt for Snapshots {
+    async fn look(disk: &Disk, dir: impl AsRef<Path>, options: Options) -> Result<Self> {
+        let root = dir.as_ref().to_owned();
+        let disk = disk.near(&root).await;
+        let shared = disk.clone().run(Lane::Bulk, || open::look(disk, root, options)).await?;
+        Ok(Self(shared.clone(), Arc::new(Owner(shared))))
+    }
+
+    fn disk(&self) -> &Disk {
+        &self.0.disk
+    }
+
+    fn location(&self) -> PathBuf {
+        self.0.location.get()
+    }
+
+    async fn locate(&self) -> Result<()> {
+        self.0.run(Lane::Read, |shared| shared.location.refresh(&shared.disk)).await
+    }
+
+    fn adopt_label(&self, label: String) -> Result<()> {
+        _ = self.0.label.set(label);
+        self.0.catalog().stored().try_for_each(|stored| self.0.check_label(&stored.manifest))
+    }
+
+    async fn activate(&self) -> Result<()> {
+        if self.0.options.read_only { Ok(()) } else { self.0.run(Lane::Bulk, open::activate).await }
+    }
+
+    fn on_disk_full(&self, give_back: impl Fn() + Send + Sync + 'static) {
+        _ = self.0.on_disk_full.set(Box::new(give_back));
+    }
+
+    fn note_error(&self, error: &Error) {
+        self.0.note_error(error);
+    }
+
+    fn superseded_by(&self, id: SnapshotId) -> Result<Persisted> {
+        Ok(Persisted { snapshot: self.get(id)?, outcome: PersistOutcome::Superseded })
+    }
+
+    fn outcome_for(&self, id: SnapshotId) -> PersistOutcome {
+        self.0.catalog().outcome(id).0
+    }
+
+    async fn apply_retention(&self) -> Result<()> {
+        remove::apply_retention(&self.0).await
+    }
+
+    fn retire(&self, which: impl Fn(SnapshotId) -> bool) {
+        self.0.update(|catalog| catalog.retire(which));
     }
 }
 

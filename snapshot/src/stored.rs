@@ -13,13 +13,13 @@ pub(crate) const DATA: &str = "data";
 
 /// Which file was hashed, and when it had last changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Stamp {
+pub(crate) struct Fingerprint {
     device: u64,
     inode: u64,
     modified: i64,
 }
 
-impl Stamp {
+impl Fingerprint {
     /// For a file that could not be found.
     pub(crate) const NONE: Self = Self { device: 0, inode: 0, modified: i64::MIN };
 
@@ -44,12 +44,16 @@ pub(crate) struct Stored {
     pub(crate) data: PathBuf,
     pub(crate) manifest: Arc<Manifest>,
     /// One for each file of the manifest.
-    pub(crate) stamps: Vec<Stamp>,
+    pub(crate) fingerprints: Vec<Fingerprint>,
 }
 
 impl Stored {
-    pub(crate) fn new(root: PathBuf, manifest: Arc<Manifest>, stamps: Vec<Stamp>) -> Arc<Self> {
-        Arc::new(Self { data: root.join(DATA), root, manifest, stamps })
+    pub(crate) fn new(
+        root: PathBuf,
+        manifest: Arc<Manifest>,
+        fingerprints: Vec<Fingerprint>,
+    ) -> Arc<Self> {
+        Arc::new(Self { data: root.join(DATA), root, manifest, fingerprints })
     }
 
     pub(crate) fn id(&self) -> SnapshotId {

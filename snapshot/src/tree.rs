@@ -4,16 +4,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cairnlog_base::IoContext;
+use cairnlog_base::internal::{ErrorExt, IoContext, ProgressExt};
 use cairnlog_disk::{File, FileKind, Lane, Metadata, Open};
 
 use crate::manifest::{BLOCK, check_path};
-use crate::pace;
 use crate::shared::Shared;
-use crate::stored::{DATA, Stamp};
+use crate::stored::{DATA, Fingerprint};
 use crate::workdir::WorkDir;
 use crate::workers::{Step, Work, scratch, work_through};
-use crate::{Error, ErrorKind, Progress, Result, limits};
+use crate::{Error, ErrorKind, Progress, Result, limits, pace};
 
 /// A file or a directory, named from the root of its tree.
 pub(crate) struct Node {
@@ -25,13 +24,13 @@ pub(crate) struct Node {
 #[derive(Clone, Copy)]
 pub(crate) struct Found {
     pub(crate) size: u64,
-    pub(crate) stamp: Stamp,
+    pub(crate) fingerprint: Fingerprint,
     pub(crate) is_linked: bool,
 }
 
 impl From<Metadata> for Found {
     fn from(file: Metadata) -> Self {
-        Self { size: file.len, stamp: Stamp::of(&file), is_linked: file.links > 1 }
+        Self { size: file.len, fingerprint: Fingerprint::of(&file), is_linked: file.links > 1 }
     }
 }
 
@@ -151,7 +150,7 @@ impl Work for CopyIn {
             self.progress.advance(len as u64);
             at.ended = len < block.len();
         }
-        Ok(match shared.write_back(&*at.target, &mut at.sent, at.copied) {
+        Ok(match crate::pace::write_back(shared, &*at.target, &mut at.sent, at.copied) {
             Some(pause) => Step::Later(at, pause),
             None if at.ended => self.dir.unsynced.add(&to, &*at.target).map(|()| Step::Done)?,
             None => Step::Again(at),

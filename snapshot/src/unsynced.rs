@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
-use cairnlog_base::IoContext;
+use cairnlog_base::internal::IoContext;
+use cairnlog_disk::internal::lock;
 use cairnlog_disk::{File, Reminder};
 
 use crate::Result;
@@ -15,7 +16,7 @@ pub(crate) struct Unsynced(Mutex<BTreeMap<PathBuf, Reminder>>);
 
 impl Unsynced {
     fn reminders(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Reminder>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// To be called after writing to `file`, and before closing it.

@@ -9,9 +9,11 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use cairnlog_base::IoContext;
+use cairnlog_base::internal::IoContext;
+use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{FileKind, Lane};
 
 use crate::Result;
@@ -36,12 +38,9 @@ pub(crate) struct WorkDir {
 impl WorkDir {
     /// Takes `name`, unless someone has it. Nothing is created.
     pub(crate) fn claim(shared: &Arc<Shared>, name: String) -> Option<Self> {
-        let mut state = shared.state();
-        let (free, known_bad) = (state.in_use.insert(name.clone()), state.catalog.bad_files.len());
-        drop(state);
-        let path = shared.pending.join(&name);
-        let (kept, unsynced) = Default::default();
-        free.then(|| Self { shared: shared.clone(), path, known_bad, name, kept, unsynced })
+        let known_bad = shared.catalog().take_name(name.clone())?;
+        let (path, (kept, unsynced)) = (shared.pending.join(&name), Default::default());
+        Some(Self { shared: shared.clone(), path, known_bad, name, kept, unsynced })
     }
 
     pub(crate) fn unique(shared: &Arc<Shared>, prefix: &str) -> Self {
@@ -68,9 +67,11 @@ impl WorkDir {
     /// Removes the directory, and resolves when it is gone.
     pub(crate) async fn discard(self: Arc<Self>) {
         let shared = self.shared.clone();
-        if let Ok(removal) = shared.start(Lane::Bulk, move |_| self.remove()) {
-            removal.await;
-        }
+        let remove = move |_: &_| {
+            self.remove();
+            Ok(())
+        };
+        _ = shared.run(Lane::Bulk, remove).await;
     }
 }
 
@@ -84,17 +85,13 @@ impl Drop for WorkDir {
         _ = self.shared.start(Lane::Bulk, move |shared| {
             remove_or_warn(shared, &path);
             release(shared, &name);
+            Ok(())
         });
     }
 }
 
 fn release(shared: &Shared, name: &str) {
-    shared.update(|state| {
-        state.in_use.remove(name);
-        if state.in_use.is_empty() {
-            state.catalog.bad_files.clear();
-        }
-    });
+    shared.update(|catalog| catalog.free_names(|other| other == name));
 }
 
 fn remove_or_warn(shared: &Shared, path: &Path) {
@@ -127,7 +124,7 @@ pub(crate) fn sweep(shared: &Arc<Shared>) {
         });
         for orphan in names.into_iter().filter_map(|name| WorkDir::claim(shared, name)) {
             // After a failed sync, a power cut could put the orphan back under `snapshots/`.
-            let in_doubt = shared.state().failure.is_some();
+            let in_doubt = shared.gate.failure().is_some();
             if in_doubt { orphan.keep(true) } else { orphan.remove() }
         }
     }

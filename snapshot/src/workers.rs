@@ -1,12 +1,14 @@
 //! Spreads per-file work over the bulk threads, in slices that let other jobs in between.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
 
 use cairnlog_disk::Lane;
+use cairnlog_disk::internal::lock;
 
 use crate::Result;
-use crate::pace::Pause;
+use crate::pace::{self, Pause};
 use crate::shared::Shared;
 
 /// Syncs of small files only overlap if several threads wait for them.
@@ -48,16 +50,16 @@ impl<T> Results<T> {
     }
 
     pub(crate) fn put(&self, item: usize, result: T) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).push((item, result));
+        lock(&self.0).push((item, result));
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).len()
+        lock(&self.0).len()
     }
 
     /// In the order of the items.
     pub(crate) fn take(&self) -> impl Iterator<Item = T> + use<T> {
-        let mut all = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let mut all = std::mem::take(&mut *lock(&self.0));
         all.sort_by_key(|&(item, _)| item);
         all.into_iter().map(|(_, result)| result)
     }
@@ -100,7 +102,7 @@ impl<W: Work> Worker<W> {
                 Step::Again(cursor) => self.current = Some((item, cursor)),
                 Step::Later(cursor, pause) => {
                     self.current = Some((item, cursor));
-                    if shared.is_owed(pause) {
+                    if pace::is_owed(shared, pause) {
                         return Ok(Some((self, Some(pause))));
                     }
                 }
@@ -117,7 +119,7 @@ impl<W: Work> Worker<W> {
             let Some((worker, pause)) = sliced else { return Ok(()) };
             self = worker;
             if let Some(pause) = pause {
-                shared.sit_out(pause).await;
+                pace::sit_out(&shared, pause).await;
             }
         }
     }

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use cairnlog_base::rate::RateLimit;
+use cairnlog_base::internal::RateLimit;
 
 use super::directory::Directory;
 use super::job::Job;
@@ -109,7 +109,7 @@ impl Backups {
     /// The backup is durable on return. After an error, a crash or a dropped future it is whole or
     /// not listed, and the next one reuses what arrived.
     pub async fn create(&self, store: &Store) -> Result<Created> {
-        self.job().run(|job| create::create(job, Arc::clone(&store.inner), End::Committed)).await
+        self.job().run(|job| create::create(job, Arc::clone(&store.parts), End::Committed)).await
     }
 
     /// The blocking twin of [`create`](Self::create).
@@ -127,7 +127,7 @@ impl Backups {
     /// error they stay open.
     pub async fn create_at(&self, store: &Store, position: u64) -> Result<Created> {
         self.job()
-            .run(|job| create::create(job, Arc::clone(&store.inner), End::Position(position)))
+            .run(|job| create::create(job, Arc::clone(&store.parts), End::Position(position)))
             .await
     }
 
@@ -144,7 +144,7 @@ impl Backups {
     /// stays open, and keeps compaction back until a backup succeeds or it is released.
     pub async fn create_at_checkpoint(&self, store: &Store, name: &str) -> Result<Created> {
         let end = End::Checkpoint(name.to_owned());
-        self.job().run(|job| create::create(job, Arc::clone(&store.inner), end)).await
+        self.job().run(|job| create::create(job, Arc::clone(&store.parts), end)).await
     }
 
     /// The blocking twin of [`create_at_checkpoint`](Self::create_at_checkpoint).

@@ -4,9 +4,9 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
 use cairnlog_disk::AlignedBuf;
+use cairnlog_disk::internal::lock;
 
 use super::PIECE;
-use crate::inner::lock;
 
 /// Never holds more buffers than were in use at once.
 #[derive(Clone, Debug, Default)]

@@ -1,6 +1,6 @@
 //! Which snapshot a backup starts from. No I/O.
 
-use crate::standing::{Standing, Standpoint};
+use crate::inventory::{Inventory, Listed};
 use crate::{Error, ErrorKind, Result, SnapshotId};
 
 /// The record at which a backup is to end.
@@ -15,18 +15,18 @@ pub(super) struct Checkpoint {
 ///
 /// `term` gives the term of a record in the log.
 pub(super) fn choose(
-    standing: &Standing,
+    inventory: &Inventory,
     checkpoint: Option<Checkpoint>,
     term: impl Fn(u64) -> Option<u64>,
 ) -> Result<Option<SnapshotId>> {
     let mut objections = Vec::new();
-    for snapshot in standing.snapshots.iter().rev() {
-        match objection(standing, snapshot, checkpoint, &term) {
+    for snapshot in inventory.snapshots.iter().rev() {
+        match objection(inventory, snapshot, checkpoint, &term) {
             Some(why) => objections.push(format!("snapshot {} {why}", snapshot.id)),
             None => return Ok(Some(snapshot.id)),
         }
     }
-    if standing.whole {
+    if inventory.whole {
         return Ok(None);
     }
     if objections.is_empty() {
@@ -37,13 +37,13 @@ pub(super) fn choose(
         Some(Checkpoint { index, .. }) => format!(" at record {index}"),
         None => String::new(),
     };
-    let (first, objections) = (standing.committed.start, objections.join("; "));
+    let (first, objections) = (inventory.committed.start, objections.join("; "));
     let message =
         format!("no backup is possible{at}: the log starts at index {first}, and {objections}");
     // Damage is the cause only if nothing else stands against that snapshot.
-    let sound = |s: &Standpoint| Standpoint { damage: None, ..s.clone() };
+    let sound = |s: &Listed| Listed { damage: None, ..s.clone() };
     let spoiled =
-        standing.damaged().rfind(|s| objection(standing, &sound(s), checkpoint, &term).is_none());
+        inventory.damaged().rfind(|s| objection(inventory, &sound(s), checkpoint, &term).is_none());
     Err(match spoiled {
         Some(_) => Error::new(ErrorKind::Damaged, message),
         None if checkpoint.is_some() => Error::new(ErrorKind::Compacted, message),
@@ -52,8 +52,8 @@ pub(super) fn choose(
 }
 
 fn objection(
-    standing: &Standing,
-    snapshot: &Standpoint,
+    inventory: &Inventory,
+    snapshot: &Listed,
     checkpoint: Option<Checkpoint>,
     term: impl Fn(u64) -> Option<u64>,
 ) -> Option<String> {
@@ -62,7 +62,7 @@ fn objection(
         Some(format!("is unusable, since {damage}"))
     } else if let Some(at) = checkpoint.filter(|at| written >= at.index) {
         Some(format!("depends on record {written}, which is not before record {}", at.index))
-    } else if standing.usable().all(|usable| usable.id != id) {
+    } else if inventory.usable().all(|usable| usable.id != id) {
         Some(format!("needs the records after {}", snapshot.processed_index))
     } else if term(id.index()).is_some_and(|term| term != id.term()) {
         // Another process can see this in the middle of an install.

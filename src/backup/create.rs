@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cairnlog_journal::hooks::History;
+use cairnlog_base::internal::ProgressExt;
+use cairnlog_journal::internal::{History, JournalExt};
 
 use super::job::Job;
 use super::manifest::{self, Manifest};
@@ -12,23 +13,24 @@ use super::send::Sender;
 use super::source::{End, Source};
 use super::storage::{Area, Claim, Purpose};
 use super::{BackupInfo, Created};
-use crate::inner::Inner;
-use crate::{Batch, Error, ErrorKind, Result};
+use crate::parts::Parts;
+use crate::turn::Turn;
+use crate::{Batch, Error, ErrorKind, Result, retention};
 
 /// How often a backup looks whether a delete has finished.
 const WAIT: Duration = Duration::from_millis(250);
 
-pub(super) async fn create(job: Arc<Job>, inner: Arc<Inner>, end: End) -> Result<Created> {
-    let history = inner.journal.history();
-    let source = Source::fix(&inner, end.clone()).await?;
+pub(super) async fn create(job: Arc<Job>, parts: Arc<Parts>, end: End) -> Result<Created> {
+    let history = parts.journal.history();
+    let source = Source::fix(&parts, end.clone()).await?;
     let claim = claim(&job).await?;
-    let created = send(&job, &inner, source, &*claim).await;
+    let created = send(&job, &parts, source, &*claim).await;
     // A claim that cannot be released runs out.
     _ = claim.release().await;
     let backup = &created.as_ref().map_err(Error::clone)?.backup;
-    tracing::info!(dir = %inner.dir.display(), to = %job.storage, id = %backup.id, "made a backup");
-    if !matches!(end, End::Committed) && !inner.journal.is_read_only() {
-        let ended = end_checkpoints(&inner, history, backup.indexes.end - 1, &end).await;
+    tracing::info!(dir = %parts.dir.display(), to = %job.storage, id = %backup.id, "made a backup");
+    if !matches!(end, End::Committed) && !parts.journal.is_read_only() {
+        let ended = end_checkpoints(&parts, history, backup.indexes.end - 1, &end).await;
         ended.unwrap_or_else(
             |error| tracing::warn!(%error, "cannot release the backup's checkpoint"),
         );
@@ -50,30 +52,30 @@ async fn claim(job: &Job) -> Result<Box<dyn Claim>> {
 
 /// Ends the named checkpoint, or else all at record `index`, unless that is another record by now.
 async fn end_checkpoints(
-    inner: &Arc<Inner>,
+    parts: &Arc<Parts>,
     history: History,
     index: u64,
     end: &End,
 ) -> Result<()> {
-    let ended = inner.journal.holds().into_iter().filter(|hold| hold.checkpoint == Some(index));
+    let ended = parts.journal.holds().into_iter().filter(|hold| hold.checkpoint == Some(index));
     let ended = ended.filter(|hold| !matches!(end, End::Checkpoint(name) if *name != hold.name));
     let batch = ended.fold(Batch::new(), |batch, hold| batch.release_hold(hold.name));
     if batch.is_empty() || !history.stands_through(index) {
         return Ok(());
     }
-    inner.write(Batch::new().expect_history(&history, index).then(batch)).await?;
-    inner.in_turn(|inner| async move { inner.heal().await }).await
+    parts.write(history.require_through(index).then(batch)).await?;
+    Turn::change(parts, |turn| async move { retention::heal(&turn).await }).await
 }
 
 async fn send(
     job: &Arc<Job>,
-    inner: &Arc<Inner>,
+    parts: &Arc<Parts>,
     source: Source,
     claim: &dyn Claim,
 ) -> Result<Created> {
     let Source { mut manifest, snapshot, records, log_bytes } = source;
     let previous = previous(job, &manifest.label).await?;
-    let sender = Sender::new(job, inner).await?;
+    let sender = Sender::new(job, parts).await?;
     job.progress.expect(log_bytes);
     if let Some(snapshot) = snapshot {
         manifest.snapshot = Some(sender.snapshot(snapshot, previous.snapshot).await?);

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cairnlog_base::internal::ErrorExt;
+
 use super::job::Job;
 use super::manifest::Object;
 use super::storage::{Area, Claim, Purpose};

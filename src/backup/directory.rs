@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
-use cairnlog_base::IoContext;
+use cairnlog_base::internal::IoContext;
+use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{AlignedBuf, File, FileKind, Lane, Lock, Open};
 
 use super::buffer::{Buffer, Pool};

@@ -1,11 +1,13 @@
 //! One operation on a location: its pace, its progress, its end, and its reads.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cairnlog_base::rate::RateLimit;
+use cairnlog_base::internal::{DamageExt, ProgressExt, RateLimit};
+use cairnlog_disk::internal::{DiskExt, lock};
 use cairnlog_disk::{Lane, Task};
 use futures_lite::future;
 
@@ -13,7 +15,6 @@ use super::BackupId;
 use super::buffer::{Buffer, Pool};
 use super::manifest::{self, Manifest, Object, Unreadable};
 use super::storage::{Area, Fetched, Storage};
-use crate::inner::lock;
 use crate::{Damage, Disk, Error, ErrorKind, Progress, Result};
 
 /// How many objects are on their way at once. With the size of a piece, this bounds the memory.

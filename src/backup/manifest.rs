@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
-use cairnlog_base::tagged::{self, Field, Invalid, REQUIRED};
+use cairnlog_base::internal::tagged::{self, Field, Invalid, REQUIRED};
 
 use super::{BackupId, BackupInfo, PIECE};
 use crate::limits::journal::{MAX_HOLDS, MAX_NAME_BYTES};

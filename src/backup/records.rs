@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use cairnlog_disk::out_of_memory;
+use cairnlog_base::internal::ErrorExt;
+use cairnlog_disk::internal::out_of_memory;
 
 use super::PIECE;
 use super::buffer::{Buffer, Pool};

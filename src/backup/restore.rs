@@ -5,8 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use cairnlog_base::internal::{ErrorExt, ProgressExt};
 use cairnlog_disk::Lane;
-use cairnlog_snapshot::{Chunker, Snapshots};
+use cairnlog_disk::internal::DiskExt;
+use cairnlog_journal::internal::{OptionsExt, broken_hold};
+use cairnlog_snapshot::Snapshots;
+use cairnlog_snapshot::internal::{Chunker, CoversExt};
 
 use super::job::{Flight, Job};
 use super::manifest::{Manifest, SavedSnapshot};
@@ -135,7 +139,7 @@ async fn write_log(
     }
     for hold in &manifest.holds {
         closing = match hold.broken {
-            true => closing.broken_hold(&hold.name, hold.from),
+            true => closing.then(broken_hold(&hold.name, hold.from)),
             false => closing.hold_from(&hold.name, hold.from),
         };
     }

@@ -1,10 +1,14 @@
 //! Cuts a snapshot and a log into objects, and stores those that the location lacks.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+use cairnlog_base::internal::ProgressExt;
 use cairnlog_disk::Lane;
+use cairnlog_disk::internal::{DiskExt, lock};
+use cairnlog_snapshot::internal::{PiecesExt, SnapshotExt};
 
 use super::PIECE;
 use super::buffer::Buffer;
@@ -12,23 +16,23 @@ use super::job::{Flight, Job};
 use super::manifest::{Manifest, Object, SavedSnapshot};
 use super::records::Encoder;
 use super::storage::Area;
-use crate::inner::{Inner, lock};
+use crate::parts::Parts;
 use crate::{Reader, Result, Snapshot};
 
 pub(super) struct Sender {
     job: Arc<Job>,
-    inner: Arc<Inner>,
+    parts: Arc<Parts>,
     /// The objects that are there or on their way. One of the wrong length does not count.
     present: Mutex<BTreeSet<Object>>,
     sent: AtomicU64,
 }
 
 impl Sender {
-    pub(super) async fn new(job: &Arc<Job>, inner: &Arc<Inner>) -> Result<Arc<Self>> {
+    pub(super) async fn new(job: &Arc<Job>, parts: &Arc<Parts>) -> Result<Arc<Self>> {
         let objects = job.objects().await?;
         let present = job.compute(|| Mutex::new(objects.into_iter().collect())).await;
-        let (job, inner) = (Arc::clone(job), Arc::clone(inner));
-        Ok(Arc::new(Self { job, inner, present, sent: AtomicU64::new(0) }))
+        let (job, parts) = (Arc::clone(job), Arc::clone(parts));
+        Ok(Arc::new(Self { job, parts, present, sent: AtomicU64::new(0) }))
     }
 
     pub(super) fn bytes_sent(&self) -> u64 {
@@ -37,7 +41,7 @@ impl Sender {
 
     async fn store(&self, object: Object, bytes: Buffer) -> Result<Object> {
         self.job.pace(object.len).await?;
-        self.inner.state().check_open()?;
+        self.parts.life.check_open()?;
         if lock(&self.present).insert(object) {
             self.job.storage.put(Area::Objects, &object.name(), bytes).await?;
             self.sent.fetch_add(object.len, Relaxed);
@@ -67,7 +71,7 @@ impl Sender {
                 let object = match there {
                     Some(object) => object,
                     None => {
-                        let (object, bytes) = this.inner.disk().run(Lane::Bulk, read).await?;
+                        let (object, bytes) = this.parts.disk().run(Lane::Bulk, read).await?;
                         this.store(object, bytes).await?
                     }
                 };
@@ -101,7 +105,7 @@ impl Sender {
             let pool = job.pool.clone();
             let read;
             (read, encoder) =
-                self.inner.disk().run(Lane::Bulk, move || (encoder.piece(&pool), encoder)).await;
+                self.parts.disk().run(Lane::Bulk, move || (encoder.piece(&pool), encoder)).await;
             let Some((next, bytes)) = read? else { break };
             let this = Arc::clone(self);
             flight.start(job, async move {

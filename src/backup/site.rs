@@ -9,9 +9,9 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use cairnlog_base::IoContext;
-use cairnlog_base::lock::LockFile;
+use cairnlog_base::internal::{IoContext, LockFile};
 use cairnlog_disk::FileKind;
+use cairnlog_disk::internal::DiskExt;
 
 use crate::open::{JOURNAL, RESTORING};
 use crate::{Disk, Error, ErrorKind, Result};

@@ -9,11 +9,14 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use cairnlog_disk::Lane;
+use cairnlog_disk::internal::DiskExt;
+use cairnlog_journal::internal::JournalExt;
 
 use super::choose::{Checkpoint, choose};
 use super::manifest::{Manifest, SavedHold};
-use crate::inner::Inner;
-use crate::standing::{Standing, Standpoint};
+use crate::inventory::{Inventory, Listed};
+use crate::parts::Parts;
+use crate::turn::Turn;
 use crate::{
     Base, Batch, CommitBy, DriverKind, Error, ErrorKind, Health, Hold, Journal, Reader, Result,
     Snapshot, Visibility,
@@ -38,35 +41,32 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) async fn fix(inner: &Arc<Inner>, end: End) -> Result<Self> {
-        let _turn = inner.turn.take().await;
-        inner.state().check_open()?;
-        let log = if inner.journal.is_read_only() {
-            inner.journal.clone()
+    pub(super) async fn fix(parts: &Arc<Parts>, end: End) -> Result<Self> {
+        let turn = Turn::take(parts).await;
+        turn.life.check_open()?;
+        let log = if turn.journal.is_read_only() {
+            turn.journal.clone()
         } else {
             // Saves the commit index. A store that cannot write still has what it saved before.
-            _ = inner.write(Batch::new()).await;
-            // Without maps, since their pages would count as this process's memory.
-            let options = cairnlog_journal::Options::default().read_only(true).mmap(false);
-            let options = options.disk(inner.disk().clone()).budget(inner.budget.journal.clone());
-            Journal::open(inner.journal.dir(), options).await?
+            _ = turn.write(Batch::new()).await;
+            turn.journal.pinned_view().await?
         };
-        let (inner, log) = (Arc::clone(inner), log.showing(Visibility::Committed));
-        log.disk().clone().run(Lane::Bulk, move || Self::gather(&inner, &log, end)).await
+        let (parts, log) = (Arc::clone(parts), log.showing(Visibility::Committed));
+        log.disk().clone().run(Lane::Bulk, move || Self::gather(&parts, &log, end)).await
     }
 
     /// Blocks.
-    fn gather(inner: &Inner, log: &Journal, end: End) -> Result<Self> {
+    fn gather(parts: &Parts, log: &Journal, end: End) -> Result<Self> {
         // A read-only journal pins only what its slowest reader has yet to read.
         let _everything = log.reader(..);
-        let mut standing = Standing::of(log, &inner.snapshots);
+        let mut inventory = Inventory::of(log, &parts.snapshots);
         // Retention runs beside this, and must not take the one that is about to be chosen.
         let mut candidates = Vec::new();
-        standing.snapshots.retain(|snapshot| {
-            let reserved = inner.snapshots.get(snapshot.id).map(|held| candidates.push(held));
+        inventory.snapshots.retain(|snapshot| {
+            let reserved = parts.snapshots.get(snapshot.id).map(|held| candidates.push(held));
             !reserved.is_err_and(|error| error.kind() == ErrorKind::NotFound)
         });
-        let health = standing.health();
+        let health = inventory.health();
         let checkpoint = match end {
             _ if matches!(health, Health::CatchingUp { .. }) => {
                 let message = format!("no backup can be made while the store is {health}");
@@ -76,16 +76,16 @@ impl Source {
             End::Position(position) => Some(find(log, position)?),
             End::Checkpoint(name) => Some(find_named(log, &name)?),
         };
-        let term = |it: &Standpoint| Ok((it.id.index(), log.try_term(it.id.index())?));
-        let terms: BTreeMap<_, _> = standing.snapshots.iter().map(term).collect::<Result<_>>()?;
-        let chosen = choose(&standing, checkpoint, |index| *terms.get(&index)?)?;
+        let term = |it: &Listed| Ok((it.id.index(), log.try_term(it.id.index())?));
+        let terms: BTreeMap<_, _> = inventory.snapshots.iter().map(term).collect::<Result<_>>()?;
+        let chosen = choose(&inventory, checkpoint, |index| *terms.get(&index)?)?;
         if let (None, Health::NeedsSnapshot { .. }) = (checkpoint, &health) {
             let message = format!("no backup can be made while the store {health}");
             return Err(Error::new(ErrorKind::NeedsSnapshot, message));
         }
-        let snapshot = chosen.map(|id| inner.snapshots.get(id)).transpose()?;
+        let snapshot = chosen.map(|id| parts.snapshots.get(id)).transpose()?;
 
-        let all = standing.committed;
+        let all = inventory.committed;
         let first = chosen.map_or(0, |id| id.index().saturating_add(1)).clamp(all.start, all.end);
         let indexes = first..checkpoint.map_or(all.end, |at| at.index + 1);
         let stored_commit = log.commit_index().map_or(0, |index| index + 1);

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use cairnlog_base::internal::ProgressExt;
+
 use super::job::{Flight, Job};
 use super::manifest::Object;
 use super::{BackupId, Verified};

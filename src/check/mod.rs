@@ -6,10 +6,12 @@ mod plan;
 
 use std::path::{Path, PathBuf};
 
-use cairnlog_base::IoContext;
+use cairnlog_base::internal::IoContext;
 use cairnlog_disk::Lane;
-use cairnlog_journal::hooks::{Checked, Repair, check_live};
+use cairnlog_disk::internal::DiskExt;
+use cairnlog_journal::internal::{Checked, OptionsExt, Repair, ReportExt, check_live};
 use cairnlog_snapshot::Snapshots;
+use cairnlog_snapshot::internal::{CoversExt, SnapshotsExt};
 
 use self::plan::{Examined, Plan};
 use crate::open::{JOURNAL, exists, no_store};

@@ -2,14 +2,12 @@
 
 use std::path::Path;
 
-use cairnlog_journal::hooks::{self, Checked};
+use cairnlog_journal::internal::{Checked, Plan as JournalPlan, ReportExt};
+use cairnlog_snapshot::internal::CoversExt;
 
 use crate::install::Intent;
-use crate::standing::{Standing, Standpoint};
-use crate::{
-    Base, Covers, Damage, Error, ErrorKind, Finding, RepairStep, Report, Result, SnapshotId,
-    SnapshotInfo,
-};
+use crate::inventory::{Inventory, Listed};
+use crate::{Base, Covers, Damage, Error, ErrorKind, Report, Result, SnapshotId, SnapshotInfo};
 
 /// A snapshot that has been read.
 pub(super) struct Examined {
@@ -26,14 +24,14 @@ impl Examined {
         self.info.covers().filter(|_| self.damage.is_empty())
     }
 
-    fn standpoint(&self) -> Standpoint {
-        Standpoint { damage: self.damage.first().cloned(), ..Standpoint::of(&self.info) }
+    fn listed(&self) -> Listed {
+        Listed { damage: self.damage.first().cloned(), ..Listed::of(&self.info) }
     }
 }
 
 pub(super) struct Plan {
     pub(super) report: Report,
-    pub(super) journal: hooks::Plan,
+    pub(super) journal: JournalPlan,
     /// The snapshots to quarantine.
     pub(super) damaged: Vec<SnapshotId>,
 }
@@ -57,29 +55,26 @@ impl Plan {
         let whole = journal.base.is_none_or(|base| base.index >= committed.start);
         // An install that was never acknowledged may be undone, unless its end is among the lost.
         let counts = |s: &&Examined| Some(s.info.id()) != uninstalled || report.may_be_stale();
-        let standpoints = snapshots.iter().filter(counts).map(Examined::standpoint).collect();
-        let mut standing = Standing { committed, whole, lowest_hold: None, snapshots: standpoints };
-        let (need, newest) = (standing.need(), standing.newest().map(|newest| newest.id));
+        let listed = snapshots.iter().filter(counts).map(Examined::listed).collect();
+        let mut inventory = Inventory { committed, whole, lowest_hold: None, snapshots: listed };
+        let (need, newest) = (inventory.need(), inventory.newest().map(|newest| newest.id));
 
         let (mut damaged, mut loses_state) = (Vec::new(), false);
         for Examined { info, damage, .. } in snapshots {
             let id = info.id();
-            let counts = standing.damaged().any(|damaged| damaged.id == id);
+            let counts = inventory.damaged().any(|damaged| damaged.id == id);
             let costly = counts && need.is_some() && newest < Some(id);
-            let step =
-                (!damage.is_empty()).then(|| RepairStep::quarantine_snapshot(id.to_string()));
-            damaged.extend(step.is_some().then_some(id));
+            if !damage.is_empty() {
+                report.plan_quarantine(id.to_string());
+                damaged.push(id);
+            }
             loses_state |= costly;
-            let findings = damage.into_iter().map(|damage| Finding::new(damage, costly));
-            report.add(findings.collect(), step.into_iter().collect(), info.size());
+            damage.into_iter().for_each(|damage| report.add_finding(damage, costly));
+            report.add_bytes_checked(info.size());
         }
-        report.add(
-            Vec::new(),
-            Vec::from_iter(need.filter(|_| loses_state).map(RepairStep::lose_state)),
-            0,
-        );
-        standing.snapshots.retain(|snapshot| snapshot.damage.is_none());
-        report.set_needs_snapshot(standing.need());
+        need.filter(|_| loses_state).into_iter().for_each(|it| report.plan_state_loss(it));
+        inventory.snapshots.retain(|snapshot| snapshot.damage.is_none());
+        report.set_needs_snapshot(inventory.need());
         Ok(Self { report, journal, damaged })
     }
 }
@@ -111,7 +106,7 @@ fn settle_intent(
     Ok((checked, arrived.map(|snapshot| snapshot.info.id())))
 }
 
-fn plan_journal(dir: &Path, mut checked: Checked, snapshots: &[Examined]) -> hooks::Plan {
+fn plan_journal(dir: &Path, mut checked: Checked, snapshots: &[Examined]) -> JournalPlan {
     if let Some(newest) = snapshots.iter().rev().filter(|s| s.due).find_map(Examined::covers) {
         checked.must_reach(dir, newest.index());
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, TryLockError};
 use std::time::Duration;
 
+use cairnlog_base::internal::ErrorExt;
 use futures_lite::{FutureExt, future};
 
 use crate::{Covers, Disk, DriverKind, Error, ErrorKind, Result};

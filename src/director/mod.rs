@@ -8,18 +8,21 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use cairnlog_base::internal::{ErrorExt, Signal};
+use cairnlog_disk::internal::{DiskExt, lock};
 use cairnlog_disk::{Delay, Lane};
-use event_listener::Event;
+use cairnlog_journal::internal::JournalExt;
+use cairnlog_snapshot::internal::SnapshotsExt;
 use futures_lite::future;
 
 use self::callback::BoxError;
 pub(crate) use self::permits::Permits;
 use self::permits::{LOOK_EVERY, Renewal};
 pub use self::plan::Triggers;
-use self::plan::{Facts, Plan, Step};
-use crate::inner::{Inner, lock};
+use self::plan::{Decision, Facts, Plan};
+use crate::inventory::unexported_from;
+use crate::parts::Parts;
 use crate::scrub::jittered;
-use crate::standing::unexported_from;
 use crate::stats::measure_tree;
 use crate::{Covers, Error, ErrorKind, Health, PersistOutcome, Result, SnapshotId, Snapshotter};
 
@@ -54,7 +57,7 @@ struct Shared {
     futile_at: Mutex<Option<u64>>,
     demands: Mutex<Demands>,
     /// Rung when `demands` changes.
-    demands_changed: Event,
+    demands_changed: Signal,
 }
 
 #[derive(Debug, Default)]
@@ -92,10 +95,10 @@ impl Director {
         F: Future<Output = Result<Covers, E>>,
         E: Into<BoxError>,
     {
-        let (inner, shared) = (self.inner(), &*self.0);
+        let (parts, shared) = (self.parts(), &*self.0);
         let already = || Error::new(ErrorKind::InvalidInput, "this director is running already");
         let _running = shared.running.try_lock().ok_or_else(already)?;
-        inner.check_writable()?;
+        parts.check_writable()?;
         match future::or(self.ended(), self.direct(&mut write_state)).await {
             error if error.kind() == ErrorKind::Closed => Ok(()),
             error => Err(error),
@@ -108,7 +111,7 @@ impl Director {
         &self,
         write_state: impl FnMut(&Path) -> Result<Covers, E> + Send + 'static,
     ) -> Result<()> {
-        let (disk, write_state) = (self.inner().disk(), Arc::new(Mutex::new(write_state)));
+        let (disk, write_state) = (self.parts().disk(), Arc::new(Mutex::new(write_state)));
         disk.block_on(self.run(|dir| callback::on_thread(disk, Arc::clone(&write_state), dir)))
     }
 
@@ -127,23 +130,23 @@ impl Director {
 
     /// The blocking twin of [`snapshot_now`](Self::snapshot_now).
     pub fn snapshot_now_blocking(&self) -> Result<Option<SnapshotId>> {
-        self.inner().disk().block_on(self.snapshot_now())
+        self.parts().disk().block_on(self.snapshot_now())
     }
 
-    fn inner(&self) -> &Inner {
-        &self.0.snapshotter.store.inner
+    fn parts(&self) -> &Parts {
+        &self.0.snapshotter.store.parts
     }
 
     /// Resolves with the reason why no more snapshots can be taken.
     async fn ended(&self) -> Error {
-        let inner = self.inner();
+        let parts = self.parts();
         let failed = async {
-            match inner.journal.failed().await {
+            match parts.journal.failed().await {
                 Some(cause) => cause.wrap(ErrorKind::Failed, "the store has failed"),
                 None => Error::new(ErrorKind::Closed, "the journal is closed"),
             }
         };
-        future::or(inner.outlived(self.0.snapshotter.generation), failed).await
+        future::or(parts.life.outlived(self.0.snapshotter.generation), failed).await
     }
 
     async fn direct<F, E>(&self, write_state: &mut impl FnMut(PathBuf) -> F) -> Error
@@ -151,7 +154,7 @@ impl Director {
         F: Future<Output = Result<Covers, E>>,
         E: Into<BoxError>,
     {
-        let (disk, triggers) = (self.inner().disk(), self.0.triggers);
+        let (disk, triggers) = (self.parts().disk(), self.0.triggers);
         let period = || triggers.period.map(|period| jittered(disk, period));
         let mut plan = Plan::new(triggers, self.facts(), period());
         let mut alarm = None;
@@ -159,13 +162,13 @@ impl Director {
             let demands = lock(&self.0.demands).made;
             let facts = self.facts();
             let answer = match plan.next(facts) {
-                Step::Wait(until) => {
+                Decision::Wait(until) => {
                     self.wait(&plan, until, &mut alarm).await;
                     continue;
                 }
-                Step::Decline => Ok(self.inner().standing().newest().map(|newest| newest.id)),
-                Step::Take => {
-                    let end = self.inner().standing().committed.end;
+                Decision::Decline => Ok(self.parts().inventory().newest().map(|newest| newest.id)),
+                Decision::Take => {
+                    let end = self.parts().inventory().committed.end;
                     let taken = self.take(write_state).await;
                     let futile =
                         taken.as_ref().is_ok_and(|(_, outcome)| *outcome != PersistOutcome::New);
@@ -195,19 +198,20 @@ impl Director {
         F: Future<Output = Result<Covers, E>>,
         E: Into<BoxError>,
     {
-        let inner = self.inner();
-        let permit = inner.budget.snapshots.acquire(inner.disk()).await;
+        let parts = self.parts();
+        let permit = parts.budget.snapshots.acquire(parts.disk()).await;
         let renewal = permit.renewal();
         let written = async {
             let pending = self.0.snapshotter.begin().await?;
             let dir = pending.dir().to_owned();
-            match callback::guarded(inner.disk(), self.0.triggers.timeout, || write_state(dir))
+            match callback::guarded(parts.disk(), self.0.triggers.timeout, || write_state(dir))
                 .await
             {
                 Ok(covers) => Ok((pending, covers)),
                 Err(error) => {
                     pending.abort().await;
-                    inner.relieve(Err(error))
+                    parts.snapshots.note_error(&error);
+                    Err(error)
                 }
             }
         };
@@ -215,29 +219,29 @@ impl Director {
             match written.await {
                 Ok((pending, covers)) => pending.persist_holding(covers, permit).await,
                 Err(error) => {
-                    inner.state().failed_snapshots += 1;
+                    parts.figures().failed_snapshots += 1;
                     Err(error)
                 }
             }
         };
         let persisted = future::or(attempt, self.renew_while_working(renewal)).await;
         if let Err(error) = &persisted {
-            tracing::warn!(dir = %inner.dir.display(), %error, "a snapshot attempt failed");
+            tracing::warn!(dir = %parts.dir.display(), %error, "a snapshot attempt failed");
         }
         persisted.map(|persisted| (persisted.snapshot.id(), persisted.outcome))
     }
 
     /// Renews a permit whenever the snapshot's files have grown, or more of them has been hashed.
     async fn renew_while_working<T>(&self, renewal: Option<Renewal>) -> T {
-        let (inner, mut before) = (self.inner(), (0, self.inner().snapshots.stats().bytes_hashed));
+        let (parts, mut before) = (self.parts(), (0, self.parts().snapshots.stats().bytes_hashed));
         while let Some(renewal) = renewal.as_ref().filter(|renewal| renewal.is_wanted()) {
-            inner.disk().delay(LOOK_EVERY).await;
-            let (disk, dir) = (inner.outside.clone(), inner.snapshots.location().join("pending"));
+            parts.disk().delay(LOOK_EVERY).await;
+            let (disk, dir) = (parts.outside.clone(), parts.snapshots.location().join("pending"));
             let measure = move || measure_tree(&disk, dir, &mut Default::default());
-            let written = inner.disk().run(Lane::Chore, measure).await.unwrap_or(before.0);
-            let now = (written, inner.snapshots.stats().bytes_hashed);
+            let written = parts.disk().run(Lane::Chore, measure).await.unwrap_or(before.0);
+            let now = (written, parts.snapshots.stats().bytes_hashed);
             if std::mem::replace(&mut before, now) != now {
-                renewal.renew(inner.disk().now());
+                renewal.renew(parts.disk().now());
             }
         }
         future::pending().await
@@ -250,7 +254,7 @@ impl Director {
         until: Option<Duration>,
         alarm: &mut Option<(Duration, Delay)>,
     ) {
-        let (inner, disk) = (self.inner(), self.inner().disk());
+        let (parts, disk) = (self.parts(), self.parts().disk());
         // A timer cannot be withdrawn, so one is set for each time and not for each wait.
         if let Some(at) = until.filter(|&at| alarm.as_ref().is_none_or(|(set, _)| *set != at)) {
             *alarm = Some((at, disk.delay(at.saturating_sub(disk.now()))));
@@ -265,8 +269,9 @@ impl Director {
         let demanded = self.until(|demands| (demands.made > demands.answered).then_some(()));
         let news = async {
             loop {
-                let (of_store, of_journal) = (inner.changed.listen(), inner.journal.changes());
-                if plan.next(self.facts()) != Step::Wait(until) {
+                let (of_store, of_journal) =
+                    (parts.life.changed.listen(), parts.journal.changes().listen());
+                if plan.next(self.facts()) != Decision::Wait(until) {
                     return;
                 }
                 future::or(of_store, of_journal).await;
@@ -277,24 +282,24 @@ impl Director {
     }
 
     fn facts(&self) -> Facts {
-        let inner = self.inner();
-        let (standing, journal) = (inner.standing(), &inner.journal);
-        let changed = standing.newest().map_or(!standing.committed.is_empty(), |latest| {
+        let parts = self.parts();
+        let (inventory, journal) = (parts.inventory(), &parts.journal);
+        let changed = inventory.newest().map_or(!inventory.committed.is_empty(), |latest| {
             // Records without a position cannot move a snapshot that goes by positions, and only
             // an attempt shows whether this application's do.
             let has_more = journal.last_position().is_none_or(|last| last > latest.id.processed())
-                || *lock(&self.0.futile_at) != Some(standing.committed.end);
+                || *lock(&self.0.futile_at) != Some(inventory.committed.end);
             let held =
-                unexported_from(&inner.journal).map_or(u64::MAX, |from| from.saturating_sub(1));
-            (has_more && standing.committed.end > latest.processed_index.saturating_add(1))
+                unexported_from(&parts.journal).map_or(u64::MAX, |from| from.saturating_sub(1));
+            (has_more && inventory.committed.end > latest.processed_index.saturating_add(1))
                 || held.min(latest.processed_index) > latest.id.index()
         });
-        let health = standing.health();
+        let health = inventory.health();
         let demands = lock(&self.0.demands);
         Facts {
-            now: inner.disk().now(),
+            now: parts.disk().now(),
             bytes_appended: journal.bytes_appended(),
-            damaged: inner.snapshots.stats().damaged,
+            damaged: parts.snapshots.stats().damaged,
             changed,
             needs_snapshot: matches!(health, Health::NeedsSnapshot { .. }),
             catching_up: matches!(health, Health::CatchingUp { .. }),
@@ -304,17 +309,11 @@ impl Director {
 
     fn change_demands<T>(&self, change: impl FnOnce(&mut Demands) -> T) -> T {
         let result = change(&mut lock(&self.0.demands));
-        self.0.demands_changed.notify(usize::MAX);
+        self.0.demands_changed.notify();
         result
     }
 
     async fn until<T>(&self, mut look: impl FnMut(&Demands) -> Option<T>) -> T {
-        loop {
-            let changed = self.0.demands_changed.listen();
-            if let Some(found) = look(&lock(&self.0.demands)) {
-                return found;
-            }
-            changed.await;
-        }
+        self.0.demands_changed.until(|| look(&lock(&self.0.demands))).await
     }
 }

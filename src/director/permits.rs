@@ -3,11 +3,11 @@
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use cairnlog_disk::internal::lock;
 use event_listener::Event;
 use futures_lite::future;
 
 use crate::Disk;
-use crate::inner::lock;
 
 /// A permit that can lapse does so after this long without a sign of work.
 const LAPSE: Duration = Duration::from_secs(3);

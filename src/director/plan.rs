@@ -55,7 +55,7 @@ pub(super) struct Facts {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(super) enum Decision {
     Take,
     /// A snapshot was demanded, and the latest one is as good as a new one.
     Decline,
@@ -80,14 +80,14 @@ impl Plan {
         Self { triggers, baseline: facts, due, retry: None }
     }
 
-    pub(super) fn next(&self, facts: Facts) -> Step {
+    pub(super) fn next(&self, facts: Facts) -> Decision {
         let useful = facts.changed || facts.needs_snapshot;
         if facts.demanded {
             // An attempt while catching up fails at once, and says why.
-            return if useful || facts.catching_up { Step::Take } else { Step::Decline };
+            return if useful || facts.catching_up { Decision::Take } else { Decision::Decline };
         }
         if !useful || facts.catching_up {
-            return Step::Wait(None);
+            return Decision::Wait(None);
         }
         let appended = facts.bytes_appended - self.baseline.bytes_appended;
         let urgent = facts.needs_snapshot
@@ -98,7 +98,7 @@ impl Plan {
             None if urgent => Some(facts.now),
             None => self.due,
         };
-        if at.is_some_and(|at| at <= facts.now) { Step::Take } else { Step::Wait(at) }
+        if at.is_some_and(|at| at <= facts.now) { Decision::Take } else { Decision::Wait(at) }
     }
 
     /// Notes that the attempt that began with `began` has succeeded by `now`.
@@ -131,7 +131,10 @@ mod tests {
     #[test]
     fn each_trigger_fires_and_none_early() {
         let early = changed_at(59);
-        assert_eq!(plan().next(Facts { bytes_appended: 999, ..early }), Step::Wait(Some(secs(60))));
+        assert_eq!(
+            plan().next(Facts { bytes_appended: 999, ..early }),
+            Decision::Wait(Some(secs(60)))
+        );
         for facts in [
             changed_at(60),
             Facts { bytes_appended: 1000, ..early },
@@ -139,16 +142,19 @@ mod tests {
             Facts { damaged: 1, ..early },
             Facts { needs_snapshot: true, changed: false, ..early },
         ] {
-            assert_eq!(plan().next(facts), Step::Take, "{facts:?}");
+            assert_eq!(plan().next(facts), Decision::Take, "{facts:?}");
         }
     }
 
     #[test]
     fn nothing_is_taken_unchanged_or_while_catching_up() {
         let late = Facts { bytes_appended: 5000, damaged: 1, ..changed_at(600) };
-        assert_eq!(plan().next(Facts { changed: false, ..late }), Step::Wait(None));
-        assert_eq!(plan().next(Facts { catching_up: true, ..late }), Step::Wait(None));
-        assert_eq!(plan().next(Facts { changed: false, demanded: true, ..late }), Step::Decline);
+        assert_eq!(plan().next(Facts { changed: false, ..late }), Decision::Wait(None));
+        assert_eq!(plan().next(Facts { catching_up: true, ..late }), Decision::Wait(None));
+        assert_eq!(
+            plan().next(Facts { changed: false, demanded: true, ..late }),
+            Decision::Decline
+        );
     }
 
     #[test]
@@ -156,7 +162,7 @@ mod tests {
         let mut plan = plan();
         plan.succeeded(Facts { bytes_appended: 1000, ..changed_at(1) }, secs(5), Some(secs(60)));
         let after = |bytes_appended| plan.next(Facts { bytes_appended, ..changed_at(5) });
-        assert_eq!([after(1999), after(2000)], [Step::Wait(Some(secs(65))), Step::Take]);
+        assert_eq!([after(1999), after(2000)], [Decision::Wait(Some(secs(65))), Decision::Take]);
     }
 
     #[test]
@@ -164,10 +170,10 @@ mod tests {
         let (mut plan, urgent) = (plan(), Facts { damaged: 1, ..changed_at(100) });
         let pauses = [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300].map(|pause| {
             plan.failed(secs(100));
-            (plan.next(urgent), Step::Wait(Some(secs(100 + pause))))
+            (plan.next(urgent), Decision::Wait(Some(secs(100 + pause))))
         });
         assert!(pauses.iter().all(|(step, expected)| step == expected), "{pauses:?}");
         plan.succeeded(urgent, secs(100), None);
-        assert_eq!(plan.next(urgent), Step::Wait(None));
+        assert_eq!(plan.next(urgent), Decision::Wait(None));
     }
 }

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use cairnlog::backup::Backups;
 use cairnlog::{Batch, Covers, Entry, ErrorKind, Options, Record, Store};
+use cairnlog_disk::internal::SimFilesExt;
 
 use crate::support::*;
 

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use cairnlog::backup::{BackupId, Backups};
 use cairnlog::sim::{Fault, OpKind, Rule, Sim};
 use cairnlog::{Disk, ErrorKind, Existence, Result, Store};
+use cairnlog_disk::internal::SimExt;
 
 use crate::support::*;
 

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use cairnlog::ErrorKind;
 use cairnlog::sim::Sim;
+use cairnlog_disk::internal::SimFilesExt;
 
 use crate::support::*;
 

@@ -2,6 +2,7 @@
 
 use cairnlog::sim::{Fault, Keep, Sim};
 use cairnlog::{ErrorKind, Loss, Store};
+use cairnlog_disk::internal::SimFilesExt;
 
 use crate::support::*;
 

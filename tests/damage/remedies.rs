@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use cairnlog::sim::Sim;
 use cairnlog::{Batch, CommitBy, Entry, ErrorKind, Health, Loss, Progress};
+use cairnlog_disk::internal::SimFilesExt;
 
 use crate::support::*;
 

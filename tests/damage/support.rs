@@ -9,6 +9,7 @@ use cairnlog::{
     Batch, Covers, Disk, ErrorKind, Existence, Loss, Options, Progress, Recovered, Report, Result,
     Store,
 };
+use cairnlog_disk::internal::SimFilesExt;
 
 pub(crate) const DIR: &str = "/data";
 pub(crate) const JOURNAL: &str = "/data/journal";

@@ -3,6 +3,7 @@
 use std::fs;
 
 use cairnlog::{Batch, Budget, Covers, Error, ErrorKind, Health, Io, Options, Store};
+use cairnlog_journal::internal::JournalExt;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::child::{self, Child};

@@ -6,12 +6,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use cairnlog::backup::Backups;
 use cairnlog::{Batch, Budget, Covers, ErrorKind, Io, Options, Progress, Result, Store};
+use cairnlog_journal::internal::JournalExt;
 use fastrand::Rng;
 use futures_lite::future::{block_on, or, poll_once};
 use rustix::process::Resource;

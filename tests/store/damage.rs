@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use cairnlog::sim::{Effect, Fault, OpKind, Rule};
 use cairnlog::{Batch, Budget, Covers, ErrorKind, Event, Health, SnapshotEvent};
+use cairnlog_disk::internal::SimFilesExt;
 
 use crate::support::*;
 

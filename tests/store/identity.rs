@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cairnlog::{Covers, ErrorKind, Health, Store};
+use cairnlog_disk::internal::SimFilesExt;
 
 use crate::support::*;
 

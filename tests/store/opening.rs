@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use cairnlog::sim::{Fault, OpKind, Rule};
 use cairnlog::{Covers, ErrorKind, Existence, Health, Store};
+use cairnlog_disk::internal::SimFilesExt;
 
 use crate::support::*;
 

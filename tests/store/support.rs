@@ -9,6 +9,7 @@ use cairnlog::{
     Batch, Chunk, CommitBy, Covers, Disk, Entry, ErrorKind, Installed, Options, Progress, Received,
     Recovered, Result, SnapshotId, Snapshotter, Store,
 };
+use cairnlog_disk::internal::SimExt;
 
 pub(crate) const DIR: &str = "/store";
 

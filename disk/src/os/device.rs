@@ -1,12 +1,13 @@
 //! The threads and the ring of one file system. When it stalls, only these wait.
 
 use std::fmt;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Mutex, MutexGuard, OnceLock, Weak};
 use std::time::Duration;
 
 use super::pool::{Pool, run_contained};
 use super::ring::Ring;
 use super::runtime::Runtime;
+use crate::internal::lock;
 use crate::process::Forks;
 use crate::{Lane, Watcher};
 
@@ -75,7 +76,7 @@ impl Device {
     }
 
     fn watchers(&self) -> MutexGuard<'_, Watchers> {
-        self.watchers.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.watchers)
     }
 
     pub(super) fn watch(&'static self, watcher: Weak<dyn Watcher>) {

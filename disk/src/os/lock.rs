@@ -11,6 +11,7 @@ use std::sync::{Mutex, PoisonError};
 use libc::{F_OFD_GETLK, F_OFD_SETLK, F_RDLCK, F_UNLCK, F_WRLCK, c_int, c_short, flock, off_t};
 
 use crate::Lock;
+use crate::internal::lock;
 
 /// The exclusive locks of one open file.
 ///
@@ -45,7 +46,7 @@ impl Held {
     }
 
     fn set(&self, file: &File, kind: c_int, range: Range<u64>) -> io::Result<()> {
-        let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = lock(&self.0);
         fcntl(file, F_OFD_SETLK, kind, range.clone())?;
         let around = |old: Range<u64>| {
             [old.start..old.end.min(range.start), old.start.max(range.end)..old.end]

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::runtime::Runtime;
 use crate::Job;
+use crate::internal::lock;
 
 /// A worker with nothing to do for this long ends.
 pub(super) const IDLE_LIMIT: Duration = Duration::from_secs(10);
@@ -74,7 +75,7 @@ impl Pool {
     }
 
     fn lock(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.queue)
     }
 
     fn is_current(&self) -> bool {

@@ -1,13 +1,15 @@
 //! A device's ring: made when it is needed, kept moving, and ended when it is idle.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::pool::IDLE_LIMIT;
 use super::runtime::Runtime;
 use super::uring::{Request, Server};
+use crate::internal::lock;
 
 /// How often a ring with work in flight is woken. tokio-uring submits when its thread goes to
 /// sleep, and if the kernel is short of memory then, it ignores the error and sleeps on.
@@ -35,7 +37,7 @@ struct State {
 
 impl Ring {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Checks that this process can have a ring. A failure is not remembered, as it may pass.

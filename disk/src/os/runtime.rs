@@ -1,12 +1,12 @@
 //! All the threads of a process: one timer, and a set of lanes for each device in use.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use super::device::Device;
 use super::pool::Pool;
 use super::timer::Timer;
-use crate::PerProcess;
+use crate::internal::{PerProcess, lock};
 
 pub(super) struct Runtime {
     pub(super) timer: Timer,
@@ -30,7 +30,7 @@ impl Runtime {
     }
 
     fn devices(&self) -> MutexGuard<'_, BTreeMap<u64, &'static Device>> {
-        self.devices.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.devices)
     }
 
     pub(super) fn device(&self, number: u64) -> &'static Device {

@@ -8,6 +8,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::pool;
+use crate::internal::lock;
 use crate::{Job, Waiter};
 
 #[derive(Default)]
@@ -28,7 +29,7 @@ struct Timers {
 
 impl Timer {
     fn lock(&self) -> MutexGuard<'_, Timers> {
-        self.timers.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.timers)
     }
 
     /// Starts the thread, unless it runs.

@@ -40,12 +40,6 @@ impl Config {
         }
     }
 
-    /// Takes choices from a fuzzer's `bytes`, and from the seed once they run out.
-    #[doc(hidden)]
-    pub fn choices(self, bytes: &[u8]) -> Self {
-        Self { choices: bytes.into(), ..self }
-    }
-
     /// What direct writes must be multiples of (default 512). With `None` the file system
     /// refuses `O_DIRECT`.
     ///
@@ -86,23 +80,38 @@ impl Config {
     pub fn latency(self, most: Duration) -> Self {
         Self { latency: most, ..self }
     }
+}
+
+/// The settings that only cairnlog's own tests use.
+pub trait ConfigExt {
+    /// Takes choices from a fuzzer's `bytes`, and from the seed once they run out.
+    fn choices(self, bytes: &[u8]) -> Self;
 
     /// The longest that a started write may outlast its killed process (default 20 ms).
-    #[doc(hidden)]
-    pub fn lateness(self, most: Duration) -> Self {
-        Self { lateness: most, ..self }
-    }
+    fn lateness(self, most: Duration) -> Self;
 
     /// Whether overlapping writes in flight, and changes to mapped bytes, panic (the default).
-    #[doc(hidden)]
-    pub fn self_checks(self, on: bool) -> Self {
-        Self { self_checks: on, ..self }
-    }
+    fn self_checks(self, on: bool) -> Self;
 
     /// How many jobs and timers may run while a waiter is never woken before that counts as a
     /// hang (default two million).
-    #[doc(hidden)]
-    pub fn patience(self, steps: u64) -> Self {
+    fn patience(self, steps: u64) -> Self;
+}
+
+impl ConfigExt for Config {
+    fn choices(self, bytes: &[u8]) -> Self {
+        Self { choices: bytes.into(), ..self }
+    }
+
+    fn lateness(self, most: Duration) -> Self {
+        Self { lateness: most, ..self }
+    }
+
+    fn self_checks(self, on: bool) -> Self {
+        Self { self_checks: on, ..self }
+    }
+
+    fn patience(self, steps: u64) -> Self {
         Self { patience: steps, ..self }
     }
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, mem};
 
-use super::fs::{Fs, Stamp};
+use super::fs::{Fs, Moment};
 use super::process::Process;
 use super::state::{Hook, Machine, State};
 use super::{Config, Effect, Fault, Keep, Op, OpKind, Rule, Unsynced};
 use crate::Disk;
+use crate::disk::DiskExt;
 
 /// One simulated machine with one file system. See the [module](super) for the model.
 ///
@@ -103,7 +104,7 @@ impl Sim {
         let fs = &mut self.machine.lock().fs;
         let now = fs.clock;
         fs.files().for_each(|file| file.sync(now));
-        fs.sync_names_after(Stamp::default());
+        fs.sync_names_after(Moment::default());
     }
 
     /// Drops the page cache's clean pages, so that buffered reads see the device.
@@ -197,22 +198,6 @@ impl Sim {
         mem::take(self.machine.lock().log.as_mut().expect("no log was started"))
     }
 
-    /// A hash of every operation, scheduling decision and crash so far, and of the time. Two runs
-    /// of one program with one [`Config`] agree on it.
-    #[doc(hidden)]
-    pub fn trace(&self) -> u64 {
-        let state = self.machine.lock();
-        let mut trace = state.trace;
-        trace.add(state.now.as_nanos() as u64);
-        trace.0
-    }
-
-    /// How many [`Task`](crate::Task)s have panicked, awaited or not.
-    #[doc(hidden)]
-    pub fn panicked_tasks(&self) -> u64 {
-        self.machine.lock().panicked_tasks
-    }
-
     /// Virtual time since the machine was made.
     pub fn now(&self) -> Duration {
         self.machine.lock().now
@@ -232,6 +217,29 @@ impl Sim {
     pub fn advance(&self, time: Duration) {
         self.machine.sleep(time);
         self.machine.run_until_idle();
+    }
+}
+
+/// What only cairnlog's own tests ask of a simulation.
+pub trait SimExt {
+    /// A hash of every operation, scheduling decision and crash so far, and of the time. Two runs
+    /// of one program with one [`Config`] agree on it.
+    fn trace(&self) -> u64;
+
+    /// How many [`Task`](crate::Task)s have panicked, awaited or not.
+    fn panicked_tasks(&self) -> u64;
+}
+
+impl SimExt for Sim {
+    fn trace(&self) -> u64 {
+        let state = self.machine.lock();
+        let mut trace = state.trace;
+        trace.add(state.now.as_nanos() as u64);
+        trace.0
+    }
+
+    fn panicked_tasks(&self) -> u64 {
+        self.machine.lock().panicked_tasks
     }
 }
 

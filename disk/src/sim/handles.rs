@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 
 use super::Effect;
-use super::fs::{Ino, Route, Stamp, errno};
+use super::fs::{Ino, Moment, Route, errno};
 use super::op::span;
 use super::perform::How;
 use super::ranges::Ranges;
@@ -137,7 +137,7 @@ impl State {
     }
 
     /// Syncs what was written up to `through`.
-    pub(super) fn sync(&mut self, handle: Handle, through: Stamp, how: How) -> io::Result<()> {
+    pub(super) fn sync(&mut self, handle: Handle, through: Moment, how: How) -> io::Result<()> {
         let file = self.fs.file(handle.ino);
         match how.effect {
             Effect::All | Effect::Late(_) => file.sync(through),

@@ -62,8 +62,8 @@
 //! - a write to, or a truncation of, bytes that are mapped;
 //! - a wait inside a job, or one that nothing ends.
 
-mod config;
-mod control;
+pub(crate) mod config;
+pub(crate) mod control;
 mod crash;
 mod dice;
 mod fault;
@@ -71,7 +71,7 @@ mod file;
 mod fs;
 mod handles;
 mod op;
-mod outside;
+pub(crate) mod outside;
 mod panics;
 mod perform;
 mod process;

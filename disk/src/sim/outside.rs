@@ -37,28 +37,6 @@ impl Sim {
         Ok(tree.filter(|(_, ino)| matches!(fs.body(*ino), Body::File(_))).map(|it| it.0).collect())
     }
 
-    /// A hash of the contents of `path`, and of the names and contents beneath it.
-    #[doc(hidden)]
-    pub fn digest(&self, path: impl AsRef<Path>) -> io::Result<u64> {
-        let (fs, mut digest) = (&self.machine.lock().fs, Digest::default());
-        for (found, ino) in fs.tree(path.as_ref())? {
-            digest.add_bytes(found.strip_prefix(&path).unwrap_or(&found).as_os_str().as_bytes());
-            digest.add(fs.metadata(ino).kind as u64);
-            match fs.body(ino) {
-                Body::File(contents) => {
-                    digest.add(contents.len());
-                    for (number, block) in contents.blocks() {
-                        digest.add(number);
-                        digest.add_bytes(block);
-                    }
-                }
-                Body::Symlink(target) => digest.add_bytes(target.as_os_str().as_bytes()),
-                Body::Directory(_) | Body::Special => {}
-            }
-        }
-        Ok(digest.0)
-    }
-
     /// Gives a file these contents, making it and its directories if they are missing.
     pub fn write(&self, path: impl AsRef<Path>, bytes: impl AsRef<[u8]>) -> io::Result<()> {
         let (path, bytes) = (path.as_ref(), bytes.as_ref());
@@ -84,18 +62,6 @@ impl Sim {
     /// Flips bit 0 to 7 of a byte, as rot does: the file's time stays and nothing is synced.
     pub fn flip_bit(&self, path: impl AsRef<Path>, offset: u64, bit: u8) -> io::Result<()> {
         self.flip(path.as_ref(), offset, bit, false)
-    }
-
-    /// Like [`flip_bit`](Self::flip_bit), but the page cache keeps the sound page, so that only a
-    /// direct read sees the damage until the page is dropped.
-    #[doc(hidden)]
-    pub fn flip_bit_beneath_cache(
-        &self,
-        path: impl AsRef<Path>,
-        offset: u64,
-        bit: u8,
-    ) -> io::Result<()> {
-        self.flip(path.as_ref(), offset, bit, true)
     }
 
     /// Makes a directory and its missing parents.
@@ -132,12 +98,6 @@ impl Sim {
         self.tamper(|fs| fs.create(link.as_ref(), body).map(drop))
     }
 
-    /// Puts something like a pipe or a socket at `path`.
-    #[doc(hidden)]
-    pub fn special(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        self.tamper(|fs| fs.create(path.as_ref(), Body::Special).map(drop))
-    }
-
     fn flip(&self, path: &Path, offset: u64, bit: u8, cached: bool) -> io::Result<()> {
         let fs = &mut self.machine.lock().fs;
         let file = fs.file(fs.resolve_file(path)?);
@@ -169,5 +129,58 @@ impl Sim {
         fs.capacity = capacity;
         fs.sync_names_after(before);
         result
+    }
+}
+
+/// What only cairnlog's own tests do to the files.
+pub trait SimFilesExt {
+    /// A hash of the contents of `path`, and of the names and contents beneath it.
+    fn digest(&self, path: impl AsRef<Path>) -> io::Result<u64>;
+
+    /// Like [`flip_bit`](Self::flip_bit), but the page cache keeps the sound page, so that only a
+    /// direct read sees the damage until the page is dropped.
+    fn flip_bit_beneath_cache(
+        &self,
+        path: impl AsRef<Path>,
+        offset: u64,
+        bit: u8,
+    ) -> io::Result<()>;
+
+    /// Puts something like a pipe or a socket at `path`.
+    fn special(&self, path: impl AsRef<Path>) -> io::Result<()>;
+}
+
+impl SimFilesExt for Sim {
+    fn digest(&self, path: impl AsRef<Path>) -> io::Result<u64> {
+        let (fs, mut digest) = (&self.machine.lock().fs, Digest::default());
+        for (found, ino) in fs.tree(path.as_ref())? {
+            digest.add_bytes(found.strip_prefix(&path).unwrap_or(&found).as_os_str().as_bytes());
+            digest.add(fs.metadata(ino).kind as u64);
+            match fs.body(ino) {
+                Body::File(contents) => {
+                    digest.add(contents.len());
+                    for (number, block) in contents.blocks() {
+                        digest.add(number);
+                        digest.add_bytes(block);
+                    }
+                }
+                Body::Symlink(target) => digest.add_bytes(target.as_os_str().as_bytes()),
+                Body::Directory(_) | Body::Special => {}
+            }
+        }
+        Ok(digest.0)
+    }
+
+    fn flip_bit_beneath_cache(
+        &self,
+        path: impl AsRef<Path>,
+        offset: u64,
+        bit: u8,
+    ) -> io::Result<()> {
+        self.flip(path.as_ref(), offset, bit, true)
+    }
+
+    fn special(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        self.tamper(|fs| fs.create(path.as_ref(), Body::Special).map(drop))
     }
 }

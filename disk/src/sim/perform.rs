@@ -6,7 +6,7 @@ use std::sync::{Arc, MutexGuard};
 
 use super::fs::errno;
 use super::op::{Call, Target};
-use super::scheduler::Frame;
+use super::scheduler::Caller;
 use super::state::{Machine, State};
 use super::{Effect, Fault, OpKind, Sim, fault};
 
@@ -51,7 +51,7 @@ impl Machine {
         let Some(mut hook) = state.hook.take() else { return Ok(state) };
         let (op, hooks_set) = (call.describe(&state.fs), state.hooks_set);
         let sim = Sim { machine: self.clone(), owner: false };
-        self.within(state, Frame::Hook(call.process), || hook(&sim, &op));
+        self.within(state, Caller::Hook(call.process), || hook(&sim, &op));
         let mut state = self.lock();
         if state.hooks_set == hooks_set {
             state.hook = Some(hook);

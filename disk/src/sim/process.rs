@@ -217,7 +217,7 @@ impl Driver for Process {
         };
         // The dead take none of the living's time, but what they sleep for must still happen.
         *clock = clock.saturating_add(time);
-        if state.frames.is_empty() {
+        if state.callers.is_empty() {
             self.machine.step(state);
         }
     }

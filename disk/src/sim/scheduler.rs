@@ -32,7 +32,7 @@ pub(super) enum Work {
 
 /// Code that the simulation has called on behalf of a process, and that has not yet returned.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Frame {
+pub(super) enum Caller {
     Job(u32),
     Hook(u32),
 }
@@ -65,9 +65,9 @@ impl State {
     }
 
     pub(super) fn in_job(&self, process: u32) -> bool {
-        let is_own = |&(Frame::Job(owner) | Frame::Hook(owner)): &Frame| owner == process;
+        let is_own = |&(Caller::Job(owner) | Caller::Hook(owner)): &Caller| owner == process;
         // A hook stands in for the main thread of the processes that it has not interrupted.
-        matches!(self.frames.last(), Some(Frame::Job(_))) || self.frames.iter().any(is_own)
+        matches!(self.callers.last(), Some(Caller::Job(_))) || self.callers.iter().any(is_own)
     }
 
     /// When `work` can run, if not now.
@@ -121,27 +121,27 @@ impl Machine {
     pub(super) fn within(
         &self,
         mut state: MutexGuard<'_, State>,
-        frame: Frame,
+        caller: Caller,
         code: impl FnOnce(),
     ) {
         struct Leave<'a>(&'a Machine);
         impl Drop for Leave<'_> {
             fn drop(&mut self) {
                 let mut state = self.0.lock();
-                state.frames.pop();
+                state.callers.pop();
                 state.panicked_tasks += super::panics::take();
-                if state.frames.is_empty() && thread::panicking() {
+                if state.callers.is_empty() && thread::panicking() {
                     state.violation = None;
                 }
             }
         }
-        state.frames.push(frame);
+        state.callers.push(caller);
         drop(state);
         let leave = Leave(self);
         code();
         drop(leave);
         let mut state = self.lock();
-        if state.frames.is_empty()
+        if state.callers.is_empty()
             && let Some(message) = state.violation.take()
             && !thread::panicking()
         {
@@ -164,10 +164,10 @@ impl Machine {
         }
         match work {
             Work::Land(id) => self.land(state, id),
-            Work::Job(_, job) => self.within(state, Frame::Job(process), job),
+            Work::Job(_, job) => self.within(state, Caller::Job(process), job),
             Work::Complete(id, result, done) => {
                 let alive = state.alive(process).inspect(|()| state.end_flight(id));
-                self.within(state, Frame::Job(process), || done(alive.and(result)));
+                self.within(state, Caller::Job(process), || done(alive.and(result)));
             }
         }
         true
@@ -179,7 +179,8 @@ impl Machine {
         mut state: MutexGuard<'a, State>,
     ) -> MutexGuard<'a, State> {
         let rate = state.config.preemption;
-        let may = !state.ready.is_empty() && state.frames.len() < MAX_DEPTH && !thread::panicking();
+        let may =
+            !state.ready.is_empty() && state.callers.len() < MAX_DEPTH && !thread::panicking();
         if !may || !state.dice.chance(rate) {
             return state;
         }
@@ -199,7 +200,7 @@ impl Machine {
         loop {
             let mut state = self.lock();
             // Twice the depth, so that a job that sleeps while it preempts another still sees work.
-            if state.ready.is_empty() || state.frames.len() >= 2 * MAX_DEPTH {
+            if state.ready.is_empty() || state.callers.len() >= 2 * MAX_DEPTH {
                 let next = state.next_due().map_or(deadline, |due| due.min(deadline));
                 state.advance_to(next);
             } else {
@@ -242,7 +243,7 @@ impl Machine {
 
     fn make_progress(self: &Arc<Self>, waiter: u32, steps: u64) {
         let mut state = self.lock();
-        if let Some(Frame::Job(_)) = state.frames.last() {
+        if let Some(Caller::Job(_)) = state.callers.last() {
             state.violation(format!("process {waiter} waits inside a job or a completion"));
         } else if steps > state.config.patience {
             let now = state.now;

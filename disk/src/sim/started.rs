@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
-use super::fs::Stamp;
+use super::fs::Moment;
 use super::handles::Handle;
 use super::op::{Call, Target, span};
 use super::scheduler::{Event, Work};
@@ -20,8 +20,8 @@ pub(super) struct Started {
 
 pub(super) enum Stage {
     Write(Unwritten),
-    /// Covers what was written up to this stamp.
-    Sync(Stamp),
+    /// Covers what was written up to this moment.
+    Sync(Moment),
     /// It is being carried out just now.
     Landing,
 }

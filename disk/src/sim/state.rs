@@ -5,15 +5,16 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use super::dice::{Dice, Digest};
 use super::fs::{Fs, Ino};
 use super::handles::Description;
-use super::scheduler::{Event, Frame};
+use super::scheduler::{Caller, Event};
 use super::started::{Late, Started};
 use super::{Config, Fault, Op, OpKind, Rule, Sim};
+use crate::internal::lock;
 use crate::{Lane, Watcher};
 
 /// Tells apart open files, started operations and timers. Never reused.
@@ -30,7 +31,7 @@ impl Machine {
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 
@@ -72,7 +73,7 @@ pub(super) struct State {
     pub(super) threadless_until: Duration,
     /// Each with its process.
     pub(super) watchers: Vec<(u32, Weak<dyn Watcher>)>,
-    pub(super) frames: Vec<Frame>,
+    pub(super) callers: Vec<Caller>,
     /// A failed self-check, whose panic a task may have swallowed.
     pub(super) violation: Option<String>,
     pub(super) panicked_tasks: u64,
@@ -113,7 +114,7 @@ impl State {
             stalled_until: Duration::ZERO,
             threadless_until: Duration::ZERO,
             watchers: Vec::new(),
-            frames: Vec::new(),
+            callers: Vec::new(),
             violation: None,
             panicked_tasks: 0,
             abandoned: false,
@@ -171,7 +172,7 @@ impl State {
     /// Panics over a bug in the code under test.
     pub(super) fn violation(&mut self, what: String) -> ! {
         let message = format!("simulation with seed {}: {what}", self.config.seed);
-        if !self.frames.is_empty() {
+        if !self.callers.is_empty() {
             self.violation.get_or_insert_with(|| message.clone());
         }
         panic!("{message}");

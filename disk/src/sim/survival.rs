@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::OpKind;
 use super::dice::Dice;
-use super::fs::{Item, Stamp};
+use super::fs::{Item, Moment};
 
 /// Something that a power cut may keep or lose. Paths are absolute, and name a file as it was
 /// called just before the cut.
@@ -155,8 +155,8 @@ fn choose_within(group: &[usize], items: &[Item], keeps: &mut [Keep], dice: &mut
 
 /// Picks a write and then one of its items, so that a large fill does not hide a small commit.
 fn pick_by_write(group: &[usize], items: &[Item], dice: &mut Dice) -> usize {
-    let stamp = |n: usize| -> Stamp { items[n].moment(0).0 };
-    let writes: Vec<&[usize]> = group.chunk_by(|&a, &b| stamp(a) == stamp(b)).collect();
+    let moment = |n: usize| -> Moment { items[n].moment(0).0 };
+    let writes: Vec<&[usize]> = group.chunk_by(|&a, &b| moment(a) == moment(b)).collect();
     let write = dice.pick(&writes);
     dice.pick(write)
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 use std::task::{Poll, Waker};
 
+use cairnlog_disk::internal::SimFilesExt;
 use cairnlog_disk::sim::Sim;
 use cairnlog_disk::{AlignedBuf, Completion, Disk, File, Io, Open, Write};
 use rustix::fs::{CWD, FileType, Mode};

@@ -1,5 +1,6 @@
 //! Damaging a copy of the journal: each outcome is the right data or a report.
 
+use cairnlog_disk::internal::SimFilesExt;
 use cairnlog_journal::{Error, Existence, Journal};
 
 use super::{DIR, World};

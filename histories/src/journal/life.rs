@@ -2,6 +2,7 @@
 
 use cairnlog_disk::Disk;
 use cairnlog_disk::sim::{Op, OpKind};
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{ErrorKind, Existence, Journal, Record, Result};
 
 use super::{DIR, World, Writer};

@@ -5,6 +5,7 @@ mod invent;
 mod life;
 mod observe;
 mod read;
+pub(crate) mod real;
 mod strain;
 mod timeline;
 mod write;
@@ -12,14 +13,15 @@ mod write;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use cairnlog_disk::internal::lock;
 use cairnlog_disk::{Disk, Task};
 use cairnlog_journal::{Budget, CommitBy, Journal, Record};
-
-use crate::machine::{Forks, Machine, lock};
-use crate::model::Change;
-use crate::world::{self, Step};
 use invent::Style;
 use timeline::{Floors, Timeline};
+
+use crate::machine::{Forks, Machine};
+use crate::model::Change;
+use crate::world::{self, Step};
 
 const DIR: &str = "/data/journal";
 

@@ -1,5 +1,6 @@
 //! Other processes beside the writer: one that reads, and one that tries to write.
 
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{ErrorKind, Journal, Options, Record, Result};
 
 use super::read::Follower;

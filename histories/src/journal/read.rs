@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{CommitBy, Error, ErrorKind, Follow, Journal, Reader, Record, Visibility};
 use futures_lite::future::{or, poll_once};
 
@@ -33,19 +34,6 @@ pub(super) struct Follower {
 fn end_of(log: &Log, visibility: Visibility) -> u64 {
     let waits = visibility == Visibility::Committed && log.commit_by == CommitBy::Caller;
     if waits { log.commit_end() } else { log.indexes().end }
-}
-
-/// What a search among `visible` finds, unless `position` is compacted.
-fn first_reaching(log: &Log, position: u64, visible: Range<u64>) -> Option<u64> {
-    match (log.outline.last_position, log.outline.base) {
-        (None, Some(base)) if position <= base.index => None,
-        (None, _) => Some(position.clamp(visible.start, visible.end)),
-        (_, Some(base)) if Some(position) <= base.position => None,
-        _ => {
-            let reaches = |&index: &u64| log.get(index).unwrap().position >= Some(position);
-            Some(visible.clone().find(reaches).unwrap_or(visible.end))
-        }
-    }
 }
 
 impl World {
@@ -173,14 +161,14 @@ impl World {
         let near = log.get(index).and_then(|rec| rec.position).or(log.outline.last_position);
         let position = self.machine.dice.around(near.map_or(index..index + 1, |at| at..at + 2));
         note!("find position {position}");
-        let expected = first_reaching(log, position, visible.clone());
+        let expected = log.find_position(position, visible.clone());
         match (journal.find_position(position), expected) {
             (Ok(found), _) if Some(found) == expected => {}
             // The search starts again when a compaction or a reset overtakes it.
             (Ok(found), _) => {
                 let fits = |log: &Log| {
                     let (start, last) =
-                        (log.indexes().start, first_reaching(log, position, log.indexes()));
+                        (log.indexes().start, log.find_position(position, log.indexes()));
                     start > visible.start
                         && last.is_some_and(|last| (start..=last).contains(&found))
                 };

@@ -3,10 +3,11 @@
 use std::task::{Context, Waker};
 use std::time::Duration;
 
+use cairnlog_disk::internal::lock;
+
 use super::write::{call_back, submit};
 use super::{DIR, World};
 use crate::decoy::Decoy;
-use crate::machine::lock;
 
 impl World {
     /// Polls a submit once. If it has to wait, nobody polls it again for now.

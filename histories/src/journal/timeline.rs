@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{CommitBy, Error, ErrorKind, Journal, Record};
 
 use crate::model::{Change, Log, Outline};

@@ -5,13 +5,14 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use cairnlog_disk::internal::lock;
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{Accepted, ErrorKind, Journal, Result};
 use futures_lite::future::{or, poll_once};
 
 use super::World;
 use super::invent::HOLDS;
 use super::timeline::{Blind, Receipt, Timeline};
-use crate::machine::lock;
 use crate::model::{Change, batch_of};
 
 /// Submits a batch, and tells the model in the same instant that the journal decides.

@@ -9,13 +9,14 @@ use cairnlog::{
     Bytes, Covers, Director, Error, ErrorKind, Health, PersistOutcome, Persisted, Result, Snapshot,
     SnapshotId, Snapshotter, Store, Triggers,
 };
+use cairnlog_disk::internal::{DiskExt, lock};
 use cairnlog_disk::{Disk, Lane, Open};
+use cairnlog_journal::internal::JournalExt;
 use futures_lite::future::{or, pending};
 
 use super::model::{Model, Written};
 use super::{Name, Style, World};
 use crate::dice::Dice;
-use crate::machine::lock;
 
 pub(super) const EMPTY_DIR: &str = "logs";
 

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use cairnlog::sim::Sim;
 use cairnlog::{CommitBy, Record, Result, SnapshotId, SnapshotInfo};
+use cairnlog_disk::internal::lock;
+use cairnlog_snapshot::internal::CoversExt;
 
 use super::app::EMPTY_DIR;
 use super::model::{Floors, Model, Written};
 use super::{DIRS, Name, World};
-use crate::machine::lock;
 
 pub(super) fn dir_of(name: Name, id: SnapshotId) -> PathBuf {
     Path::new(DIRS[name]).join(format!("snapshots/{id}"))

@@ -1,12 +1,12 @@
 //! Rot in snapshots and segments, and the scrub that must find it.
 
 use cairnlog::{Health, Options, SnapshotInfo, Store};
+use cairnlog_disk::internal::{SimFilesExt, lock};
 
 use super::check::{dir_of, is_intact};
 use super::model::Model;
 use super::{DIRS, Name, World};
 use crate::harm::harm;
-use crate::machine::lock;
 
 impl World {
     /// Damages a file of a snapshot, or of a transfer that was cut.

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use cairnlog::sim::OpKind;
 use cairnlog::{Disk, Error, ErrorKind, Existence, Options, Store};
+use cairnlog_disk::internal::lock;
 
 use super::{DIRS, Name, Run, World};
-use crate::machine::lock;
 
 impl World {
     pub(super) fn open_store(&mut self, name: Name) {

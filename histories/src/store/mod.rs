@@ -9,6 +9,7 @@ mod damage;
 mod ledger;
 mod life;
 mod model;
+#[path = "../../../snapshot/tests/snapshot/pipe.rs"]
 mod pipe;
 mod recover;
 mod strain;
@@ -20,11 +21,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use cairnlog::{CommitBy, Director, Disk, Follower, Snapshot, Snapshotter, Store};
 use cairnlog_disk::Task;
-
-use crate::machine::{Forks, Machine, lock};
-use crate::world::{self, Step};
+use cairnlog_disk::internal::lock;
 use ledger::Tip;
 use model::{Floors, Model};
+
+use crate::machine::{Forks, Machine};
+use crate::world::{self, Step};
 
 /// Which of the two stores.
 type Name = usize;

@@ -1,6 +1,7 @@
 //! The state that is recovered equals the state from replaying the whole history.
 
 use cairnlog::{ErrorKind, Health, Options, Recovered, Result, Store, Visibility};
+use cairnlog_snapshot::internal::CoversExt;
 
 use super::check::is_intact;
 use super::ledger::{State, Tip};

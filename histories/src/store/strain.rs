@@ -5,10 +5,10 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use cairnlog::{Batch, Health};
+use cairnlog_disk::internal::lock;
 
 use super::{DIRS, Name, World};
 use crate::decoy::Decoy;
-use crate::machine::lock;
 
 impl World {
     /// Polls calls that change nothing, once, until one has to wait. Nobody polls that again.

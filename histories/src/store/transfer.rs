@@ -8,12 +8,14 @@ use cairnlog::{
     Batch, Chunk, ErrorKind, Installed, PersistOutcome, Progress, Received, ReplicatorOptions,
     Snapshot,
 };
+use cairnlog_disk::internal::lock;
+use cairnlog_journal::internal::JournalExt;
 
 use super::check::{dir_of, is_intact};
 use super::model::{Install, Model, VOTE};
-use super::pipe::connection;
+use super::pipe::{End, pipe};
 use super::{Name, World};
-use crate::machine::lock;
+use crate::dice::Dice;
 
 impl World {
     /// Mostly the newest snapshot, and often a fresh one.
@@ -181,4 +183,13 @@ impl World {
         let lead = self.run(from).disk.spawn_task(async move { follower.run(connect).await });
         lock(&self.streams).push(lead);
     }
+}
+
+/// The reading and the writing end for each of two peers. It may break after some bytes.
+fn connection(dice: &mut Dice) -> [(End, End); 2] {
+    let [there, back] = [14, 9].map(|bits| {
+        let left = if dice.one_in(4) { dice.magnitude(bits) as usize } else { usize::MAX };
+        pipe(dice.pick(&[1 << 20, 4096]), left)
+    });
+    [(back.0, there.1), (there.0, back.1)]
 }

@@ -5,11 +5,12 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use cairnlog::{Batch, CommitBy, ErrorKind};
+use cairnlog_disk::internal::lock;
+use cairnlog_journal::internal::JournalExt;
 
 use super::ledger::Tip;
 use super::model::{VOTE, Version};
 use super::{Name, World};
-use crate::machine::lock;
 
 impl World {
     /// The end of the store's log.
@@ -23,7 +24,7 @@ impl World {
         let (journal, before) = (self.store(name).journal().clone(), self.tip(name));
         let vote = self.machine.dice.one_in(4).then(|| self.model().next_vote());
         // An install may come first, and the batch would then be meant for another log.
-        let batch = Batch::new().expect_history(&journal.history(), u64::MAX - 1).then(batch);
+        let batch = journal.history().require_through(u64::MAX - 1).then(batch);
         let batch =
             vote.iter().fold(batch, |batch, vote| batch.set_value(VOTE, vote.to_le_bytes()));
         let base = journal.base();

@@ -1,21 +1,41 @@
-//! What a store adds to a check of its journal, knowing its snapshots. No I/O.
+//! What a store adds to a check of its journal, knowing its snapshots.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use cairnlog_base::{Damage, Result};
+use cairnlog_disk::Disk;
 
 use super::ledger::Ledger;
 use super::{Checked, Finding, Plan, RepairStep};
-use crate::batch::Request;
+use crate::format::intent::Intent;
+use crate::format::name::Name;
 use crate::format::op::Op;
-use crate::log::Identity;
+use crate::log::{Base, Identity};
+use crate::options::{CommitBy, Options};
 use crate::recovery::short_of_snapshot;
-use crate::write::decode_intent;
-use crate::{Base, CommitBy, Options};
+use crate::segment::Scanner;
 
 impl Checked {
+    /// Reads the terms of `indexes` where they are left to footers, so that a plan can compare them
+    /// with snapshots. Blocks.
+    pub fn read_terms(&mut self, disk: &Disk, dir: &Path, indexes: &[u64]) -> Result<()> {
+        for &index in indexes {
+            let Some(origin) = self.origin_of(index).filter(|it| it.footer.is_some()) else {
+                continue;
+            };
+            let path = Name::Segment(origin.seq).within(dir);
+            // Beside a writer, compaction may have removed it since.
+            if let Some(mut scanner) = Scanner::open_to_check(disk, &path)?
+                && let Some((term, _)) = origin.read_terms(&mut scanner)?.at(index)
+            {
+                self.terms.insert(index, term);
+            }
+        }
+        Ok(())
+    }
+
     /// Stands for a journal of which nothing is left.
     pub fn missing(damage: Damage, dir: &Path, options: &Options) -> Self {
         let mut ledger = Ledger::new(options);
@@ -35,18 +55,14 @@ impl Checked {
 
     /// The store's note on an install that was under way.
     pub fn intent(&self) -> Result<Option<Bytes>> {
-        let intent = &self.ledger.state.named.intent;
-        (!intent.is_empty()).then(|| Ok(decode_intent(intent)?.0)).transpose()
+        Ok(Intent::decode(&self.ledger.state.named.intent)?.map(|intent| intent.note))
     }
 
     /// Carries out an install whose snapshot has arrived, as an open would. One that appends
     /// records, or that lost frames may have overtaken, stays an intent.
     pub fn fulfil_intent(mut self, dir: &Path) -> Result<Self> {
-        let (_, requests) = decode_intent(&self.ledger.state.named.intent)?;
-        let ops = requests.into_iter().map(|request| match request {
-            Request::Resolved(op, records) if records.is_empty() => Some(op),
-            _ => None,
-        });
+        let intent = Intent::decode(&self.ledger.state.named.intent)?.unwrap_or_default();
+        let ops = intent.ops.into_iter().map(|(op, records)| records.is_empty().then_some(op));
         let follows = |ops: &Vec<Op>| self.ledger.stale.is_none() && self.ledger.admits(ops);
         let Some(ops) = ops.collect::<Option<_>>().filter(follows) else { return Ok(self) };
         ops.iter().for_each(|op| self.ledger.apply(op));

@@ -1,17 +1,20 @@
 //! Goes through one segment's frames, and on past those that are damaged.
 
+use cairnlog_base::internal::ProgressExt;
 use cairnlog_base::{Progress, Result};
 
 use super::ledger::{Ledger, Origin};
-use super::source::{Frame, Source, Stretch};
+use super::records::{Stretch, check_body, check_records};
 use crate::format::footer::Summary;
+use crate::format::mark::Mark;
 use crate::format::op::Op;
 use crate::format::watermark::Watermark;
-use crate::format::{Flaw, Salt, Seq};
-use crate::log::{Mark, Terms};
+use crate::format::{Flaw, Found, Salt, Seq};
+use crate::log::Terms;
+use crate::segment::{RawFrame, Scanner};
 
 pub(super) struct Frames<'a> {
-    pub(super) source: &'a mut Source,
+    pub(super) scanner: &'a mut Scanner,
     pub(super) ledger: &'a mut Ledger,
     pub(super) progress: &'a Progress,
     pub(super) seq: Seq,
@@ -23,13 +26,13 @@ pub(super) struct Frames<'a> {
 }
 
 /// What lies where a frame should.
-struct Checked {
+struct Examined {
     /// The offset of the next frame and the count of truncations, if the header is sound.
     header: Option<(u32, u32)>,
     body: Result<(Vec<Op>, Vec<Stretch>), Flaw>,
 }
 
-impl Checked {
+impl Examined {
     /// Whether an unfinished write can look like this.
     fn may_be_torn(&self) -> bool {
         match &self.body {
@@ -52,8 +55,8 @@ impl Frames<'_> {
             if end.is_some_and(|end| at >= end) {
                 return Ok(end.unwrap_or(at).max(start));
             }
-            let mut checked = self.check(at)?;
-            if at >= vouched && checked.may_be_torn() {
+            let mut examined = self.check(at)?;
+            if at >= vouched && examined.may_be_torn() {
                 if !std::mem::replace(&mut looked, true) {
                     vouched = self.furthest_vouched(at)?;
                 }
@@ -61,65 +64,66 @@ impl Frames<'_> {
                     return Ok(at);
                 }
                 // It may have been written since it was read.
-                self.source.forget();
-                checked = self.check(at)?;
+                self.scanner.forget();
+                examined = self.check(at)?;
             }
-            if let Some((next, _)) = checked.header
+            if let Some((next, _)) = examined.header
                 && end.is_some_and(|end| next > end)
             {
                 let flaw = Flaw::Senseless("a frame overruns the end of the segment");
-                checked = Checked { header: None, body: Err(flaw) };
+                examined = Examined { header: None, body: Err(flaw) };
             }
-            let next = match checked.header {
+            let next = match examined.header {
                 Some((next, _)) => next,
                 None => {
-                    let found = self.source.find_frame(self.salt, at + 1..vouched)?;
+                    let found = self.scanner.find_frame(self.salt, at + 1..vouched)?;
                     found.map_or(vouched, |(offset, _)| offset)
                 }
             };
-            self.replay(at, next, checked)?;
-            self.progress.advance(u64::from(next).min(self.source.len).saturating_sub(at.into()));
+            self.replay(at, next, examined)?;
+            self.progress
+                .advance(u64::from(next).min(self.scanner.len()).saturating_sub(at.into()));
             at = next;
         }
     }
 
-    fn check(&mut self, offset: u32) -> Result<Checked> {
-        let Frame { header, body } = match self.source.frame(self.salt, offset)? {
-            Ok(frame) => frame,
-            Err(flaw) => return Ok(Checked { header: None, body: Err(flaw) }),
-        };
-        let body = match body {
-            Ok((records, ops)) => {
-                self.source.check_body(self.salt, records, &ops)?.map(|found| (ops, found))
+    fn check(&mut self, offset: u32) -> Result<Examined> {
+        let (header, body) = match self.scanner.frame(self.salt, offset)? {
+            RawFrame::BadHeader(flaw) => return Ok(Examined { header: None, body: Err(flaw) }),
+            RawFrame::BadBody(header, flaw) => (header, Err(flaw)),
+            RawFrame::Whole { header, records, ops } => {
+                match check_body(self.scanner, self.salt, records, &ops)? {
+                    Found::Sound(stretches) => (header, Ok((ops, stretches))),
+                    Found::Flawed(flaw) => (header, Err(flaw)),
+                }
             }
-            Err(flaw) => Err(flaw),
         };
-        Ok(Checked { header: Some((header.next(), header.cuts.get())), body })
+        Ok(Examined { header: Some((header.next(), header.cuts.get())), body })
     }
 
     /// The furthest that a frame from `at` on says that the segment was durable.
     fn furthest_vouched(&mut self, mut at: u32) -> Result<u32> {
         let mut vouched = 0;
-        while let Some((_, header)) = self.source.find_frame(self.salt, at..u32::MAX)? {
+        while let Some((_, header)) = self.scanner.find_frame(self.salt, at..u32::MAX)? {
             (vouched, at) = (vouched.max(header.durable()), header.next());
         }
         Ok(vouched)
     }
 
-    fn replay(&mut self, offset: u32, next: u32, checked: Checked) -> Result<()> {
-        let body = checked.body.and_then(|(ops, found)| match self.ledger.admits(&ops) {
+    fn replay(&mut self, offset: u32, next: u32, examined: Examined) -> Result<()> {
+        let body = examined.body.and_then(|(ops, found)| match self.ledger.admits(&ops) {
             true => Ok((ops, found)),
             false => Err(Flaw::Senseless("a frame does not follow from those before it")),
         });
         match body {
             Ok((ops, found)) => self.apply(&ops, found),
             Err(flaw) => {
-                let damage = self.source.damage(offset.into(), flaw)?;
+                let damage = self.scanner.damage(offset.into(), flaw)?;
                 let number = self.ledger.note(Some(self.seq), damage);
                 self.ledger.gap(number, (next - offset).into());
             }
         }
-        checked.header.into_iter().for_each(|(_, cuts)| self.ledger.count(cuts));
+        examined.header.into_iter().for_each(|(_, cuts)| self.ledger.count(cuts));
         Ok(())
     }
 
@@ -132,8 +136,7 @@ impl Frames<'_> {
                 let fate = if stretch.intact {
                     Ok(self.origin(stretch.offset, last.term))
                 } else {
-                    let number =
-                        self.ledger.note(Some(self.seq), self.source.bad_records(&stretch));
+                    let number = self.ledger.note(Some(self.seq), stretch.damage(self.scanner));
                     Err(number..number + 1)
                 };
                 self.ledger.add(stretch.indexes.clone(), fate);
@@ -162,7 +165,7 @@ impl Frames<'_> {
                 let until = later.map_or(u64::MAX, |mark| floor.saturating_add(mark.rank()));
                 index = index.max(floor.saturating_add(mark.rank()));
                 offset = offset.max(mark.offset() as u64);
-                let reached = walked.map(|from| self.source.record(from..limit)).transpose()?;
+                let reached = walked.map(|from| self.scanner.record(from..limit)).transpose()?;
                 if reached.flatten().is_none_or(|(start, ..)| start != offset) {
                     self.ledger.part();
                 }
@@ -179,7 +182,7 @@ impl Frames<'_> {
                         Some(start) => {
                             let offsets = start..limit;
                             walked =
-                                self.source.check_records(self.salt, offsets, some, &mut found)?;
+                                check_records(self.scanner, self.salt, offsets, some, &mut found)?;
                         }
                         None => found.push(Stretch { indexes: some, offset: limit, intact: false }),
                     }
@@ -188,7 +191,7 @@ impl Frames<'_> {
             }
         }
         self.ledger.thin(self.seq, end);
-        self.ledger.restate(state);
+        self.ledger.restate(state.into());
         Ok(())
     }
 

@@ -13,12 +13,15 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use cairnlog_base::Damage;
+use cairnlog_base::internal::DamageExt;
 
-use crate::Options;
+use crate::format::header::Link;
 use crate::format::op::Op;
-use crate::format::{Salt, Seq};
+use crate::format::{Salt, Seq, block_end};
 use crate::log::terms::MOST_KEPT;
-use crate::log::{Identity, State};
+use crate::log::{Identity, State, Terms};
+use crate::options::Options;
+use crate::segment::Scanner;
 
 /// The fewest bytes that a record takes.
 const SMALLEST_RECORD: u64 = 8;
@@ -30,14 +33,23 @@ pub(super) type Blame = Range<usize>;
 
 /// Where a walk through consecutive, intact records starts.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Origin {
-    pub(super) seq: Seq,
-    pub(super) salt: Salt,
-    pub(super) offset: u64,
+pub(crate) struct Origin {
+    pub(crate) seq: Seq,
+    pub(crate) salt: Salt,
+    pub(crate) offset: u64,
     /// The term of the last record, and of all unless `footer` is present.
-    pub(super) term: u64,
+    pub(crate) term: u64,
     /// Where the segment's frames end, if the terms are left to the footer behind them.
-    pub(super) footer: Option<u32>,
+    pub(crate) footer: Option<u32>,
+}
+
+impl Origin {
+    /// The terms in its segment's footer, if they were left to that. Blocks.
+    pub(crate) fn read_terms(&self, scanner: &mut Scanner) -> cairnlog_base::Result<Terms> {
+        let Some(end) = self.footer else { return Ok(Terms::default()) };
+        let summary = scanner.summary(Link { salt: self.salt, end })?;
+        Ok(Terms::from_iter(summary.or_error(scanner.path(), block_end(end))?.terms))
+    }
 }
 
 /// Records of the present history.
@@ -140,8 +152,7 @@ impl Ledger {
 
     /// Whether `ops` can follow, as far as that can be told.
     pub(super) fn admits(&self, ops: &[Op]) -> bool {
-        let mut state = self.state.clone();
-        self.stale.is_some() || ops.iter().all(|op| state.admits(op) && (state.apply(op), true).1)
+        self.stale.is_some() || self.state.check(ops).is_ok()
     }
 
     /// Carries out an operation. The records of an append are to be [added](Self::add) next.

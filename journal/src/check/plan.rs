@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use cairnlog_base::Damage;
+use cairnlog_base::internal::DamageExt;
 
 use super::ledger::{Blame, Ledger, Origin};
 use super::{Finding, RepairStep, Report};
-use crate::Base;
 use crate::format::Stamp;
 use crate::format::name::Name;
 use crate::format::op::Op;
-use crate::log::{HoldState, State};
+use crate::log::{Base, HoldState, State};
+use crate::options::CommitBy;
 
 /// All that a check has learned of a journal.
 #[derive(Debug)]
@@ -31,9 +32,9 @@ pub struct Plan {
     pub report: Report,
     /// The record that the kept ones go on from.
     pub base: Option<Base>,
-    pub(super) runs: Vec<(Range<u64>, Origin)>,
+    pub(crate) runs: Vec<(Range<u64>, Origin)>,
     /// Its identity, named values, holds, intent and commit index.
-    pub(super) state: State,
+    pub(crate) state: State,
 }
 
 impl Checked {
@@ -82,7 +83,7 @@ impl Checked {
     }
 
     /// Who commits.
-    pub(super) fn commit_by(&self) -> crate::CommitBy {
+    pub(super) fn commit_by(&self) -> CommitBy {
         self.ledger.state.named.identity.commit_by
     }
 
@@ -206,7 +207,7 @@ impl Checked {
 impl Plan {
     /// What turns a new journal into an empty one at the right index. The values come before the
     /// records, so that a backup at any of those has them.
-    pub(super) fn opening(&self) -> Vec<Op> {
+    pub(crate) fn opening(&self) -> Vec<Op> {
         let base = self.base.map(|base| Stamp { term: base.term, position: base.position });
         let values = self.state.named.values.clone().into_iter();
         let values = values.map(|(name, value)| Op::SetValue { name, value });
@@ -214,7 +215,7 @@ impl Plan {
     }
 
     /// What follows the records.
-    pub(super) fn closing(&self) -> Vec<Op> {
+    pub(crate) fn closing(&self) -> Vec<Op> {
         let named = &self.state.named;
         let mut ops = vec![Op::Commit { end: self.state.commit_end }];
         ops.extend(named.holds.iter().map(|(name, hold)| hold.op(name)));

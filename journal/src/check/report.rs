@@ -25,8 +25,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    #[doc(hidden)]
-    pub fn new(damage: Damage, loses_data: bool) -> Self {
+    pub(super) fn new(damage: Damage, loses_data: bool) -> Self {
         Self { damage, loses_data }
     }
 
@@ -130,16 +129,6 @@ impl RepairStep {
             Self::LoseState { .. } => "lose_state",
             Self::LoseUnexported { .. } => "lose_unexported",
         }
-    }
-
-    #[doc(hidden)]
-    pub fn quarantine_snapshot(id: String) -> Self {
-        Self::QuarantineSnapshot { id }
-    }
-
-    #[doc(hidden)]
-    pub fn lose_state(through: u64) -> Self {
-        Self::LoseState { through }
     }
 }
 
@@ -262,24 +251,56 @@ impl Report {
     }
 }
 
-#[doc(hidden)]
-impl Report {
-    pub fn add(&mut self, findings: Vec<Finding>, steps: Vec<RepairStep>, bytes: u64) {
-        self.findings.extend(findings);
-        self.steps.extend(steps);
+/// How a store adds its snapshots to the [`Report`] on its journal.
+pub trait ReportExt {
+    /// Adds damage to a snapshot.
+    fn add_finding(&mut self, damage: Damage, loses_data: bool);
+
+    /// Counts the bytes of a snapshot.
+    fn add_bytes_checked(&mut self, bytes: u64);
+
+    /// Adds the step that sets a damaged snapshot aside.
+    fn plan_quarantine(&mut self, id: String);
+
+    /// Adds the step that gives up the state, as of the record `through`.
+    fn plan_state_loss(&mut self, through: u64);
+
+    /// Notes what snapshot the store will need.
+    fn set_needs_snapshot(&mut self, through: Option<u64>);
+
+    /// Notes where originals went.
+    fn add_quarantined(&mut self, path: PathBuf);
+
+    /// Fails if the plan loses data without leave.
+    fn permit(&self, loss: Loss) -> Result<()>;
+}
+
+impl ReportExt for Report {
+    fn add_finding(&mut self, damage: Damage, loses_data: bool) {
+        self.findings.push(Finding::new(damage, loses_data));
+    }
+
+    fn add_bytes_checked(&mut self, bytes: u64) {
         self.bytes += bytes;
     }
 
-    pub fn set_needs_snapshot(&mut self, through: Option<u64>) {
+    fn plan_quarantine(&mut self, id: String) {
+        self.steps.push(RepairStep::QuarantineSnapshot { id });
+    }
+
+    fn plan_state_loss(&mut self, through: u64) {
+        self.steps.push(RepairStep::LoseState { through });
+    }
+
+    fn set_needs_snapshot(&mut self, through: Option<u64>) {
         self.needs_snapshot = through;
     }
 
-    pub fn add_quarantined(&mut self, path: PathBuf) {
+    fn add_quarantined(&mut self, path: PathBuf) {
         self.quarantined.push(path);
     }
 
-    /// Fails if the plan loses data without leave.
-    pub fn permit(&self, loss: Loss) -> Result<()> {
+    fn permit(&self, loss: Loss) -> Result<()> {
         if loss == Loss::Accept || !self.loses_data() {
             return Ok(());
         }

@@ -3,22 +3,23 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use cairnlog_base::internal::DamageExt;
 use cairnlog_base::{Damage, Result};
 use cairnlog_disk::Lane;
+use cairnlog_disk::internal::DiskExt;
 
-use super::source::{Frame, PAST_THE_CACHE, Source};
-use crate::Journal;
+use super::records::check_body;
 use crate::format::header::{self, Link};
 use crate::format::op::Op;
-use crate::format::{BLOCK, Flaw, Seq, block_end};
-use crate::segment::Segment;
-use crate::shared::Shared;
+use crate::format::{BLOCK, Found, Seq, block_end};
+use crate::read::View;
+use crate::segment::{PAST_THE_CACHE, RawFrame, Scanner, Segment};
 
 /// One pass over the segments that were sealed when it began, reading past the page cache. It
 /// holds no file between steps, so a slow scrub delays no compaction.
 #[derive(Debug)]
 pub struct Scrub {
-    shared: Arc<Shared>,
+    view: Arc<View>,
     cursor: Cursor,
     until: Seq,
 }
@@ -32,39 +33,43 @@ struct Cursor {
     next: u64,
 }
 
-impl Journal {
-    #[doc(hidden)]
-    pub fn scrub(&self) -> Scrub {
-        let until = self.shared.core().log.active.header().seq;
-        Scrub { shared: Arc::clone(&self.shared), cursor: Cursor::default(), until }
-    }
-}
-
 impl Scrub {
+    pub(crate) fn new(view: &Arc<View>) -> Self {
+        let until = view.log().active().header.seq;
+        Self { view: Arc::clone(view), cursor: Cursor::default(), until }
+    }
+
     /// Checks about `max_bytes`, rounded up to a frame, and says how many; or none, once the pass
     /// is over or the journal is closed. Damage is an error, and the next step goes on behind it.
     /// After any other error it goes on with the next segment. A dropped step is repeated.
     pub async fn step(&mut self, max_bytes: u64) -> Result<Option<u64>> {
-        let (shared, mut cursor, until) = (Arc::clone(&self.shared), self.cursor, self.until);
-        let work = move || (cursor.step(&shared, until, max_bytes), cursor);
+        let (view, mut cursor, until) = (Arc::clone(&self.view), self.cursor, self.until);
+        let work = move || (cursor.step(&view, until, max_bytes), cursor);
         let outcome;
-        (outcome, self.cursor) = self.shared.disk.run(Lane::Bulk, work).await;
+        (outcome, self.cursor) = self.view.disk().run(Lane::Bulk, work).await;
         outcome
     }
 }
 
 /// The first sealed segment among `seqs` that the log needs, with its end and its records.
-fn first_sealed(shared: &Shared, seqs: Range<Seq>) -> Option<(Arc<Segment>, u32, Range<u64>)> {
-    let core = shared.core();
-    let earlier = &core.log.earlier;
-    let part = earlier.get(earlier.partition_point(|part| part.header().seq < seqs.start))?;
-    let due = core.is_open() && part.header().seq < seqs.end && part.marks.is_none();
-    due.then(|| (Arc::clone(&part.segment), part.end, part.indexes.clone()))
+fn first_sealed(view: &View, seqs: Range<Seq>) -> Option<(Arc<Segment>, u32, Range<u64>)> {
+    let log = view.log();
+    let part = log.first_part(|part| part.header.seq < seqs.start);
+    let due = view.status.is_open() && seqs.contains(&part.header.seq) && part.marks().is_none();
+    due.then(|| (Arc::clone(&part.file), part.end, part.indexes.clone()))
+}
+
+/// How a step through one segment has ended, if no record was damaged.
+enum Stepped {
+    /// With the bytes that it has checked.
+    Sound(u64),
+    /// No record depends on the footer, so this names no index.
+    BadFooter(Damage),
 }
 
 impl Cursor {
-    fn step(&mut self, shared: &Shared, until: Seq, most: u64) -> Result<Option<u64>> {
-        let Some((segment, end, indexes)) = first_sealed(shared, self.seq..until) else {
+    fn step(&mut self, view: &View, until: Seq, most: u64) -> Result<Option<u64>> {
+        let Some((segment, end, indexes)) = first_sealed(view, self.seq..until) else {
             return Ok(None);
         };
         let seq = segment.header.seq;
@@ -73,15 +78,15 @@ impl Cursor {
         if from.seq != seq {
             from = Self { seq, offset: 0, next: indexes.start };
         }
-        let checked = segment.open(&shared.disk, PAST_THE_CACHE).and_then(|file| {
-            let mut source = Source::new(file, &segment.path)?;
-            self.check(from, &mut source, &segment, end, most)
+        let checked = segment.open(&view.disk(), PAST_THE_CACHE).and_then(|file| {
+            let mut scanner = Scanner::new(file, &segment.path)?.salvaging();
+            self.check(from, &mut scanner, &segment, end, most)
         });
         match checked {
-            Ok(Ok(bytes)) => Ok(Some(bytes)),
+            Ok(Stepped::Sound(bytes)) => Ok(Some(bytes)),
             // Compaction or a close got there first.
-            _ if first_sealed(shared, seq..seq.next()).is_none() => Ok(Some(BLOCK as u64)),
-            Ok(Err(of_footer)) => Err(of_footer.into()),
+            _ if first_sealed(view, seq..seq.next()).is_none() => Ok(Some(BLOCK as u64)),
+            Ok(Stepped::BadFooter(of_footer)) => Err(of_footer.into()),
             Err(error) => Err(match error.damage() {
                 Some(damage) if damage.indexes().is_none() => {
                     damage.clone().affecting(indexes).into()
@@ -91,74 +96,73 @@ impl Cursor {
         }
     }
 
-    /// Damage to the footer is set apart. It names no index, since no record depends on it.
     fn check(
         &mut self,
         mut at: Self,
-        source: &mut Source,
+        scanner: &mut Scanner,
         segment: &Segment,
         end: u32,
         most: u64,
-    ) -> Result<Result<u64, Damage>> {
+    ) -> Result<Stepped> {
         let (salt, start, past) = (segment.header.salt, at.offset, *self);
         if at.offset == 0 {
             at.offset = segment.header.start();
-            match source.header()? {
-                Ok(header) if header == segment.header => {}
-                Ok(_) => return Err(Damage::new(&source.path, 0, "it has been replaced").into()),
-                Err(flaw) => {
+            match scanner.header()? {
+                Found::Sound(header) if header == segment.header => {}
+                Found::Sound(_) => {
+                    return Err(Damage::new(scanner.path(), 0, "it has been replaced").into());
+                }
+                Found::Flawed(flaw) => {
                     *self = at;
-                    return Err(source.damage(0, flaw)?.into());
+                    return Err(scanner.damage(0, flaw)?.into());
                 }
             }
             *self = at;
-            let state = source.state(&segment.header)?;
-            let state = state.map_err(|f| f.into_error(&source.path, header::FIXED as u64, None));
-            at.next = state?.next;
+            let state = scanner.state(&segment.header)?;
+            at.next = state.or_error(scanner.path(), header::FIXED as u64)?.next;
         }
         while at.offset < end {
             *self = past;
-            let damage = at.pass_frame(source, Link { salt, end })?;
+            let damage = at.pass_frame(scanner, Link { salt, end })?;
             *self = at;
             damage.map_or(Ok(()), Err)?;
             if u64::from(at.offset - start) >= most {
-                return Ok(Ok((at.offset - start).into()));
+                return Ok(Stepped::Sound((at.offset - start).into()));
             }
         }
         *self = past;
-        match source.footer(Link { salt, end })? {
-            Ok(_) => Ok(Ok(u64::from(at.offset - start) + BLOCK as u64)),
-            Err(flaw) => source.damage(block_end(end), flaw).map(Err),
+        match scanner.footer(Link { salt, end })? {
+            Found::Sound(_) => Ok(Stepped::Sound(u64::from(at.offset - start) + BLOCK as u64)),
+            Found::Flawed(flaw) => scanner.damage(block_end(end), flaw).map(Stepped::BadFooter),
         }
     }
 
     /// Moves past a frame, or past all that cannot be read, and says what is wrong with it.
-    fn pass_frame(&mut self, source: &mut Source, link: Link) -> Result<Option<Damage>> {
+    fn pass_frame(&mut self, scanner: &mut Scanner, link: Link) -> Result<Option<Damage>> {
         let (offset, before) = (self.offset, self.next);
-        let flaw: Flaw = match source.frame(link.salt, offset)? {
-            Ok(Frame { header, body }) => {
+        let flaw = match scanner.frame(link.salt, offset)? {
+            RawFrame::Whole { header, records, ops } => {
                 self.offset = header.next();
-                match body {
-                    Ok((records, ops)) => {
-                        self.next = ops.iter().rev().find_map(next_after).unwrap_or(before);
-                        match source.check_body(link.salt, records, &ops)? {
-                            Ok(found) => {
-                                let bad = found.iter().find(|stretch| !stretch.intact);
-                                return Ok(bad.map(|bad| source.bad_records(bad)));
-                            }
-                            Err(flaw) => flaw,
-                        }
+                self.next = ops.iter().rev().find_map(next_after).unwrap_or(before);
+                match check_body(scanner, link.salt, records, &ops)? {
+                    Found::Sound(stretches) => {
+                        let bad = stretches.iter().find(|stretch| !stretch.intact);
+                        return Ok(bad.map(|bad| bad.damage(scanner)));
                     }
-                    Err(flaw) => flaw,
+                    Found::Flawed(flaw) => flaw,
                 }
             }
-            Err(flaw) => {
-                let found = source.find_frame(link.salt, offset + 1..link.end)?;
+            RawFrame::BadBody(header, flaw) => {
+                self.offset = header.next();
+                flaw
+            }
+            RawFrame::BadHeader(flaw) => {
+                let found = scanner.find_frame(link.salt, offset + 1..link.end)?;
                 self.offset = found.map_or(link.end, |(offset, _)| offset);
                 flaw
             }
         };
-        Ok(Some(source.damage(offset.into(), flaw)?.affecting(before..before)))
+        Ok(Some(scanner.damage(offset.into(), flaw)?.affecting(before..before)))
     }
 }
 

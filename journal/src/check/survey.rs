@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use cairnlog_base::internal::DamageExt;
 use cairnlog_base::{Damage, Result};
 use cairnlog_disk::Disk;
 
-use super::source::Source;
-use crate::file::missing;
 use crate::format::header::Header;
 use crate::format::name::Name;
 use crate::format::watermark::{self, Watermark};
-use crate::format::{BLOCK, JournalId, Seq};
+use crate::format::{BLOCK, Found, JournalId, Seq};
 use crate::recovery::{Listing, no_journal};
+use crate::segment::{Scanner, missing};
 
 pub(super) const FOREIGN: &str = "it belongs to another journal";
 
 #[derive(Debug)]
-pub(super) struct Survey {
+pub(crate) struct Survey {
     pub(super) journal: JournalId,
     pub(super) watermark: Option<Watermark>,
     pub(super) watermark_damage: Vec<Damage>,
@@ -30,7 +30,7 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    pub(super) fn take(disk: &Disk, dir: &Path) -> Result<Self> {
+    pub(crate) fn take(disk: &Disk, dir: &Path) -> Result<Self> {
         // The watermark comes first, so that beside a writer the files are at least as new.
         let mut found = read_watermark(disk, dir)?;
         let listing = Listing::read(disk, dir)?;
@@ -46,19 +46,20 @@ impl Survey {
         };
         let (mut files, mut firsts) = (BTreeMap::new(), Vec::new());
         for &seq in &listing.segments {
-            let Some(mut source) = Source::open(disk, &Name::Segment(seq).within(dir))? else {
+            let Some(mut scanner) = Scanner::open_to_check(disk, &Name::Segment(seq).within(dir))?
+            else {
                 continue;
             };
-            let header = match source.header()? {
-                Ok(header) => Some(header),
-                Err(flaw) => source.damage(0, flaw).map(|_| None)?,
+            let header = match scanner.header()? {
+                Found::Sound(header) => Some(header),
+                Found::Flawed(flaw) => scanner.damage(0, flaw).map(|_| None)?,
             };
             if let Some(header) = header.filter(|header| header.seq == seq)
-                && let Ok(state) = source.state(&header)?
+                && let Found::Sound(state) = scanner.state(&header)?
             {
                 firsts.push((header.journal, state.first_segment.min(seq)));
             }
-            files.insert(seq, (source.len, header));
+            files.insert(seq, (scanner.len(), header));
         }
         let journal = elect(watermark, files.values().filter_map(|(_, header)| *header));
         if watermark.take_if(|mark| mark.journal != journal).is_some() {
@@ -92,20 +93,20 @@ pub(super) fn read_watermark(
     disk: &Disk,
     dir: &Path,
 ) -> Result<Option<(Option<Watermark>, Vec<Damage>)>> {
-    let Some(mut source) = Source::open(disk, &Name::Watermark.within(dir))? else {
+    let Some(mut scanner) = Scanner::open_to_check(disk, &Name::Watermark.within(dir))? else {
         return Ok(None);
     };
-    let mut bytes = source.read(0..watermark::LEN as u64)?.to_vec();
+    let mut bytes = scanner.read(0..watermark::LEN as u64)?.to_vec();
     // A slot that is read while it is being written looks different a moment later.
     while Watermark::parse_slots(&bytes).iter().any(Result::is_err) {
         disk.sleep(Duration::from_millis(2));
-        source.forget();
-        let again = source.read(0..watermark::LEN as u64)?.to_vec();
+        scanner.forget();
+        let again = scanner.read(0..watermark::LEN as u64)?.to_vec();
         if std::mem::replace(&mut bytes, again) == bytes {
             break;
         }
     }
     let slots = [0, BLOCK as u64].into_iter().zip(Watermark::parse_slots(&bytes));
-    let damage = slots.filter_map(|(offset, slot)| Some(source.damage(offset, slot.err()?)));
+    let damage = slots.filter_map(|(offset, slot)| Some(scanner.damage(offset, slot.err()?)));
     Ok(Some((Watermark::parse(&bytes).ok(), damage.collect::<Result<_>>()?)))
 }

@@ -2,23 +2,23 @@
 
 use std::path::{Path, PathBuf};
 
-use cairnlog_base::lock::LockFile;
+use cairnlog_base::internal::{DamageExt, LockFile, ProgressExt};
 use cairnlog_base::{Damage, Progress, Result};
 use cairnlog_disk::Disk;
 
 use super::frames::Frames;
 use super::ledger::Ledger;
 use super::plan::Checked;
-use super::source::Source;
 use super::survey::{FOREIGN, Survey, read_watermark};
-use crate::Options;
 use crate::format::frame::{self, HEADER, SALT_AT};
 use crate::format::header::{self, Link};
 use crate::format::name::Name;
 use crate::format::watermark::Watermark;
-use crate::format::{BLOCK, Salt, Seq, block_end};
+use crate::format::{BLOCK, Found, Salt, Seq, block_end};
 use crate::log::State;
+use crate::options::Options;
 use crate::recovery::check_identity;
+use crate::segment::Scanner;
 
 /// How far behind a lost header its segment's first frame is looked for.
 const LONGEST_HEADER: u32 = 256 << 10;
@@ -65,8 +65,9 @@ impl Sweep {
         let seq = self.next;
         self.pins.as_ref().map_or(Ok(()), |pins| pins.unlock(0..seq.0))?;
         // A listing can miss a file that is renamed meanwhile, so the name is tried anyway.
-        self.next = match Source::open(&self.disk, &Name::Segment(seq).within(&self.dir))? {
-            Some(source) => self.segment(seq, source).map(|()| seq.next())?,
+        self.next = match Scanner::open_to_check(&self.disk, &Name::Segment(seq).within(&self.dir))?
+        {
+            Some(scanner) => self.segment(seq, scanner).map(|()| seq.next())?,
             None => self.missing(seq),
         };
         Ok(())
@@ -124,15 +125,15 @@ impl Sweep {
         self.ledger.place(number);
     }
 
-    fn segment(&mut self, seq: Seq, mut source: Source) -> Result<()> {
+    fn segment(&mut self, seq: Seq, mut scanner: Scanner) -> Result<()> {
         let (first_damage, link) = (self.ledger.damage.len(), self.link(seq));
-        let Some((salt, start)) = self.check_header(seq, &mut source)? else {
-            self.progress.advance(source.len);
+        let Some((salt, start)) = self.check_header(seq, &mut scanner)? else {
+            self.progress.advance(scanner.len());
             return Ok(());
         };
         let watermark = self.watermark_in(seq);
         let mut frames = Frames {
-            source: &mut source,
+            scanner: &mut scanner,
             ledger: &mut self.ledger,
             progress: &self.progress,
             seq,
@@ -143,11 +144,11 @@ impl Sweep {
         let end = frames.scan(start, link.map(|link| link.end))?;
         let closed = watermark.is_some_and(|mark| mark.clean && mark.place.offset == end);
         let sealed = seq < self.survey.last;
-        let footer = frames.source.footer(Link { salt, end })?;
-        self.level = link.is_some() || footer.is_ok();
+        let footer = frames.scanner.footer(Link { salt, end })?;
+        self.level = link.is_some() || matches!(footer, Found::Sound(_));
         let flaw = match footer {
-            Ok((summary, marks)) => frames.settle(summary, &marks, end).map(|()| None)?,
-            Err(flaw) => Some(source.damage(block_end(end), flaw)?),
+            Found::Sound((summary, marks)) => frames.settle(summary, &marks, end).map(|()| None)?,
+            Found::Flawed(flaw) => Some(scanner.damage(block_end(end), flaw)?),
         };
         let next = self.ledger.state.next;
         // A writer that has opened the journal since may have written over the last footer.
@@ -162,7 +163,7 @@ impl Sweep {
             self.ledger.note(Some(seq), damage.affecting(next..next));
         }
         let open_ended = !sealed && !closed;
-        if let Some(damage) = source.unreadable.take() {
+        if let Some(damage) = scanner.take_unreadable() {
             let number = self.ledger.note(Some(seq), damage.affecting(next..next));
             if open_ended {
                 self.ledger.unknown_end(number);
@@ -170,24 +171,24 @@ impl Sweep {
         }
         if open_ended && self.survey.watermark.is_none() && !self.level {
             // Only the watermark could have told a torn write from damage.
-            let bytes = source.read(end.into()..u64::from(end) + HEADER as u64)?;
-            let begun = frame::Header::was_begun(bytes, salt, end) || bytes.len() < HEADER;
-            if begun || source.find_frame(salt, end..u32::MAX)?.is_some() {
+            let is_cut = u64::from(end) + HEADER as u64 > scanner.len();
+            let begun = is_cut || scanner.frame_was_begun(salt, end)?;
+            if begun || scanner.find_frame(salt, end..u32::MAX)?.is_some() {
                 let cause = "the last commit is incomplete, and may have been durable";
-                let damage = Damage::new(&source.path, end.into(), cause).affecting(next..next);
+                let damage = Damage::new(scanner.path(), end.into(), cause).affecting(next..next);
                 let number = self.ledger.note(Some(seq), damage);
                 self.ledger.unknown_end(number);
             }
         }
-        self.progress.advance(source.len.saturating_sub((end - start).into()));
+        self.progress.advance(scanner.len().saturating_sub((end - start).into()));
         Ok(())
     }
 
     /// Checks the header. Returns the salt and the offset of the first frame, if they are known.
-    fn check_header(&mut self, seq: Seq, source: &mut Source) -> Result<Option<(Salt, u32)>> {
+    fn check_header(&mut self, seq: Seq, scanner: &mut Scanner) -> Result<Option<(Salt, u32)>> {
         let link = self.link(seq);
-        let (damage, frames) = match source.header()? {
-            Ok(header) => {
+        let (damage, frames) = match scanner.header()? {
+            Found::Sound(header) => {
                 let stranger = if header.journal != self.survey.journal {
                     Some(FOREIGN.to_owned())
                 } else if header.seq != seq {
@@ -197,21 +198,23 @@ impl Sweep {
                     other.map(|_| "it is not the one that the next follows".to_owned())
                 };
                 let frames = Some((header.salt, header.start()));
-                match (stranger, source.state(&header)?) {
-                    (Some(cause), _) => (Damage::new(&source.path, 0, cause), None),
-                    (None, Err(flaw)) => (source.damage(header::FIXED as u64, flaw)?, frames),
-                    (None, Ok(state)) => {
-                        self.restate(seq, source, state);
+                match (stranger, scanner.state(&header)?) {
+                    (Some(cause), _) => (Damage::new(scanner.path(), 0, cause), None),
+                    (None, Found::Flawed(flaw)) => {
+                        (scanner.damage(header::FIXED as u64, flaw)?, frames)
+                    }
+                    (None, Found::Sound(state)) => {
+                        self.restate(seq, scanner, state.into());
                         return Ok(frames);
                     }
                 }
             }
-            Err(flaw) => {
+            Found::Flawed(flaw) => {
                 let salt = match link {
                     Some(link) => Some(link.salt),
-                    None => self.guess_salt(seq, source)?,
+                    None => self.guess_salt(seq, scanner)?,
                 };
-                (source.damage(0, flaw)?, salt.map(|salt| (salt, BLOCK as u32)))
+                (scanner.damage(0, flaw)?, salt.map(|salt| (salt, BLOCK as u32)))
             }
         };
         let number = self.ledger.note(Some(seq), damage);
@@ -225,11 +228,11 @@ impl Sweep {
     }
 
     /// Takes the state from a sound header.
-    fn restate(&mut self, seq: Seq, source: &Source, state: State) {
+    fn restate(&mut self, seq: Seq, scanner: &Scanner, state: State) {
         let (known, next) = (&self.ledger.state, state.next);
         let exact = seq > self.survey.first && self.ledger.stale.is_none();
         if exact && (known.next, known.cuts) != (next, state.cuts) {
-            let damage = Damage::new(&source.path, 0, "it does not follow the segment before it");
+            let damage = Damage::new(scanner.path(), 0, "it does not follow the segment before it");
             let number = self.ledger.note(Some(seq), damage);
             self.ledger.gap(number, u64::MAX);
         }
@@ -237,11 +240,11 @@ impl Sweep {
     }
 
     /// The salt of the first frame, unless that may be left from an earlier life of the file.
-    fn guess_salt(&self, seq: Seq, source: &mut Source) -> Result<Option<Salt>> {
+    fn guess_salt(&self, seq: Seq, scanner: &mut Scanner) -> Result<Option<Salt>> {
         let written = self.watermark_in(seq).map_or(0, |mark| mark.place.offset);
-        let remains = source.read(0..header::FIXED as u64)?.to_vec();
+        let remains = scanner.read(0..header::FIXED as u64)?.to_vec();
         for offset in (BLOCK as u32..=LONGEST_HEADER).step_by(BLOCK) {
-            let bytes = source.read(offset.into()..u64::from(offset) + HEADER as u64)?;
+            let bytes = scanner.read(offset.into()..u64::from(offset) + HEADER as u64)?;
             let Some(&salt) = bytes.get(SALT_AT..).and_then(<[u8]>::first_chunk) else { break };
             let ours = offset < written || memchr::memmem::find(&remains, &salt).is_some();
             let salt = Salt(u64::from_le_bytes(salt));

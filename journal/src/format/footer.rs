@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
-use cairnlog_base::tagged::{self, Invalid, REQUIRED};
+use cairnlog_base::internal::tagged::{self, Invalid, REQUIRED};
 use cairnlog_disk::AlignedBuf;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::header::Link;
+use super::mark::Mark;
+use super::state::StoredState;
 use super::{BLOCK, Flaw, block_end, is_sealed, pack, seal, unpack};
-use crate::log::{Mark, State, TermRun};
 
 pub(super) const WORD: u32 = 0xffff_ff45;
 const FLOOR: u16 = REQUIRED | 0x201;
@@ -31,8 +32,22 @@ pub(crate) struct Head {
 
 pub(crate) const HEAD: usize = size_of::<Head>();
 
+/// The records from `first` up to the next run are in `term`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TermRun {
+    pub(crate) first: u64,
+    pub(crate) term: u64,
+}
+
+/// A footer that is ready to be written.
+#[derive(Debug)]
+pub(crate) struct Footer {
+    pub(crate) offset: u64,
+    pub(crate) blocks: AlignedBuf,
+}
+
 /// What an open needs to know of a segment.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(crate) struct Summary {
     /// The segment holds the records from this index up to `state.next`.
     pub(crate) floor: u64,
@@ -40,7 +55,7 @@ pub(crate) struct Summary {
     pub(crate) position_before: Option<u64>,
     pub(crate) terms: Vec<TermRun>,
     /// The journal's state after the last frame.
-    pub(crate) state: State,
+    pub(crate) state: StoredState,
 }
 
 /// The most that a footer takes, in whole blocks.
@@ -50,15 +65,14 @@ pub(crate) fn bound(state_len: usize, terms: usize, marks: usize) -> usize {
     (HEAD + summary + marks * size_of::<Mark>()).next_multiple_of(BLOCK)
 }
 
-/// The whole blocks of the footer of the segment that ends as `link` says.
-pub(crate) fn encode(link: Link, summary: &Summary, marks: &[Mark]) -> AlignedBuf {
-    let (mut body, mut state) = (Vec::new(), Vec::new());
+/// The footer of the segment that ends as `link` says.
+pub(crate) fn encode(link: Link, summary: &Summary, marks: &[Mark]) -> Footer {
+    let mut body = Vec::new();
     tagged::put(&mut body, FLOOR, &[summary.floor, pack(summary.position_before)], &[]);
     for run in &summary.terms {
         tagged::put(&mut body, TERM, &[run.first, run.term], &[]);
     }
-    summary.state.encode(&mut state);
-    tagged::put(&mut body, STATE, &[], &state);
+    tagged::put(&mut body, STATE, &[], &summary.state.encode());
     let marks = marks.as_bytes();
     let mut head = Head {
         crc: U32::ZERO,
@@ -77,7 +91,7 @@ pub(crate) fn encode(link: Link, summary: &Summary, marks: &[Mark]) -> AlignedBu
         buf.extend_from_slice(part);
     }
     buf.resize(len);
-    buf
+    Footer { offset: block_end(link.end), blocks: buf }
 }
 
 impl Head {
@@ -119,7 +133,7 @@ impl Head {
             match field.tag {
                 FLOOR => floor = Some((field.number()?, unpack(field.number()?))),
                 TERM => terms.push(TermRun { first: field.number()?, term: field.number()? }),
-                STATE => state = Some(State::decode(field.body)?),
+                STATE => state = Some(StoredState::decode(field.body)?),
                 _ => field.skip()?,
             }
         }

@@ -95,6 +95,26 @@ fn trailer(next: u32) -> Head {
     Head { value: next.into(), word: TRAILER_WORD.into() }
 }
 
+/// A frame that passes all its checksums.
+#[derive(Debug)]
+pub(crate) struct Frame<'a> {
+    pub(crate) offset: u32,
+    pub(crate) header: Header,
+    pub(crate) records: &'a [u8],
+    pub(crate) ops: Vec<Op>,
+}
+
+impl Frame<'_> {
+    /// Hands `apply` each operation, the records from there on and their offset in the segment.
+    /// It returns how many bytes of them the operation has taken.
+    pub(crate) fn each_op(&self, mut apply: impl FnMut(&Op, &[u8], usize) -> usize) {
+        let mut at = 0;
+        for op in &self.ops {
+            at += apply(op, &self.records[at..], self.offset as usize + HEADER + at);
+        }
+    }
+}
+
 /// The first record of a frame that is not intact.
 #[derive(Debug)]
 pub(crate) struct BadRecord {

@@ -4,9 +4,10 @@ use cairnlog_disk::AlignedBuf;
 use zerocopy::little_endian::{U32, U64, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use super::footer::Footer;
 use super::preamble::Preamble;
-use super::{BLOCK, Flaw, JournalId, Salt, Seq, is_sealed, seal};
-use crate::log::State;
+use super::state::StoredState;
+use super::{BLOCK, Flaw, JournalId, Place, Salt, Seq, is_sealed, seal};
 
 const MAGIC: [u8; 8] = *b"CAIRNSEG";
 
@@ -45,6 +46,16 @@ pub(crate) struct Header {
     state_crc: u32,
 }
 
+/// The bytes that end one segment and begin the next.
+#[derive(Debug)]
+pub(crate) struct Rollover {
+    /// Absent if there is no old segment, or it has no frames and is replaced.
+    pub(crate) footer: Option<Footer>,
+    pub(crate) header: Header,
+    /// The whole blocks that hold the header.
+    pub(crate) blocks: AlignedBuf,
+}
+
 impl Header {
     /// A header, and the whole blocks that hold it.
     pub(crate) fn encode(
@@ -52,10 +63,9 @@ impl Header {
         seq: Seq,
         salt: Salt,
         previous: Link,
-        state: &State,
+        state: &StoredState,
     ) -> (Self, AlignedBuf) {
-        let mut body = Vec::new();
-        state.encode(&mut body);
+        let body = state.encode();
         let (state_len, state_crc) = (body.len() as u32, crc32c::crc32c(&body));
         let mut fixed = Fixed {
             crc: U32::ZERO,
@@ -101,11 +111,21 @@ impl Header {
         self.state_len as usize
     }
 
-    pub(crate) fn parse_state(&self, bytes: &[u8]) -> Result<State, Flaw> {
+    pub(crate) fn parse_state(&self, bytes: &[u8]) -> Result<StoredState, Flaw> {
         if bytes.len() != self.state_len() || crc32c::crc32c(bytes) != self.state_crc {
             return Err(Flaw::Broken("the state in the header fails its checksum"));
         }
-        State::decode(bytes)
+        StoredState::decode(bytes)
+    }
+
+    /// How the segment ends if its frames end at `end`.
+    pub(crate) fn link(&self, end: u32) -> Link {
+        Link { salt: self.salt, end }
+    }
+
+    /// The end of the log, if this is its last segment and the frames end at `end`.
+    pub(crate) fn place(&self, end: u32) -> Place {
+        Place { segment: self.seq, offset: if end > self.start() { end } else { 0 } }
     }
 
     /// The offset of the first frame.

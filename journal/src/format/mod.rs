@@ -2,19 +2,21 @@
 
 pub(crate) mod footer;
 pub(crate) mod frame;
-#[cfg(test)]
-mod golden;
 pub(crate) mod header;
+pub(crate) mod intent;
+pub(crate) mod mark;
 pub(crate) mod name;
 pub(crate) mod op;
 mod preamble;
 pub(crate) mod record;
+pub(crate) mod state;
 pub(crate) mod watermark;
 
 use std::fmt;
 use std::path::Path;
 
-use cairnlog_base::tagged::Invalid;
+use cairnlog_base::internal::DamageExt;
+use cairnlog_base::internal::tagged::Invalid;
 use cairnlog_base::{Damage, Error, ErrorKind};
 
 /// The unit of writing, and what the first frame and the footer of a segment are aligned to.
@@ -53,7 +55,7 @@ pub(crate) struct Place {
     pub(crate) offset: u32,
 }
 
-/// What is known of the log as of one record.
+/// A record's term, and how far positions had come with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp {
     pub(crate) term: u64,
@@ -89,6 +91,33 @@ pub(crate) enum Flaw {
     Senseless(&'static str),
     /// A newer release wrote them.
     Newer(String),
+}
+
+/// What a read of a file has come upon.
+#[derive(Debug)]
+pub(crate) enum Found<T> {
+    Sound(T),
+    Flawed(Flaw),
+}
+
+impl<T> From<Result<T, Flaw>> for Found<T> {
+    fn from(parsed: Result<T, Flaw>) -> Self {
+        parsed.map_or_else(Self::Flawed, Self::Sound)
+    }
+}
+
+impl<T> Found<T> {
+    pub(crate) fn sound(self) -> Option<T> {
+        if let Self::Sound(item) = self { Some(item) } else { None }
+    }
+
+    /// For an item at `offset` of `file` that must be whole.
+    pub(crate) fn or_error(self, file: &Path, offset: u64) -> Result<T, Error> {
+        match self {
+            Self::Sound(item) => Ok(item),
+            Self::Flawed(flaw) => Err(flaw.into_error(file, offset, None)),
+        }
+    }
 }
 
 impl Flaw {
@@ -129,7 +158,7 @@ impl From<Invalid> for Flaw {
 /// Stores in the first four bytes of `item` the checksum of the rest.
 fn seal(item: &mut [u8]) {
     let (crc, rest) = item.split_at_mut(4);
-    crc.copy_from_slice(&cairnlog_disk::cpu::crc32c(rest).to_le_bytes());
+    crc.copy_from_slice(&cairnlog_disk::internal::crc32c(rest).to_le_bytes());
 }
 
 fn is_sealed(item: &[u8]) -> bool {

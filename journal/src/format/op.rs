@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use cairnlog_base::tagged::{self, Field, Invalid, REQUIRED};
+use cairnlog_base::internal::tagged::{self, Field, Invalid, REQUIRED};
 
 use super::{Flaw, Seq, Stamp, pack, unpack};
 

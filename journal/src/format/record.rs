@@ -40,7 +40,7 @@ impl Slot {
     pub(crate) fn is_intact(&self, bytes: &[u8], salt: Salt, index: u64) -> bool {
         let parts = bytes.get(self.start..self.data.end).and_then(<[u8]>::split_first_chunk);
         parts.is_some_and(|(crc, rest)| {
-            u32::from_le_bytes(*crc) == cairnlog_disk::cpu::crc32c(rest) ^ binding(salt, index)
+            u32::from_le_bytes(*crc) == cairnlog_disk::internal::crc32c(rest) ^ binding(salt, index)
         })
     }
 }

@@ -1,45 +1,6 @@
-//! A segment's sparse index. The same layout serves in memory and in the footer.
+//! Searching a segment's sparse index.
 
-use zerocopy::little_endian::{U32, U64};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
-
-use crate::format::{pack, unpack};
-
-/// Every record starts less than this many bytes after its mark.
-pub(crate) const STRIDE: usize = 2048;
-const AFTER_GAP: u32 = 1 << 31;
-
-/// A record from which the following ones can be found by walking.
-#[derive(
-    Clone, Copy, Debug, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
-)]
-#[repr(C)]
-pub(crate) struct Mark {
-    /// The record's index less the segment's floor, with [`AFTER_GAP`].
-    rank: U32,
-    offset: U32,
-    position_before: U64,
-}
-
-impl Mark {
-    /// `after_gap` says that dropped records may lie between this one and its predecessor.
-    pub(super) fn new(rank: u64, offset: u32, before: Option<u64>, after_gap: bool) -> Self {
-        let rank = rank as u32 | if after_gap { AFTER_GAP } else { 0 };
-        Self { rank: rank.into(), offset: offset.into(), position_before: pack(before).into() }
-    }
-
-    pub(crate) fn rank(&self) -> u64 {
-        u64::from(self.rank.get() & !AFTER_GAP)
-    }
-
-    pub(crate) fn offset(&self) -> usize {
-        self.offset.get() as usize
-    }
-
-    fn position_before(&self) -> Option<u64> {
-        unpack(self.position_before.get())
-    }
-}
+use crate::format::mark::{Mark, STRIDE};
 
 /// Records that follow one another in a segment.
 #[derive(Clone, Copy, Debug)]
@@ -67,7 +28,7 @@ impl Marks<'_> {
         let first = self.marks.get(at)?;
         let joins = |mark: &&Mark| {
             let near = mark.offset() < first.offset() + reach;
-            near && mark.rank.get() & AFTER_GAP == 0 && self.index_of(mark) < end
+            near && !mark.is_after_gap() && self.index_of(mark) < end
         };
         let last = at + self.marks[at + 1..].iter().take_while(joins).count();
         let span = Span {

@@ -4,17 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cairnlog_base::tagged::{self, Invalid, REQUIRED};
 
-use crate::CommitBy;
-use crate::format::op::{self, Op};
-use crate::format::{Flaw, Seq, Stamp, pack};
-
-const IDENTITY: u16 = REQUIRED | 0x101;
-const BOUNDS: u16 = REQUIRED | 0x102;
-
-/// What a value or a hold takes in the encoding, at most, besides its name and contents.
-const ENTRY: usize = tagged::OVERHEAD + 16;
+use crate::format::op::Op;
+use crate::format::state::{ENTRY_LEN, FIXED_LEN, StoredState};
+use crate::format::{Flaw, Seq, Stamp};
+use crate::options::CommitBy;
 
 /// What is chosen at creation and never changes.
 #[derive(Debug, PartialEq)]
@@ -39,7 +33,7 @@ impl HoldState {
     }
 
     fn encoded_len(self, name: &str) -> usize {
-        ENTRY + name.len() + self.checkpoint.map_or(0, |_| 8)
+        ENTRY_LEN + name.len() + self.checkpoint.map_or(0, |_| 8)
     }
 }
 
@@ -118,6 +112,18 @@ impl State {
         }
     }
 
+    /// Checks that the operations of a frame can follow, one after another.
+    pub(crate) fn check(&self, ops: &[Op]) -> Result<(), Flaw> {
+        let mut state = self.clone();
+        for op in ops {
+            if !state.admits(op) {
+                return Err(Flaw::Senseless("a frame does not follow from those before it"));
+            }
+            state.apply(op);
+        }
+        Ok(())
+    }
+
     pub(crate) fn has_committed(&self) -> bool {
         self.base.is_some() || self.commit_end > self.first
     }
@@ -179,65 +185,40 @@ impl State {
         intact.map(|(name, hold)| (name.as_str(), hold.from)).min_by_key(|&(_, from)| from)
     }
 
-    /// The most that [`encode`](Self::encode) writes.
+    /// The most that it takes when it is stored.
     pub(crate) fn encoded_bound(&self) -> usize {
-        let named = &self.named;
-        let fixed = 3 * tagged::OVERHEAD + 10 * 8;
-        fixed + named.identity.label.len() + named.values_len + named.holds_len + named.intent.len()
+        let Named { identity, values_len, holds_len, intent, .. } = &*self.named;
+        FIXED_LEN + identity.label.len() + values_len + holds_len + intent.len()
     }
 
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        let Identity { label, commit_by } = &*self.named.identity;
-        tagged::put(out, IDENTITY, &[u64::from(*commit_by == CommitBy::Caller)], label.as_bytes());
-        let mut bounds =
-            vec![self.cuts.into(), self.first_segment.0, self.first, self.commit_end, self.next];
-        for stamp in [self.last].into_iter().chain(self.base) {
-            bounds.extend([stamp.term, pack(stamp.position)]);
-        }
-        tagged::put(out, BOUNDS, &bounds, &[]);
-        for (name, value) in &self.named.values {
-            Op::SetValue { name: name.clone(), value: value.clone() }.encode(out);
-        }
-        for (name, hold) in &self.named.holds {
-            hold.op(name).encode(out);
-        }
-        if !self.named.intent.is_empty() {
-            Op::Intent { intent: self.named.intent.clone() }.encode(out);
+    pub(crate) fn stored(&self) -> StoredState {
+        let Self { first, commit_end, next, base, last, first_segment, cuts, .. } = *self;
+        let Named { identity, values, holds, intent, .. } = &*self.named;
+        let values = values.clone().into_iter().map(|(name, value)| Op::SetValue { name, value });
+        let holds = holds.iter().map(|(name, hold)| hold.op(name));
+        let intent = (!intent.is_empty()).then(|| Op::Intent { intent: intent.clone() });
+        StoredState {
+            label: identity.label.clone(),
+            caller_commits: identity.commit_by == CommitBy::Caller,
+            named: values.chain(holds).chain(intent).collect(),
+            cuts,
+            first_segment,
+            first,
+            commit_end,
+            next,
+            last,
+            base,
         }
     }
+}
 
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Flaw> {
-        let mut fields = tagged::fields(bytes);
-        let mut expect = |tag| {
-            let field = fields.next().ok_or(Invalid::Malformed)??;
-            if field.tag == tag { Ok(field) } else { Err(Invalid::Malformed) }
-        };
-        let (mut identity, mut bounds) = (expect(IDENTITY)?, expect(BOUNDS)?);
-        let commit_by = if identity.number()? == 0 { CommitBy::Journal } else { CommitBy::Caller };
-        let mut state = Self {
-            cuts: bounds.number()? as u32,
-            first_segment: Seq(bounds.number()?),
-            first: bounds.number()?,
-            commit_end: bounds.number()?,
-            next: bounds.number()?,
-            last: op::stamp(&mut bounds)?,
-            base: op::optional_stamp(&mut bounds)?,
-            ..Self::new(Identity { label: op::text(identity.body)?, commit_by })
-        };
-        for field in fields {
-            match Op::decode(field?)? {
-                Some(op @ (Op::SetValue { .. } | Op::Hold { .. } | Op::Intent { .. })) => {
-                    state.apply(&op);
-                }
-                Some(_) => return Err(Invalid::Malformed.into()),
-                None => {}
-            }
-        }
-        let ordered = (state.first..=state.next).contains(&state.commit_end);
-        if !ordered || state.first_segment == Seq(0) || (state.first == 0 && state.base.is_some()) {
-            return Err(Flaw::Senseless("the journal's bounds contradict each other"));
-        }
-        Ok(state)
+impl From<StoredState> for State {
+    fn from(stored: StoredState) -> Self {
+        let StoredState { first, commit_end, next, base, last, first_segment, cuts, .. } = stored;
+        let commit_by = if stored.caller_commits { CommitBy::Caller } else { CommitBy::Journal };
+        let Self { mut named, .. } = Self::new(Identity { label: stored.label, commit_by });
+        stored.named.iter().for_each(|op| Arc::make_mut(&mut named).apply(op));
+        Self { first, commit_end, next, base, last, first_segment, cuts, named }
     }
 }
 
@@ -246,7 +227,7 @@ impl Named {
         match op {
             Op::SetValue { name, value } => {
                 self.remove_value(name);
-                self.values_len += ENTRY + name.len() + value.len();
+                self.values_len += ENTRY_LEN + name.len() + value.len();
                 self.values.insert(name.clone(), value.clone());
             }
             Op::RemoveValue { name } => self.remove_value(name),
@@ -267,6 +248,7 @@ impl Named {
     }
 
     fn remove_value(&mut self, name: &str) {
-        self.values_len -= self.values.remove(name).map_or(0, |old| ENTRY + name.len() + old.len());
+        self.values_len -=
+            self.values.remove(name).map_or(0, |old| ENTRY_LEN + name.len() + old.len());
     }
 }

@@ -3,18 +3,13 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use crate::format::footer::TermRun;
+
 /// A sealed segment with more runs than this leaves them to its footer, so that memory follows
 /// the number of segments.
 pub(crate) const MOST_KEPT: usize = 256;
 /// A segment takes no more batches once it has this many runs, which bounds its footer's.
 pub(crate) const MOST_IN_SEGMENT: usize = 1 << 16;
-
-/// The records from `first` up to the next run are in `term`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct TermRun {
-    pub(crate) first: u64,
-    pub(crate) term: u64,
-}
 
 /// Each run's first index, and its term unless that is left to a footer.
 #[derive(Debug, Default)]
@@ -32,9 +27,15 @@ impl Terms {
         }
     }
 
-    /// Adds the runs of the records after these.
-    pub(crate) fn append(&mut self, later: Self) {
-        later.0.into_iter().for_each(|run| self.push_run(run));
+    /// Adds the runs of the records before these.
+    pub(super) fn prepend(&mut self, mut earlier: Self) {
+        if let Some(&(first, term)) = self.0.front() {
+            earlier.cut(first);
+            if earlier.0.back().is_some_and(|&(_, last)| last == term) {
+                self.0.pop_front();
+            }
+        }
+        earlier.0.into_iter().rev().for_each(|run| self.0.push_front(run));
     }
 
     /// Forgets the records from `next` on.
@@ -56,7 +57,7 @@ impl Terms {
             let later = self.0.split_off(until);
             self.0.truncate(from);
             self.0.extend([(indexes.start, None), next]);
-            self.append(Self(later));
+            later.into_iter().for_each(|run| self.push_run(run));
             self.0.shrink_to_fit();
         }
     }

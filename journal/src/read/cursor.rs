@@ -2,22 +2,19 @@
 
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use cairnlog_base::{Error, ErrorKind, Result};
-use cairnlog_disk::Lane;
 
-use super::fetch::Purpose;
-use super::locate::{Home, Location};
-use super::watch::Watch;
+use super::fetch::{Purpose, fetch};
 use super::window::Window;
-use super::{Record, Visibility};
-use crate::CommitBy;
-use crate::shared::{Core, Shared};
+use super::{Contents, Record, View};
+use crate::log::{Home, Location, Visibility, Watch};
+use crate::options::CommitBy;
+use crate::segment::Segment;
 
 #[derive(Debug)]
 pub(crate) struct Cursor {
-    shared: Arc<Shared>,
+    view: Arc<View>,
     visibility: Visibility,
     watch: Arc<Watch>,
     next: u64,
@@ -26,25 +23,25 @@ pub(crate) struct Cursor {
     window: Option<Window>,
 }
 
-/// What a cursor can do without I/O.
+/// What a cursor can say without I/O.
 #[derive(Debug)]
-pub(super) enum Step {
+pub(crate) enum Next {
     Record(Record),
     /// There is no further record, or none yet.
     End,
-    /// The next record must be [loaded](Cursor::load).
-    Load(Location),
+    /// The next record is in a file.
+    Stored(Location<Arc<Segment>>),
 }
 
 impl Cursor {
     /// Reads those of `range` that are visible now.
     pub(crate) fn over(
-        shared: &Arc<Shared>,
+        view: &Arc<View>,
         visibility: Visibility,
         range: impl RangeBounds<u64>,
     ) -> Self {
-        let mut core = shared.core();
-        let visible = core.visible(visibility);
+        let log = view.log();
+        let visible = log.visible(visibility);
         let next = match range.start_bound() {
             Bound::Included(&start) => start,
             Bound::Excluded(&start) => start.saturating_add(1),
@@ -55,31 +52,31 @@ impl Cursor {
             Bound::Excluded(&end) => end,
             Bound::Unbounded => u64::MAX,
         };
-        let (watch, end) = (core.watches.add(next), Some(asked_end.min(visible.end)));
-        Self { shared: Arc::clone(shared), visibility, watch, next, end, window: None }
+        let (watch, end) = (log.watch(next), Some(asked_end.min(visible.end)));
+        Self { view: Arc::clone(view), visibility, watch, next, end, window: None }
     }
 
-    pub(crate) fn following(shared: &Arc<Shared>, visibility: Visibility, from: u64) -> Self {
-        Self { end: None, ..Self::over(shared, visibility, from..) }
+    pub(crate) fn following(view: &Arc<View>, visibility: Visibility, from: u64) -> Self {
+        Self { end: None, ..Self::over(view, visibility, from..) }
     }
 
-    pub(super) fn starting_at(self, next: u64) -> Self {
+    pub(crate) fn starting_at(self, next: u64) -> Self {
         Self { next, window: None, ..self }
     }
 
-    pub(super) fn next_index(&self) -> u64 {
+    pub(crate) fn next_index(&self) -> u64 {
         self.next
     }
 
     /// Forgets what was read ahead.
-    pub(super) fn drop_window(&mut self) {
+    pub(crate) fn drop_window(&mut self) {
         self.window = None;
     }
 
     /// The next record, if it is in the window and the log has not changed beneath that.
     #[inline]
-    pub(super) fn at_hand(&mut self) -> Option<Record> {
-        let record = self.window.as_mut().filter(|_| !self.watch.is_stirred())?.next();
+    pub(crate) fn at_hand(&mut self) -> Option<Record> {
+        let record = self.window.as_mut().filter(|_| !self.watch.has_changed())?.next();
         match record {
             Some(_) => self.next += 1,
             // Its walk may have stopped anywhere.
@@ -88,121 +85,100 @@ impl Cursor {
         record
     }
 
-    pub(super) fn step(&mut self) -> Result<Step> {
-        self.at_hand().map_or_else(|| self.relocate(), |record| Ok(Step::Record(record)))
-    }
-
-    fn relocate(&mut self) -> Result<Step> {
+    pub(crate) fn try_next(&mut self) -> Result<Next> {
+        if let Some(record) = self.at_hand() {
+            return Ok(Next::Record(record));
+        }
         self.window = None;
         if self.end.is_some_and(|end| self.next >= end) {
-            self.watch.at.store(u64::MAX, Relaxed);
-            return Ok(Step::End);
+            self.watch.acknowledge(u64::MAX);
+            return Ok(Next::End);
         }
-        let core = self.shared.core();
-        let end = self.check(&core)?;
+        let log = self.view.log();
+        let end = self.check(&log)?;
         if self.next >= end {
-            return core.check_sound().map(|()| Step::End);
+            return self.view.status.check_sound().map(|()| Next::End);
         }
-        let location = core.locate(self.next..end);
-        drop(core);
+        let location = log.locate(self.next..end);
+        drop(log);
         match location.home {
-            Home::Tail(..) => self.take(location).map(Step::Record),
-            Home::File(_) => Ok(Step::Load(location)),
+            Home::Tail { .. } => self.take(location).map(Next::Record),
+            Home::File(_) => Ok(Next::Stored(location)),
         }
     }
 
     /// Checks that the log is still the one being read, and returns how far it can be read now.
-    fn check(&self, core: &Core) -> Result<u64> {
+    fn check(&self, log: &Contents) -> Result<u64> {
         let (watch, next) = (&self.watch, self.next);
-        watch.calm();
-        watch.at.store(next, Relaxed);
-        core.check_open()?;
-        if watch.reset.load(Relaxed) {
+        watch.acknowledge(next);
+        self.view.status.check_open()?;
+        if watch.was_reset() {
             let message = format!("the log was reset while record {next} was next to be read");
             return Err(Error::new(ErrorKind::Reset, message));
         }
         // What a caller has committed is never cut, even if this cursor waits beyond the cut.
         let immune = self.visibility == Visibility::Committed
-            && core.log.state.named.identity.commit_by == CommitBy::Caller;
-        let cut = if immune { u64::MAX } else { watch.cut.load(Relaxed) };
+            && log.state().named.identity.commit_by == CommitBy::Caller;
+        let cut = if immune { u64::MAX } else { watch.cut() };
         // A follower that is not past the cut has seen nothing of the old history that is gone.
         if next > cut || (next == cut && self.end.is_some()) {
             let message = format!("the records from {cut} on were truncated while being read");
             return Err(Error::new(ErrorKind::Truncated, message));
         }
-        core.check_readable(next)?;
+        self.view.check_readable(log, next)?;
         Ok(match self.end {
             Some(end) => end.min(cut),
             None => {
-                watch.cut.store(u64::MAX, Relaxed);
-                core.visible(self.visibility).end
+                watch.forget_cut();
+                log.visible(self.visibility).end
             }
         })
     }
 
-    fn take(&mut self, location: Location) -> Result<Record> {
-        let (record, window) = self.shared.fetch(location, Purpose::Scan)?;
+    fn take(&mut self, location: Location<Arc<Segment>>) -> Result<Record> {
+        let (record, window) = fetch(&self.view, location, Purpose::Scan)?;
         (self.next, self.window) = (self.next + 1, Some(window));
         Ok(record)
     }
 
     /// Blocks.
-    pub(super) fn load(&mut self, location: Location) -> Result<Record> {
-        self.shared.repin()?;
+    fn load(&mut self, location: Location<Arc<Segment>>) -> Result<Record> {
+        self.view.repin()?;
         self.take(location)
     }
 
-    /// Loads on a library thread.
-    pub(super) async fn load_elsewhere(mut self, location: Location) -> (Self, Result<Record>) {
-        let disk = self.shared.disk.clone();
-        disk.run(Lane::Read, move || {
-            let record = self.load(location);
-            (self, record)
-        })
-        .await
-    }
-
     /// Blocks.
-    pub(super) fn next(&mut self) -> Result<Option<Record>> {
-        match self.step()? {
-            Step::Record(record) => Ok(Some(record)),
-            Step::End => Ok(None),
-            Step::Load(location) => self.load(location).map(Some),
+    pub(crate) fn next(&mut self) -> Result<Option<Record>> {
+        match self.try_next()? {
+            Next::Record(record) => Ok(Some(record)),
+            Next::End => Ok(None),
+            Next::Stored(location) => self.load(location).map(Some),
         }
     }
 
-    /// Collects records while their data fits in `max_bytes`, and at least one. Blocks.
-    pub(crate) fn collect(mut self, mut page: Page) -> Result<Vec<Record>> {
+    /// Adds the records that need no I/O to `page`. Gives the next one's location if that is not all.
+    pub(crate) fn try_fill(&mut self, page: &mut Page) -> Result<Option<Location<Arc<Segment>>>> {
         while !page.is_full() {
-            let record = match self.step()? {
-                Step::Record(record) => record,
-                Step::End => break,
-                Step::Load(location) => {
-                    let may_not_fit = page.may_refuse(&location);
-                    match self.load(location) {
-                        // The read that starts there will hear of it.
-                        Err(error) if may_not_fit && error.kind() == ErrorKind::Damaged => break,
-                        loaded => loaded?,
-                    }
-                }
-            };
-            page.add(record);
-        }
-        Ok(page.records)
-    }
-
-    /// The same, moving to a library thread if it takes I/O.
-    pub(crate) async fn collect_elsewhere(mut self, mut page: Page) -> Result<Vec<Record>> {
-        while !page.is_full() {
-            match self.step()? {
-                Step::Record(record) => page.add(record),
-                Step::End => break,
-                Step::Load(_) => {
-                    return self.shared.disk.clone().run(Lane::Read, || self.collect(page)).await;
-                }
+            match self.try_next()? {
+                Next::Record(record) => page.add(record),
+                Next::End => break,
+                Next::Stored(location) => return Ok(Some(location)),
             }
         }
-        Ok(page.records)
+        Ok(None)
+    }
+
+    /// Adds records to `page` until it is full or there are no more. Blocks.
+    pub(crate) fn fill(&mut self, page: &mut Page) -> Result<()> {
+        while let Some(location) = self.try_fill(page)? {
+            let may_not_fit = page.may_refuse(&location);
+            match self.load(location) {
+                // The read that starts there will hear of it.
+                Err(error) if may_not_fit && error.kind() == ErrorKind::Damaged => break,
+                loaded => page.add(loaded?),
+            }
+        }
+        Ok(())
     }
 }
 
@@ -218,12 +194,16 @@ impl Page {
         Self { records: Vec::new(), room: max_bytes }
     }
 
+    pub(crate) fn into_records(self) -> Vec<Record> {
+        self.records
+    }
+
     fn is_full(&self) -> bool {
         self.room == 0 && !self.records.is_empty()
     }
 
     /// Whether the record at `location` could be too large for what is left.
-    fn may_refuse(&self, location: &Location) -> bool {
+    fn may_refuse(&self, location: &Location<Arc<Segment>>) -> bool {
         let Home::File(file) = &location.home else { return false };
         !self.records.is_empty() && self.room < file.frames_end as usize
     }

@@ -1,14 +1,15 @@
-//! Records that are in memory and can be walked without the journal's lock or any I/O.
+//! Records that are in memory and can be walked without a lock or any I/O.
 
+use std::ops::Range;
 use std::sync::Weak;
 
 use bytes::Bytes;
-use cairnlog_disk::cpu;
+use cairnlog_disk::internal::prefetch;
 
 use super::Record;
-use super::tail::Piece;
 use crate::format::record::Slot;
 use crate::format::{Salt, frame};
+use crate::log::Piece;
 use crate::segment::Sealed;
 
 /// How far ahead of a scan memory is asked for. The processor's own guesses stop at each page.
@@ -98,8 +99,9 @@ pub(super) struct Window {
 }
 
 impl Window {
-    /// Record `index` of a piece of the tail, and the window after it.
-    pub(super) fn in_tail(piece: Piece, index: u64, end: u64, term: u64) -> (Record, Self) {
+    /// The first of `wanted`, from a piece of the tail, and the window after it.
+    pub(super) fn in_tail(piece: Piece, wanted: Range<u64>, term: u64) -> (Record, Self) {
+        let Range { start: index, end } = wanted;
         let Piece { indexes, records, position_before: position, .. } = piece;
         let mut walk = Walk { origin: 0, at: 0, index: indexes.start, position, salt: None };
         let record = walk.take(&records, usize::MAX, index, term, false);
@@ -121,7 +123,7 @@ impl Window {
                 let bytes = &sealed.map.as_ref()?.bytes;
                 let record = self.walk.take(bytes, *ready, index, term, false).ok();
                 let coming = (from + PREFETCH).max(self.walk.at)..self.walk.at + PREFETCH;
-                cpu::prefetch(bytes.get(coming).unwrap_or_default());
+                prefetch(bytes.get(coming).unwrap_or_default());
                 record
             }
         }

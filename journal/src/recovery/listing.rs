@@ -3,13 +3,14 @@
 use std::io;
 use std::path::Path;
 
-use cairnlog_base::{Error, ErrorKind, IoContext, Result};
-use cairnlog_disk::{Disk, FileKind, Open};
+use cairnlog_base::internal::{IoContext, LockFile, PINS};
+use cairnlog_base::{Error, ErrorKind, Result};
+use cairnlog_disk::{Disk, FileKind, Lock, Open};
 
-use crate::file::{missing, open_if_present, read_range};
 use crate::format::Seq;
 use crate::format::name::Name;
 use crate::format::watermark::{self, Watermark};
+use crate::segment::{Directory, missing, open_if_present, read_range, retry_briefly};
 
 #[derive(Debug, Default)]
 pub(crate) struct Listing {
@@ -67,4 +68,23 @@ pub(crate) fn read_watermark(disk: &Disk, dir: &Path) -> Result<Option<Watermark
 
 pub(crate) fn no_journal(dir: &Path) -> Error {
     Error::new(ErrorKind::NotFound, format!("there is no journal in {}", dir.display()))
+}
+
+/// Enters the directory of a journal that must exist.
+pub(crate) fn enter(disk: &Disk, dir: &Path) -> Result<Directory> {
+    Directory::enter(disk, dir)
+        .map_err(|error| if error.kind() == ErrorKind::NotFound { no_journal(dir) } else { error })
+}
+
+/// Pins every segment. That comes before looking, so that no file goes meanwhile.
+pub(crate) fn pin_all(disk: &Disk, dir: &Path) -> Result<Option<LockFile>> {
+    let lock = LockFile::reader(disk, &Name::Lock.within(dir))?;
+    if let Some(lock) = &lock
+        && !retry_briefly(disk, || lock.try_lock(0..PINS, Lock::Shared))?
+    {
+        let message =
+            format!("another process is removing or repairing files in {}", dir.display());
+        return Err(Error::new(ErrorKind::Locked, message));
+    }
+    Ok(lock)
 }

@@ -1,30 +1,27 @@
 //! Building the log from the files, and judging them. Nothing here changes a file.
 
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
+use cairnlog_base::internal::DamageExt;
 use cairnlog_base::{Damage, Error, Result};
-use cairnlog_disk::{Disk, Open};
+use cairnlog_disk::Open;
 
-use super::catch_up::read_durable_frames;
 use super::judge::{Evidence, Verdict};
-use super::listing::Listing;
-use super::scan::Scanner;
-use super::{OpenReport, TornTail};
-use crate::file::{SegmentFile, missing};
-use crate::format::footer::Summary;
+use super::scan::{look_beyond, rescan, scan, scan_durable, summary};
+use super::{Listing, OpenReport, TornTail};
+use crate::format::frame::Frame;
 use crate::format::header::Header;
 use crate::format::name::Name;
 use crate::format::watermark::Watermark;
-use crate::format::{Flaw, Seq, block_end};
-use crate::log::{Log, Part, State, Terms};
-use crate::segment::{Maker, Segment};
+use crate::format::{Flaw, Found, Seq, block_end};
+use crate::log::Log;
+use crate::segment::{Directory, Maker, Segment, SegmentFile, missing};
 
 /// A journal that has been judged sound.
 #[derive(Debug)]
 pub(crate) struct Loaded {
-    pub(crate) log: Log,
+    pub(crate) log: Log<Arc<Segment>>,
     /// The last segment.
     pub(crate) file: SegmentFile,
     /// Its frames before this offset are known to be durable.
@@ -40,8 +37,7 @@ pub(crate) fn last_seq(watermark: &Watermark, listing: &Listing) -> Seq {
 }
 
 pub(crate) struct Loader<'a> {
-    pub(crate) disk: &'a Disk,
-    pub(crate) dir: &'a Path,
+    pub(crate) dir: &'a Directory,
     pub(crate) watermark: Watermark,
     /// Whether a writer may be at work on the files.
     pub(crate) read_only: bool,
@@ -51,35 +47,22 @@ impl Loader<'_> {
     pub(crate) fn load(&self, listing: &Listing) -> Result<Loaded> {
         let seq = last_seq(&self.watermark, listing);
         let mut loaded = self.last(seq).map_err(|error| self.place_loss(error, listing, seq))?;
-        let log = &mut loaded.log;
-        let mut terms = vec![std::mem::take(&mut log.terms)];
-        let first_segment = log.state.first_segment;
-        while let later = log.earlier.front().unwrap_or(&log.active)
-            && later.header().seq > first_segment
-        {
-            let (part, summary) = self
-                .earlier(later, &mut loaded.report)
-                .map_err(|error| self.place_gap(error, listing, later, &log.state))?;
-            let mut alive = Terms::from_iter(summary.terms);
-            alive.cut(part.indexes.end);
-            alive.thin(part.indexes.clone());
-            terms.push(alive);
-            log.earlier.push_front(part);
+        let first_segment = loaded.log.state().first_segment;
+        while loaded.log.oldest().header.seq > first_segment {
+            let prepended = self.prepend(&mut loaded);
+            prepended.map_err(|error| self.place_gap(error, listing, &loaded.log))?;
         }
-        let oldest = log.earlier.front().unwrap_or(&log.active);
-        if oldest.indexes.start > log.state.first || first_segment > seq {
-            let damage =
-                Damage::new(&oldest.segment.path, 0, "the log's first records are missing");
-            return Err(damage.affecting(log.state.first..oldest.indexes.start).into());
+        let (oldest, first) = (loaded.log.oldest(), loaded.log.state().first);
+        if oldest.indexes.start > first || first_segment > seq {
+            let damage = Damage::new(&oldest.file.path, 0, "the log's first records are missing");
+            return Err(damage.affecting(first..oldest.indexes.start).into());
         }
-        terms.into_iter().rev().for_each(|later| log.terms.append(later));
-        log.readable_from = log.state.first;
         Ok(loaded)
     }
 
     fn open(&self, seq: Seq, how: Open) -> Result<SegmentFile> {
-        let file = SegmentFile::open(self.disk, self.dir, self.watermark.journal, seq, how)?;
-        file.ok_or_else(|| missing(&Name::Segment(seq).within(self.dir)).into())
+        let file = SegmentFile::open(self.dir, self.watermark.journal, seq, how)?;
+        file.ok_or_else(|| missing(&self.dir.path_of(Name::Segment(seq))).into())
     }
 
     fn segment(&self, header: Header) -> Arc<Segment> {
@@ -87,18 +70,15 @@ impl Loader<'_> {
         let Watermark { place, clean, .. } = self.watermark;
         let was_closed = clean && (header.seq, 0) < (place.segment, place.offset);
         let has_ended = !self.read_only || was_closed;
-        Segment::new(
-            self.dir,
-            header,
-            if has_ended { Maker::PastWriter } else { Maker::OtherWriter },
-        )
+        let maker = if has_ended { Maker::PastWriter } else { Maker::OtherWriter };
+        Segment::new(self.dir, header, maker)
     }
 
     /// Where the log ended after the nearest segment among `seqs` that can be read.
     fn end_after(&self, listing: &Listing, seqs: Range<Seq>) -> Result<Option<u64>> {
         for &seq in listing.segments.iter().rev().filter(|seq| seqs.contains(seq)) {
-            match self.open(seq, Open::READ).and_then(|file| rescan(&file, u32::MAX)) {
-                Ok((log, _)) => return Ok(Some(log.state.next)),
+            match self.open(seq, Open::READ).and_then(|mut file| rescan(&mut file, u32::MAX)) {
+                Ok((log, _)) => return Ok(Some(log.state().next)),
                 Err(error) if error.damage().is_none() => return Err(error),
                 Err(_) => {}
             }
@@ -116,10 +96,11 @@ impl Loader<'_> {
         })
     }
 
-    /// Says which records the segment before `later` took with it, in a log that ends as `state`.
-    fn place_gap(&self, error: Error, listing: &Listing, later: &Part, state: &State) -> Error {
+    /// Says which records the segment before the oldest of `log` took with it.
+    fn place_gap<F>(&self, error: Error, listing: &Listing, log: &Log<F>) -> Error {
+        let (later, state) = (log.oldest(), log.state());
         with_indexes(error, || {
-            let seqs = state.first_segment..later.header().seq.previous();
+            let seqs = state.first_segment..later.header.seq.previous();
             let end = later.indexes.start.max(state.first);
             Ok(self.end_after(listing, seqs)?.unwrap_or(0).clamp(state.first, end)..end)
         })
@@ -127,9 +108,10 @@ impl Loader<'_> {
 
     fn last(&self, seq: Seq) -> Result<Loaded> {
         // After a failed sync the page cache may show frames that it can drop at any moment.
-        let file = self.open(seq, Open::READ.direct(self.read_only || !self.watermark.clean))?;
-        let (segment, start) = (self.segment(file.header), file.header.start());
-        let mut log = Log::new(segment.clone(), file.state()?);
+        let mut file =
+            self.open(seq, Open::READ.direct(self.read_only || !self.watermark.clean))?;
+        let (header, state) = (file.header, file.state()?);
+        let (segment, start) = (self.segment(header), header.start());
         let mut report = OpenReport::default();
         let Watermark { place, clean, next_index, .. } = self.watermark;
         let known = Evidence {
@@ -139,86 +121,64 @@ impl Loader<'_> {
         };
         let end = known.watermark;
         if known.closed && end > start {
-            match file.whole_footer(end)? {
-                Ok((summary, marks)) => {
-                    let log = Log::restore(segment, end, summary, marks);
+            match file.scanner.footer(header.link(end))? {
+                Found::Sound((summary, marks)) => {
+                    let log = Log::restore(segment, header, end, summary, marks);
                     return Ok(Loaded { log, file, vouched: end, has_footer: true, report });
                 }
                 // A writer that opened since may have overwritten it.
-                Err(_) if self.read_only => {}
-                Err(flaw) => report.harmless_damage.push(footer_damage(&file, end, &flaw)),
+                Found::Flawed(_) if self.read_only => {}
+                Found::Flawed(flaw) => {
+                    report.harmless_damage.push(footer_damage(&file, end, &flaw))
+                }
             }
         }
-        let mut apply = |frame: &super::scan::Frame<'_>| frame.apply_to(&mut log);
+        let mut log = Log::new(segment, header, state.into());
+        let mut apply = |frame: &Frame<'_>| log.replay(frame);
         let mut stop = match self.read_only {
-            true => read_durable_frames(&file, start, end, &mut apply)?,
-            false => Scanner::new(&file).scan(start, u32::MAX, &mut apply)?,
+            true => scan_durable(&mut file, start, end, &mut apply)?,
+            false => scan(&mut file, start, u32::MAX, &mut apply)?,
         };
         let mut beyond = Evidence::default();
         if !known.closed || stop.end != end {
-            beyond = Scanner::new(&file).look_beyond(stop.end)?;
+            beyond = look_beyond(&mut file, stop.end)?;
         }
         if self.read_only && beyond.later_frame > stop.end {
             // The frame may have been written since it was read.
-            stop = read_durable_frames(&file, stop.end, beyond.later_frame, &mut apply)?;
+            stop = scan_durable(&mut file, stop.end, beyond.later_frame, &mut apply)?;
         }
         let evidence = Evidence { watermark: end, closed: known.closed, ..beyond };
-        let verdict = stop.judge(&file, evidence, log.state.next, next_index)?;
+        let verdict = stop.judge(&file, evidence, log.state().next, next_index)?;
         report.unclean = verdict != Verdict::Whole;
         if verdict == Verdict::Torn && !self.read_only {
-            let (file, next_index) = (file.path.clone(), log.state.next);
+            let (file, next_index) = (file.path().to_owned(), log.state().next);
             report.torn_tail = Some(TornTail { file, offset: stop.end, next_index });
         }
         Ok(Loaded { log, file, vouched: stop.vouched.max(end), has_footer: false, report })
     }
 
-    /// The segment before `later`, clipped to the records that `later` left alive.
-    fn earlier(&self, later: &Part, report: &mut OpenReport) -> Result<(Part, Summary)> {
-        let link = later.header().previous;
-        let file = self.open(later.header().seq.previous(), Open::READ)?;
+    /// Adds the segment before the oldest that is loaded.
+    fn prepend(&self, Loaded { log, report, .. }: &mut Loaded) -> Result<()> {
+        let (later, link) = (log.oldest(), log.oldest().header.previous);
+        let mut file = self.open(later.header.seq.previous(), Open::READ)?;
         if file.header.salt != link.salt {
-            return Err(Damage::new(file.path, 0, "it is not the one that the next follows").into());
+            return Err(
+                Damage::new(file.path(), 0, "it is not the one that the next follows").into()
+            );
         }
-        let summary = match file.summary(link.end)? {
-            Ok(summary) => summary,
-            Err(flaw) => {
-                let (log, damage) = rescan(&file, link.end)?;
-                damage.map_or(Ok(()), Err)?;
-                report.harmless_damage.push(footer_damage(&file, link.end, &flaw));
-                log.summary()
-            }
-        };
+        let (summary, flaw) = summary(&mut file, link.end)?;
+        report.harmless_damage.extend(flaw.map(|flaw| footer_damage(&file, link.end, &flaw)));
         if summary.state.next < later.indexes.start {
-            let damage = Damage::new(file.path, 0, "it ends before the next segment begins");
+            let damage = Damage::new(file.path(), 0, "it ends before the next segment begins");
             return Err(damage.affecting(summary.state.next..later.indexes.start).into());
         }
-        let mut part = Part {
-            segment: self.segment(file.header),
-            indexes: summary.floor..summary.state.next,
-            floor: summary.floor,
-            position_before: summary.position_before,
-            end: link.end,
-            marks: None,
-        };
-        part.clip(later.indexes.start, later.position_before);
-        Ok((part, summary))
+        log.prepend(self.segment(file.header), file.header, summary);
+        Ok(())
     }
 }
 
-/// Scans a sealed segment whose frames end at `end`, in place of its footer. If it is damaged, the
-/// log has what precedes the damage.
-pub(crate) fn rescan(file: &SegmentFile, end: u32) -> Result<(Log, Option<Error>)> {
-    let segment = Segment::at(file.path.clone(), file.header, Maker::OtherWriter);
-    let mut log = Log::new(segment, file.state()?);
-    let stop =
-        Scanner::new(file).scan(file.header.start(), end, |frame| frame.apply_to(&mut log))?;
-    let evidence = Evidence { successor: Some(end), ..Evidence::default() };
-    let damage = stop.judge(file, evidence, log.state.next, log.state.next).err();
-    Ok((log, damage))
-}
-
 fn footer_damage(file: &SegmentFile, end: u32, flaw: &Flaw) -> Damage {
-    Damage::new(&file.path, block_end(end), flaw.to_string())
+    Damage::new(file.path(), block_end(end), flaw.to_string())
 }
 
 /// Adds `indexes` to damage that names none.

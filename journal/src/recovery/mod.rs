@@ -1,21 +1,22 @@
-//! Opening a journal: scan, judge, repair.
+//! Finding out what a journal's files hold after any stop. It returns values, and changes no file.
+//!
+//! A `listing` says which files there are. `load` builds the log from their footers and, through
+//! `scan`, from the frames of the last one. `judge` tells a torn write from damage.
 
-mod catch_up;
+mod expect;
 mod judge;
 mod listing;
 mod load;
-mod open;
-mod resume;
 mod scan;
 
 use std::path::{Path, PathBuf};
 
 use cairnlog_base::Damage;
-
-pub(crate) use listing::{Listing, no_journal, survey};
-pub(crate) use load::rescan;
-pub(crate) use open::{check_identity, enter, open, pin_all, short_of_snapshot};
-pub(crate) use scan::Scanner;
+pub(crate) use expect::{check_existence, check_identity, check_log, short_of_snapshot};
+pub(crate) use judge::Evidence;
+pub(crate) use listing::{Listing, enter, no_journal, pin_all, read_watermark, survey};
+pub(crate) use load::{Loaded, Loader, last_seq};
+pub(crate) use scan::{rescan, scan, scan_durable, summary};
 
 /// What an open found and did.
 #[derive(Clone, Debug, Default)]

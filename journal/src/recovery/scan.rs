@@ -1,25 +1,16 @@
-//! Reading a segment's frames one after another.
+//! Replaying a segment's frames up to the first that is not intact.
 
-use cairnlog_base::{Error, Result};
+use std::io::ErrorKind::{InvalidInput, ReadOnlyFilesystem};
+
+use cairnlog_base::internal::{DamageExt, IoContext};
+use cairnlog_base::{Damage, Error, Result};
 
 use super::judge::{Evidence, Verdict, judge};
-use crate::file::SegmentFile;
-use crate::format::frame::{self, HEADER, SALT_AT};
-use crate::format::op::Op;
-use crate::format::{BLOCK, Flaw};
-use crate::log::{Log, State};
-
-/// Reads start small, for a follower that finds nothing new, and grow to this.
-const MAX_READ: usize = 1 << 20;
-
-/// A frame that passes all its checksums.
-#[derive(Debug)]
-pub(crate) struct Frame<'a> {
-    pub(crate) offset: u32,
-    pub(crate) header: frame::Header,
-    pub(crate) records: &'a [u8],
-    pub(crate) ops: Vec<Op>,
-}
+use crate::format::footer::Summary;
+use crate::format::frame::{self, Frame};
+use crate::format::{Flaw, Found};
+use crate::log::Log;
+use crate::segment::{RawFrame, SegmentFile};
 
 /// Why there is no intact frame at some offset.
 #[derive(Clone, Debug)]
@@ -40,35 +31,6 @@ pub(crate) struct Stop {
     pub(crate) vouched: u32,
     /// Absent if the scan got as far as it was asked to.
     pub(crate) obstacle: Option<Obstacle>,
-}
-
-impl Frame<'_> {
-    /// Checks that all its operations can follow `state`.
-    pub(crate) fn check(&self, state: &State) -> Result<(), Flaw> {
-        let mut state = state.clone();
-        for op in &self.ops {
-            if !state.admits(op) {
-                return Err(Flaw::Senseless("a frame does not follow from those before it"));
-            }
-            state.apply(op);
-        }
-        Ok(())
-    }
-
-    /// Hands each operation to `apply`, which works like [`Log::apply`].
-    pub(crate) fn replay(&self, mut apply: impl FnMut(&Op, &[u8], usize) -> usize) {
-        let mut at = 0;
-        for op in &self.ops {
-            at += apply(op, &self.records[at..], self.offset as usize + HEADER + at);
-        }
-    }
-
-    pub(crate) fn apply_to(&self, log: &mut Log) -> Result<(), Flaw> {
-        self.check(&log.state)?;
-        self.replay(|op, records, offset| log.apply(op, records, offset));
-        log.active.end = self.header.next();
-        Ok(())
-    }
 }
 
 impl Stop {
@@ -93,124 +55,110 @@ impl Stop {
         match (verdict, flaw) {
             (Verdict::Damaged(witness), Flaw::Broken(what)) => {
                 let cause = format!("{what}, and {witness} shows that it was durable");
-                let damage = cairnlog_base::Damage::new(&file.path, offset, cause);
+                let damage = Damage::new(file.path(), offset, cause);
                 Err(Error::from(damage.affecting(indexes)))
             }
-            (Verdict::Damaged(_), flaw) => Err(flaw.into_error(&file.path, offset, Some(indexes))),
+            (Verdict::Damaged(_), flaw) => Err(flaw.into_error(file.path(), offset, Some(indexes))),
             // Checksums that hold show a finished write, so this is no torn one.
             (_, flaw @ (Flaw::Senseless(_) | Flaw::Newer(_))) if self.obstacle.is_some() => {
-                Err(flaw.into_error(&file.path, offset, Some(indexes)))
+                Err(flaw.into_error(file.path(), offset, Some(indexes)))
             }
             (verdict, _) => Ok(verdict),
         }
     }
 }
 
-/// Reads ahead, so a scanner never sees what was written after it passed.
-#[derive(Debug)]
-pub(crate) struct Scanner<'a> {
-    file: &'a SegmentFile,
-    buffer: Vec<u8>,
-    /// The offset of the buffer in the file.
-    origin: u64,
-    step: usize,
-}
-
-impl<'a> Scanner<'a> {
-    pub(crate) fn new(file: &'a SegmentFile) -> Self {
-        Self { file, buffer: Vec::new(), origin: 0, step: BLOCK }
-    }
-
-    /// At least `len` bytes from `offset` on, unless the file ends first.
-    fn bytes(&mut self, offset: u64, len: usize) -> Result<&[u8]> {
-        if offset < self.origin || offset + len as u64 > self.origin + self.buffer.len() as u64 {
-            // A frame may be large, so the old bytes go first.
-            self.buffer = Vec::new();
-            self.buffer = self.file.read(offset..offset + len.max(self.step) as u64)?;
-            (self.origin, self.step) = (offset, MAX_READ.min(self.step * 4));
-        }
-        Ok(&self.buffer[(offset - self.origin) as usize..])
-    }
-
-    pub(crate) fn frame(&mut self, offset: u32) -> Result<Result<Frame<'_>, Obstacle>> {
-        let (salt, start) = (self.file.header.salt, u64::from(offset));
-        let whole_frame = |flaw| Obstacle { offset: start, index: None, flaw };
-        let bytes = self.bytes(start, HEADER)?;
-        let Some(header) = frame::Header::parse(bytes, salt, offset) else {
-            let flaw = match bytes.len() < HEADER {
-                true => "the file is cut short",
-                false => "a frame is missing or its header fails its checksum",
-            };
-            return Ok(Err(whole_frame(Flaw::Broken(flaw))));
-        };
-        let Some(bytes) = self.bytes(start, header.len())?.get(..header.len()) else {
-            return Ok(Err(whole_frame(Flaw::Broken("the file is cut short"))));
-        };
-        Ok(header.split(bytes).map_err(whole_frame).and_then(|(records, ops)| {
-            frame::check_records(records, &ops, salt).map_err(|bad| Obstacle {
-                offset: start + (HEADER + bad.at) as u64,
-                index: bad.index,
-                flaw: bad.flaw,
-            })?;
-            Ok(Frame { offset, header, records, ops })
-        }))
-    }
-
-    /// Hands `take` the intact frames that start from `from` on and before `until`.
-    pub(crate) fn scan(
-        &mut self,
-        from: u32,
-        until: u32,
-        mut take: impl FnMut(&Frame<'_>) -> Result<(), Flaw>,
-    ) -> Result<Stop> {
-        let mut stop = Stop { end: from, vouched: 0, obstacle: None };
-        while stop.end < until && stop.obstacle.is_none() {
-            let offset = u64::from(stop.end);
-            let taken = self.frame(stop.end)?.and_then(|frame| {
-                take(&frame).map_err(|flaw| Obstacle { offset, index: None, flaw })?;
-                Ok(frame.header)
-            });
-            match taken {
-                Ok(header) => {
+/// Hands `take` the intact frames that start from `from` on and before `until`.
+pub(crate) fn scan(
+    SegmentFile { header, scanner }: &mut SegmentFile,
+    from: u32,
+    until: u32,
+    mut take: impl FnMut(&Frame<'_>) -> Result<(), Flaw>,
+) -> Result<Stop> {
+    let (salt, mut stop) = (header.salt, Stop { end: from, vouched: 0, obstacle: None });
+    while stop.end < until && stop.obstacle.is_none() {
+        let offset = stop.end;
+        let whole_frame = |flaw| Obstacle { offset: offset.into(), index: None, flaw };
+        stop.obstacle = match scanner.frame(salt, offset)? {
+            RawFrame::BadHeader(flaw) | RawFrame::BadBody(_, flaw) => Some(whole_frame(flaw)),
+            RawFrame::Whole { header, records: at, ops } => {
+                let records = scanner.read(at.clone())?;
+                let intact = frame::check_records(records, &ops, salt).map_err(|bad| Obstacle {
+                    offset: at.start + bad.at as u64,
+                    index: bad.index,
+                    flaw: bad.flaw,
+                });
+                let frame = Frame { offset, header, records, ops };
+                let taken = intact.and_then(|()| take(&frame).map_err(whole_frame));
+                if taken.is_ok() {
                     (stop.end, stop.vouched) = (header.next(), stop.vouched.max(header.durable()));
                 }
-                Err(obstacle) => stop.obstacle = Some(obstacle),
+                taken.err()
             }
-        }
-        Ok(stop)
+        };
     }
+    Ok(stop)
+}
 
-    /// The first sound frame header at or after `from`, with its offset.
-    pub(crate) fn find_header(&mut self, from: u32) -> Result<Option<(u32, frame::Header)>> {
-        let salt = self.file.header.salt;
-        let needle = salt.0.to_le_bytes();
-        let mut at = from;
-        loop {
-            let bytes = self.bytes(at.into(), HEADER)?;
-            let Some(last_start) = bytes.len().checked_sub(HEADER) else { return Ok(None) };
-            let candidates = &bytes[SALT_AT..last_start + SALT_AT + needle.len()];
-            let found = memchr::memmem::find_iter(candidates, &needle).find_map(|start| {
-                let offset = at.checked_add(start as u32)?;
-                Some((offset, frame::Header::parse(&bytes[start..], salt, offset)?))
-            });
-            match at.checked_add(last_start as u32 + 1) {
-                Some(further) if found.is_none() => at = further,
-                _ => return Ok(found),
-            }
-        }
+/// Like [`scan`], beside a writer: only the frames that a power cut cannot take back. Those before
+/// `vouched` are known to be so. `file` must read past the page cache.
+pub(crate) fn scan_durable(
+    file: &mut SegmentFile,
+    from: u32,
+    vouched: u32,
+    mut take: impl FnMut(&Frame<'_>) -> Result<(), Flaw>,
+) -> Result<Stop> {
+    file.scanner.forget();
+    let known = scan(file, from, vouched, &mut take)?;
+    if known.obstacle.is_some() {
+        return Ok(known);
     }
+    let written = scan(file, known.end, u32::MAX, |_| Ok(()))?;
+    if written.end == known.end {
+        return Ok(written);
+    }
+    match file.scanner.file().sync_data() {
+        // Nothing can be unsynced on a read-only file system.
+        Err(error) if matches!(error.kind(), ReadOnlyFilesystem | InvalidInput) => {}
+        synced => synced.at("sync", file.path())?,
+    }
+    file.scanner.forget();
+    let synced = scan(file, known.end, written.end, take)?;
+    Ok(Stop { obstacle: synced.obstacle.or(written.obstacle), ..synced })
+}
 
-    /// What the rest of the file says about the place where a scan stopped.
-    pub(crate) fn look_beyond(&mut self, end: u32) -> Result<Evidence> {
-        let salt = self.file.header.salt;
-        let begun = frame::Header::was_begun(self.bytes(end.into(), HEADER)?, salt, end);
-        let mut evidence = Evidence { begun, ..Evidence::default() };
-        let mut at = end;
-        while evidence.later_frame <= end
-            && let Some((_, header)) = self.find_header(at)?
-        {
-            (evidence.begun, evidence.later_frame, at) = (true, header.durable(), header.next());
-        }
-        Ok(evidence)
+/// What the rest of the file says about the place where a scan stopped.
+pub(super) fn look_beyond(file: &mut SegmentFile, end: u32) -> Result<Evidence> {
+    let (salt, scanner) = (file.header.salt, &mut file.scanner);
+    scanner.forget();
+    let begun = scanner.frame_was_begun(salt, end)?;
+    let (mut evidence, mut at) = (Evidence { begun, ..Evidence::default() }, end);
+    while evidence.later_frame <= end
+        && let Some((_, header)) = scanner.find_frame(salt, at..u32::MAX)?
+    {
+        (evidence.begun, evidence.later_frame, at) = (true, header.durable(), header.next());
+    }
+    Ok(evidence)
+}
+
+/// Scans a sealed segment whose frames end at `end`, in place of its footer. If it is damaged, the
+/// log has what precedes the damage.
+pub(crate) fn rescan(file: &mut SegmentFile, end: u32) -> Result<(Log<()>, Option<Error>)> {
+    let mut log = Log::new((), file.header, file.state()?.into());
+    let stop = scan(file, file.header.start(), end, |frame| log.replay(frame))?;
+    let evidence = Evidence { successor: Some(end), ..Evidence::default() };
+    let damage = stop.judge(file, evidence, log.state().next, log.state().next).err();
+    Ok((log, damage))
+}
+
+/// The summary of a sealed segment: from its footer, or else from its frames, together with what
+/// is wrong with the footer.
+pub(crate) fn summary(file: &mut SegmentFile, end: u32) -> Result<(Summary, Option<Flaw>)> {
+    match file.scanner.summary(file.header.link(end))? {
+        Found::Sound(summary) => Ok((summary, None)),
+        Found::Flawed(flaw) => match rescan(file, end)? {
+            (log, None) => Ok((log.summary(), Some(flaw))),
+            (_, Some(damage)) => Err(damage),
+        },
     }
 }

@@ -1,5 +1,6 @@
 //! A repair that meets a crash, an error, a full disk or another process.
 
+use cairnlog_disk::internal::SimFilesExt;
 use cairnlog_disk::sim::{Effect, Fault, OpKind, Rule, Sim, Unsynced};
 use cairnlog_journal::{ErrorKind, Journal, Loss, Report};
 

@@ -1,7 +1,8 @@
 //! What particular damage costs.
 
+use cairnlog_disk::internal::SimFilesExt;
 use cairnlog_disk::sim::{Fault, OpKind, Rule, Sim};
-use cairnlog_journal::hooks::{Checked, check_live};
+use cairnlog_journal::internal::{Checked, JournalExt, check_live};
 use cairnlog_journal::{Base, Batch, Entry, ErrorKind, Loss, Progress, verify_blocking};
 
 use crate::support::*;
@@ -152,7 +153,7 @@ fn an_unfinished_install_survives_only_if_the_log_does() {
         let writer = Writer::new(0);
         writer.append("one two");
         let announce =
-            async { writer.journal.exclusive().await?.announce(b"note", Batch::new()).await };
+            async { writer.journal.guard_install().await?.announce(b"note", Batch::new()).await };
         writer.disk.block_on(announce).unwrap();
         let (sim, _) = writer.close();
         spoil(&sim, text);

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cairnlog_journal::hooks::Scrub;
+use cairnlog_disk::internal::SimFilesExt;
+use cairnlog_journal::internal::{JournalExt, Scrub};
 use cairnlog_journal::{Batch, Damage, Progress, verify_blocking};
 
 use crate::support::*;

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use cairnlog_disk::internal::SimFilesExt;
 use cairnlog_disk::sim::{Config, Sim};
 use cairnlog_journal::{
     Base, Batch, Bytes, CommitBy, Disk, Entry, ErrorKind, Existence, Hold, Journal, Loss, Options,

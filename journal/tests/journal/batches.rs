@@ -1,5 +1,6 @@
 //! What a batch can do, and its limits.
 
+use cairnlog_disk::internal::SimFilesExt;
 use cairnlog_journal::ErrorKind::{
     Compacted, Conflict, InvalidInput, NotFound, Protected, TooLarge,
 };

@@ -1,5 +1,6 @@
 //! Checkpoints, and the values as they were at a record.
 
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{Base, Batch, ErrorKind, Journal};
 
 use crate::support::*;

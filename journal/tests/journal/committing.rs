@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use cairnlog_disk::sim::{Config, Fault, Keep, OpKind, Rule, Sim, Unsynced};
 use cairnlog_journal::ErrorKind::{Closed, Failed, OutcomeUnknown};
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{Batch, Budget, Journal};
 
 use crate::support::*;

@@ -1,5 +1,6 @@
 //! Failures that other logs have had.
 
+use cairnlog_disk::internal::SimFilesExt;
 use cairnlog_disk::sim::{OpKind, Sim};
 use cairnlog_journal::{
     Batch, Error, ErrorKind, Existence, Journal, Progress, Result, verify_blocking,

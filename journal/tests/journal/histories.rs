@@ -1,11 +1,13 @@
 //! Histories that break simpler designs.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use cairnlog_disk::sim::{Effect, Fault, OpKind, Rule, Sim, Unsynced};
 use cairnlog_disk::{AlignedBuf, Open, Write};
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{Batch, ErrorKind, Journal};
 
 use crate::support::*;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use cairnlog_disk::internal::SimFilesExt;
 use cairnlog_journal::{ErrorKind, Journal};
 
 use crate::support::*;

@@ -3,6 +3,7 @@
 use std::pin::pin;
 
 use cairnlog_journal::ErrorKind::{Aborted, Protected};
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{Base, Batch, Entry, Journal, Result};
 
 use crate::support::*;
@@ -12,11 +13,11 @@ fn install() -> Batch {
 }
 
 fn announce(journal: &Journal, batch: Batch) -> Result<()> {
-    journal.disk().block_on(async { journal.exclusive().await?.announce(b"note", batch).await })
+    journal.disk().block_on(async { journal.guard_install().await?.announce(b"note", batch).await })
 }
 
 fn fulfil(journal: &Journal) -> Result<()> {
-    journal.disk().block_on(async { journal.exclusive().await?.fulfil().await })
+    journal.disk().block_on(async { journal.guard_install().await?.fulfil().await })
 }
 
 #[test]
@@ -54,7 +55,7 @@ fn cancelled_or_refused_intent_changes_nothing() {
     write(&journal, batch_of(&["1"]).commit_through(1));
     assert_eq!(kind(announce(&journal, Batch::new().truncate_after(0))), Protected);
     announce(&journal, install()).unwrap();
-    journal.disk().block_on(async { journal.exclusive().await?.cancel().await }).unwrap();
+    journal.disk().block_on(async { journal.guard_install().await?.cancel().await }).unwrap();
     lose_unsynced(&sim);
     let journal = open(&sim);
     assert_eq!((journal.intent().unwrap(), texts(&journal)), (None, vec!["1".to_owned()]));
@@ -79,7 +80,7 @@ fn submits_and_the_commit_index_wait_for_an_exclusive_step() {
         let journal = open(&sim);
         fill(&journal, 2, 10);
         let (disk, mut append) = (journal.disk(), pin!(journal.append("waits")));
-        let exclusive = disk.block_on(journal.exclusive()).unwrap();
+        let exclusive = disk.block_on(journal.guard_install()).unwrap();
         journal.advance_commit(2).unwrap();
         disk.block_on(exclusive.announce(b"", batch)).unwrap();
         assert!(poll(&mut append).is_none() && journal.commit_index().is_none());
@@ -95,7 +96,7 @@ fn close_lets_an_exclusive_step_end() {
     let journal = open(&sim);
     fill(&journal, 5, FIFTH);
     let (disk, mut close) = (journal.disk(), pin!(journal.close()));
-    let exclusive = disk.block_on(journal.exclusive()).unwrap();
+    let exclusive = disk.block_on(journal.guard_install()).unwrap();
     assert!(poll(&mut close).is_none());
     rest(&sim);
     disk.block_on(exclusive.announce(b"", install())).unwrap();
@@ -113,6 +114,6 @@ fn batch_is_aborted_if_its_record_was_replaced_meanwhile() {
     fill(&journal, 3, 10);
     let history = journal.history();
     write(&journal, Batch::new().truncate_after(2).append("another 3"));
-    write(&journal, Batch::new().expect_history(&history, 2));
-    assert_eq!(refusal(&journal, Batch::new().expect_history(&history, 3)), Aborted);
+    write(&journal, history.require_through(2));
+    assert_eq!(refusal(&journal, history.require_through(3)), Aborted);
 }

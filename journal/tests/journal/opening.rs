@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 
+use cairnlog_disk::internal::SimFilesExt;
 use cairnlog_disk::sim::{Config, Effect, Fault, OpKind, Rule, Sim};
 use cairnlog_journal::ErrorKind::{
     AlreadyExists, Damaged, InvalidInput, NotFound, Unsupported, WrongLabel,

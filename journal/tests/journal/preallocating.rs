@@ -4,6 +4,7 @@ use std::pin::pin;
 
 use cairnlog_disk::sim::{Fault, OpKind, Rule, Sim};
 use cairnlog_journal::ErrorKind::{Closed, DiskFull, Io, ReadOnly, TooLarge};
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::limits::MAX_PREALLOCATED_SEGMENTS;
 
 use crate::support::*;

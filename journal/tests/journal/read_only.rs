@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use cairnlog_disk::internal::SimFilesExt;
 use cairnlog_disk::sim::{Effect, Fault, OpKind, Rule, Sim};
 use cairnlog_journal::ErrorKind::{Compacted, Io, ReadOnly, Truncated};
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{Batch, Journal};
 
 use crate::support::*;

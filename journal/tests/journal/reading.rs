@@ -4,6 +4,7 @@ use std::pin::pin;
 
 use cairnlog_disk::sim::{Fault, OpKind, Rule};
 use cairnlog_journal::ErrorKind::{Closed, Compacted, Damaged, Io, NotFound, Truncated};
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{Batch, Budget, CommitBy, Entry, Journal, Record, Visibility};
 
 use crate::support::*;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cairnlog_disk::sim::{Fault, OpKind, Rule, Sim};
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{Accepted, Batch, ErrorKind, Journal};
 
 use crate::support::*;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use cairnlog_disk::sim::{Fault, OpKind, Rule, Sim};
 use cairnlog_disk::{Lock, Open};
 use cairnlog_journal::ErrorKind::{DiskFull, OutcomeUnknown};
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{Batch, Journal};
 
 use crate::support::*;
@@ -182,7 +183,7 @@ fn last_of_the_reserve_ends_an_intent() {
     sim.set_capacity(Some(0));
     let batch = Batch::new().append(&data(0, 2 * FIFTH));
     let disk = journal.disk();
-    disk.block_on(async { journal.exclusive().await?.announce(b"note", batch).await }).unwrap();
+    disk.block_on(async { journal.guard_install().await?.announce(b"note", batch).await }).unwrap();
     let mut votes = (0..200).map(|vote| Batch::new().set_value("vote", data(vote, FIFTH)));
     assert_eq!(votes.find_map(|vote| journal.write_blocking(vote).err()).unwrap().kind(), DiskFull);
     // After a crash the next write needs a new segment.
@@ -190,7 +191,7 @@ fn last_of_the_reserve_ends_an_intent() {
     let journal = open(&sim);
     assert_eq!(kind(journal.write_blocking(Batch::new().set_value("vote", "x"))), DiskFull);
     let next = journal.next_index();
-    journal.disk().block_on(async { journal.exclusive().await?.fulfil().await }).unwrap();
+    journal.disk().block_on(async { journal.guard_install().await?.fulfil().await }).unwrap();
     assert_eq!(journal.next_index(), next + 1);
 }
 

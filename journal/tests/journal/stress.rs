@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use cairnlog_journal::ErrorKind::{Closed, Compacted, NotFound, Protected, Truncated};
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{Batch, Budget, Entry, Journal, Record, Result, Visibility};
 use futures_lite::future::{block_on, zip};
 
@@ -93,7 +95,7 @@ fn writers_readers_and_compaction_agree_until_a_close_in_mid_flight() {
                     journal.write_blocking(Batch::new().compact_through(through)).map(drop)
                 })
             });
-            block_on(journal.wait_until(|j| (j.next_index() > 1500).then_some(()))).unwrap();
+            block_on(journal.changes().until(|| (journal.next_index() > 1500).then_some(())));
             journal.close_blocking().unwrap();
             other.close_blocking().unwrap();
         });

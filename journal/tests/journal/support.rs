@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cairnlog_disk::sim::{Config, Effect, Fault, Keep, OpKind, Rule, Sim, Unsynced};
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{Batch, Budget, Disk, ErrorKind, Io, Journal, Options, Record, Result};
 
 pub(crate) const DIR: &str = "/journal";

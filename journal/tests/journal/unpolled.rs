@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use cairnlog_journal::Batch;
+use cairnlog_journal::internal::JournalExt;
 
 use crate::support::*;
 

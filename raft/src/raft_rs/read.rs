@@ -1,6 +1,7 @@
 //! What raft-rs reads.
 
 use cairnlog::{Error, ErrorKind};
+use cairnlog_journal::internal::JournalExt;
 use raft::eraftpb::{Entry, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
 

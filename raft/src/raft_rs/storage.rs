@@ -1,9 +1,12 @@
 //! The handle, and what a node starts from.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use cairnlog::{Accepted, Batch, Error, ErrorKind, Journal, Received, Result};
-use cairnlog::{Snapshot, Snapshotter, Store};
+use cairnlog::{
+    Accepted, Batch, Error, ErrorKind, Journal, Received, Result, Snapshot, Snapshotter, Store,
+};
+use cairnlog_disk::internal::lock;
+use cairnlog_journal::internal::JournalExt;
 use raft::eraftpb::ConfState;
 
 use super::codec::{self, FOUNDERS, VOTE, Vote};
@@ -156,7 +159,7 @@ impl Storage {
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        self.shared.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.shared.state)
     }
 
     pub(super) fn block_on<T>(&self, future: impl Future<Output = T>) -> T {

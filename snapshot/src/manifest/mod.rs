@@ -13,7 +13,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use bytes::Bytes;
-use cairnlog_base::tagged::REQUIRED;
+use cairnlog_base::internal::tagged::REQUIRED;
 pub(crate) use names::check_path;
 pub(crate) use write::{Listing, Sums};
 

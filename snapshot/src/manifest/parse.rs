@@ -2,10 +2,11 @@
 
 use bytes::Bytes;
 use cairnlog_base::FORMAT_VERSION;
-use cairnlog_base::tagged::{self, Field, Invalid};
+use cairnlog_base::internal::tagged::{self, Field, Invalid};
 
 use super::names::Walk;
 use super::{BLOCK, COVERS, DIRECTORY, FILE, LABEL, MAGIC, METADATA, Manifest, Slot};
+use crate::covers::CoversExt;
 use crate::{Covers, Digest, Error, ErrorKind, Result, limits};
 
 fn malformed(why: &str) -> Error {

@@ -3,9 +3,11 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use cairnlog_base::{FORMAT_VERSION, tagged};
+use cairnlog_base::FORMAT_VERSION;
+use cairnlog_base::internal::tagged;
 
 use super::{COVERS, DIRECTORY, FILE, LABEL, MAGIC, METADATA, Manifest};
+use crate::covers::CoversExt;
 use crate::{Covers, Digest, Result};
 
 /// What a manifest says of one file's contents.

@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use cairnlog_base::IoContext;
+use cairnlog_base::internal::{IoContext, ProgressExt};
+use cairnlog_disk::internal::lock;
 use cairnlog_disk::{Lane, Open};
 
-use super::Claim;
+use super::Lease;
 use super::hash_tree::{HashTree, Leaf};
 use super::ranges::Ranges;
 use crate::manifest::{BLOCK, Block, Manifest};
 use crate::publish::write_manifest;
 use crate::shared::Shared;
-use crate::stored::{DATA, Stamp};
+use crate::stored::{DATA, Fingerprint};
 use crate::transfer::bad_stream;
 use crate::workdir::WorkDir;
 use crate::workers::{Results, for_each, scratch, within};
@@ -24,7 +25,7 @@ use crate::{Chunk, Error, ErrorKind, Progress, Result};
 #[derive(Debug)]
 pub(super) struct Assembly {
     pub(super) manifest: Arc<Manifest>,
-    pub(super) claim: Arc<Claim>,
+    pub(super) lease: Arc<Lease>,
     pub(super) progress: Progress,
     data: PathBuf,
     state: Mutex<Arrived>,
@@ -40,17 +41,17 @@ pub(super) struct Arrived {
 impl Assembly {
     pub(super) fn new(
         manifest: Arc<Manifest>,
-        claim: Arc<Claim>,
+        lease: Arc<Lease>,
         progress: Progress,
     ) -> Result<Arc<Self>> {
-        let data = claim.borrow()?.path.join(DATA);
+        let data = lease.borrow()?.path.join(DATA);
         let mut state = Arrived::default();
         state.written.insert(0..manifest.bytes.len() as u64);
-        Ok(Arc::new(Self { manifest, claim, progress, data, state: Mutex::new(state) }))
+        Ok(Arc::new(Self { manifest, lease, progress, data, state: Mutex::new(state) }))
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, Arrived> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     pub(super) fn path_of(&self, file: usize) -> PathBuf {
@@ -70,7 +71,7 @@ impl Assembly {
         chunk: &Chunk,
         wanted: &[Range<u64>],
     ) -> Result<()> {
-        let (dir, mut buf) = (self.claim.borrow()?, Vec::new());
+        let (dir, mut buf) = (self.lease.borrow()?, Vec::new());
         for (block, part) in wanted.iter().flat_map(|range| self.manifest.parts(range.clone())) {
             let (path, bytes) = (self.path_of(block.file), within(&part, chunk.range().start));
             let bytes = &chunk.payload()[bytes];
@@ -142,37 +143,39 @@ impl Assembly {
     pub(super) async fn finish(
         self: Arc<Self>,
         shared: &Arc<Shared>,
-    ) -> Result<(Arc<WorkDir>, Vec<Stamp>)> {
-        let (stamps, files) = (Arc::new(Results::new()), self.manifest.file_count());
+    ) -> Result<(Arc<WorkDir>, Vec<Fingerprint>)> {
+        let (fingerprints, files) = (Arc::new(Results::new()), self.manifest.file_count());
         let (this, found, dirs) =
-            (self.clone(), stamps.clone(), Vec::from_iter(self.directories()));
+            (self.clone(), fingerprints.clone(), Vec::from_iter(self.directories()));
         let items = files + dirs.len();
         let sync = move |shared: &Shared, item: usize| {
-            let _dir = this.claim.borrow()?;
+            let _dir = this.lease.borrow()?;
             match item.checked_sub(files) {
-                None => this.sync_file(shared, item).map(|stamp| found.put(item, stamp)),
+                None => {
+                    this.sync_file(shared, item).map(|fingerprint| found.put(item, fingerprint))
+                }
                 Some(dir) => shared.disk.sync_dir(&dirs[dir]).at("sync", &dirs[dir]),
             }
         };
         for_each(shared, items, sync).await?;
         let describe = move |shared: &Arc<Shared>| {
             // Again, since an open trusts only the files that are no newer than their manifest.
-            write_manifest(shared, &self.claim.borrow()?.path, &self.manifest)?;
-            let dir = self.claim.settle()?;
+            write_manifest(shared, &self.lease.borrow()?.path, &self.manifest)?;
+            let dir = self.lease.settle()?;
             dir.unsynced.clear();
-            shared.changed.notify(usize::MAX);
-            Ok((dir, stamps.take().collect()))
+            shared.changed.notify();
+            Ok((dir, fingerprints.take().collect()))
         };
         shared.run(Lane::Bulk, describe).await
     }
 
-    fn sync_file(&self, shared: &Shared, number: usize) -> Result<Stamp> {
+    fn sync_file(&self, shared: &Shared, number: usize) -> Result<Fingerprint> {
         let path = self.path_of(number);
         let found = crate::tree::sync_file(shared, &path)?;
         if found.len != self.manifest.file(number).size {
             let message = format!("{} changed while it was received", path.display());
             return Err(Error::new(ErrorKind::Io, message));
         }
-        Ok(Stamp::of(&found))
+        Ok(Fingerprint::of(&found))
     }
 }

@@ -10,7 +10,8 @@ mod receiver;
 mod session;
 mod stage;
 
-pub(crate) use partial::{Claim, prune};
-pub use received::Received;
+use partial::Lease;
+pub(crate) use partial::{Receivers, prune};
+pub use received::{Received, ReceivedExt};
 pub use receiver::Receiver;
 pub(crate) use session::attend;

@@ -1,6 +1,9 @@
 //! The directories of transfers that can be resumed: who writes into each, and which are kept.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use cairnlog_disk::internal::lock;
 
 use crate::manifest::Manifest;
 use crate::open::read_manifest;
@@ -16,10 +19,26 @@ fn name_for(hash: Digest) -> String {
     format!("{RECEIVE}{hash}")
 }
 
+/// Who receives into each resumable directory.
+#[derive(Debug, Default)]
+pub(crate) struct Receivers(Mutex<BTreeMap<Digest, Weak<Lease>>>);
+
+impl Receivers {
+    fn add(&self, hash: Digest, lease: &Arc<Lease>) {
+        let mut all = lock(&self.0);
+        all.retain(|_, lease| lease.strong_count() > 0);
+        all.insert(hash, Arc::downgrade(lease));
+    }
+
+    fn get(&self, hash: Digest) -> Option<Arc<Lease>> {
+        lock(&self.0).get(&hash)?.upgrade()
+    }
+}
+
 /// A receiver's right to its directory. A later receiver of the same snapshot takes it away,
 /// since the first may be waiting on a dead connection. So each job borrows the directory anew.
 #[derive(Debug)]
-pub(crate) struct Claim(Mutex<Held>);
+pub(crate) struct Lease(Mutex<Held>);
 
 #[derive(Debug)]
 enum Held {
@@ -29,27 +48,20 @@ enum Held {
     Settled,
 }
 
-impl Claim {
+impl Lease {
     pub(super) async fn acquire(shared: &Arc<Shared>, hash: Digest) -> Result<Arc<Self>> {
-        loop {
-            let released = shared.changed.listen();
-            shared.check_writable()?;
+        let attempt = || {
             if let Some(dir) = WorkDir::claim(shared, name_for(hash)) {
                 dir.keep(true);
-                let claim = Self::on(dir);
-                let mut state = shared.state();
-                state.receiving.retain(|_, claim| claim.strong_count() > 0);
-                state.receiving.insert(hash, Arc::downgrade(&claim));
-                drop(state);
-                shared.changed.notify(usize::MAX);
-                return Ok(claim);
+                let lease = Self::on(dir);
+                shared.receivers.add(hash, &lease);
+                shared.changed.notify();
+                return Some(lease);
             }
-            let rival = shared.state().receiving.get(&hash).cloned();
-            if rival.and_then(|rival| rival.upgrade()).is_some_and(|rival| !rival.revoke()) {
-                return Ok(Self::on(WorkDir::unique(shared, TAKE)));
-            }
-            released.await;
-        }
+            let is_settled = shared.receivers.get(hash).is_some_and(|rival| !rival.revoke());
+            is_settled.then(|| Self::on(WorkDir::unique(shared, TAKE)))
+        };
+        shared.changed.until(|| shared.check_writable().map(|()| attempt()).transpose()).await
     }
 
     fn on(dir: WorkDir) -> Arc<Self> {
@@ -57,7 +69,7 @@ impl Claim {
     }
 
     fn held(&self) -> MutexGuard<'_, Held> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// False if the directory will not be coming free.
@@ -122,13 +134,12 @@ fn idle(shared: &Arc<Shared>) -> Vec<Idle> {
 /// Removes the interrupted transfers that are superseded or too many, in a job.
 pub(crate) fn prune(shared: &Arc<Shared>) {
     let idle = idle(shared);
-    let state = shared.state();
-    let latest = state.catalog.usable().next();
-    let held =
-        latest.and_then(|id| Some(state.catalog.entries[&id].stored.as_ref()?.manifest.hash));
+    let catalog = shared.catalog();
+    let latest = catalog.usable().next();
+    let held = latest.and_then(|id| Some(catalog.entry(id)?.stored.as_ref()?.manifest.hash));
+    drop(catalog);
     // After a failed sync, a power cut could move one of them into `snapshots/`.
-    let in_doubt = state.failure.is_some();
-    drop(state);
+    let in_doubt = shared.gate.failure().is_some();
     for (newer, idle) in idle.iter().rev().enumerate() {
         // A copy of the latest snapshot may be healing damage that a restart has forgotten.
         let wanted = idle.of.is_some_and(|(id, hash, _)| Some(id) > latest || Some(hash) == held);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use cairnlog_base::IoContext;
+use cairnlog_base::internal::IoContext;
 use cairnlog_disk::{File, Lane, Open};
 
 use super::assembly::Assembly;
@@ -15,7 +15,7 @@ use super::partial;
 use crate::check::{Checked, Scan};
 use crate::publish::write_manifest;
 use crate::shared::Shared;
-use crate::stored::Stamp;
+use crate::stored::Fingerprint;
 use crate::workers::{Step, Work, scratch, work_through};
 use crate::{Digest, Result, Snapshot};
 
@@ -117,7 +117,9 @@ impl Prepare {
             _ => return Ok(Step::Done),
         }
         // A quarantine may have put another file under the name that was checked.
-        if Stamp::of(&shared.disk.metadata(&path).at("inspect", &path)?) == scan.file.stamp {
+        if Fingerprint::of(&shared.disk.metadata(&path).at("inspect", &path)?)
+            == scan.file.fingerprint
+        {
             self.assembly.state().written.insert(listed.start..listed.start + listed.size);
         } else {
             shared.disk.remove_file(&path).at("remove", &path)?;
@@ -145,7 +147,7 @@ impl Work for Prepare {
         cursor: Option<Cursor>,
         buf: &mut Vec<u8>,
     ) -> Result<Step<Cursor>> {
-        let (_dir, listed) = (self.assembly.claim.borrow()?, self.assembly.manifest.file(item));
+        let (_dir, listed) = (self.assembly.lease.borrow()?, self.assembly.manifest.file(item));
         match cursor {
             None if self.resumes => {
                 self.open_leftover(shared, &self.assembly.path_of(item)).map(Step::Again)
@@ -169,17 +171,16 @@ impl Work for Prepare {
 
 /// Every snapshot whose manifest is sound, best first. A damaged one may have sound files.
 fn reserve_all(shared: &Arc<Shared>) -> Vec<Snapshot> {
-    let mut state = shared.state();
-    let entries = state.catalog.entries.iter().rev();
-    let readable = entries.filter(|(_, entry)| entry.is_offered() && entry.stored.is_some());
-    let mut ids: Vec<_> = readable.map(|(&id, entry)| (entry.damage.is_some(), id)).collect();
+    let mut catalog = shared.catalog();
+    let readable = catalog.offered().filter(|(_, entry)| entry.stored.is_some());
+    let mut ids: Vec<_> = readable.map(|(id, entry)| (entry.damage.is_some(), id)).collect();
     ids.sort_by_key(|&(damaged, _)| damaged);
-    ids.into_iter().map(|(_, id)| Snapshot::reserve(shared, &mut state, id)).collect()
+    ids.into_iter().map(|(_, id)| Snapshot::reserve(shared, &mut catalog, id)).collect()
 }
 
 /// Checks the space, and makes the directories.
 fn lay_out(shared: &Arc<Shared>, assembly: Arc<Assembly>) -> Result<Prepare> {
-    let (dir, manifest) = (assembly.claim.borrow()?, assembly.manifest.clone());
+    let (dir, manifest) = (assembly.lease.borrow()?, assembly.manifest.clone());
     let (held, mut by_hash) = (reserve_all(shared), BTreeMap::new());
     for (snapshot, held) in held.iter().enumerate() {
         for (number, file) in held.files().enumerate() {

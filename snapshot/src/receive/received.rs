@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use cairnlog_disk::Disk;
 
-use super::Claim;
+use super::Lease;
 use crate::manifest::Manifest;
 use crate::shared::Shared;
-use crate::stored::Stamp;
+use crate::stored::Fingerprint;
 use crate::workdir::WorkDir;
 use crate::{
-    Covers, Digest, Error, ErrorKind, Event, PersistOutcome, Persisted, Result, Snapshot,
-    SnapshotId, publish,
+    Covers, Digest, Error, ErrorKind, PersistOutcome, Persisted, Result, Snapshot, SnapshotId,
+    publish,
 };
 
 /// Tells listeners that a transfer has begun, and when it is dropped, how it ended.
@@ -24,7 +24,7 @@ pub(super) struct Announcement {
 
 impl Announcement {
     pub(super) fn new(shared: &Arc<Shared>, id: SnapshotId) -> Self {
-        shared.update(|state| state.catalog.history.push(Event::ReceiveStarted(id)));
+        shared.update(|catalog| catalog.receive_started(id));
         Self { shared: shared.clone(), id, failure: None }
     }
 
@@ -35,25 +35,14 @@ impl Announcement {
 
 impl Drop for Announcement {
     fn drop(&mut self) {
-        let (id, failure) = (self.id, self.failure.take());
-        self.shared.update(|state| {
-            let outcome = match (failure, state.catalog.outcome(id).0) {
-                (Some(error), _) => Err(error),
-                (None, PersistOutcome::New) => {
-                    Err(Error::new(ErrorKind::Aborted, format!("snapshot {id} was given up")))
-                }
-                (None, _) => Ok(()),
-            };
-            state.requested &= outcome.is_err();
-            state.catalog.history.push(Event::ReceiveEnded { id, outcome });
-        });
+        self.shared.update(|catalog| catalog.receive_ended(self.id, self.failure.take()));
     }
 }
 
 #[derive(Debug)]
 pub(super) enum Contents {
-    /// The claim tells other receivers not to wait for the directory.
-    Files(Arc<WorkDir>, Vec<Stamp>, Arc<Claim>),
+    /// The lease tells other receivers not to wait for the directory.
+    Files(Arc<WorkDir>, Vec<Fingerprint>, Arc<Lease>),
     /// Nothing was needed: this one has the same id or a newer.
     Held(Snapshot),
 }
@@ -96,12 +85,6 @@ impl Received {
         self.manifest.size
     }
 
-    /// Whether this was received by `snapshots` or a clone of it.
-    #[doc(hidden)]
-    pub fn belongs_to(&self, snapshots: &crate::Snapshots) -> bool {
-        Arc::ptr_eq(&self.announcement.shared, &snapshots.0)
-    }
-
     /// Makes the snapshot visible, durably, after moving a damaged one of its id into quarantine.
     /// Tells listeners, and deletes the snapshots that are then too old.
     ///
@@ -122,28 +105,6 @@ impl Received {
         self.disk().block_on(self.persist())
     }
 
-    /// `persist` without retention: a rename and two syncs.
-    #[doc(hidden)]
-    pub async fn publish(self) -> Result<Persisted> {
-        let published = match self.contents {
-            Contents::Files(dir, stamps, _claim) => {
-                publish::publish(dir, self.manifest, stamps).await
-            }
-            Contents::Held(held) => still_held(held.shared(), self.manifest.id()),
-        };
-        published.inspect_err(|error| self.announcement.fail(error))
-    }
-
-    /// Gives the sound snapshot that makes this one needless, and never publishes this one.
-    #[doc(hidden)]
-    pub async fn yield_to_held(self) -> Result<Persisted> {
-        let held = still_held(&self.announcement.shared, self.id());
-        if let Contents::Files(dir, ..) = self.contents {
-            dir.discard().await;
-        }
-        held.inspect_err(|error| self.announcement.fail(error))
-    }
-
     /// Removes what arrived. That goes on if the future is dropped.
     pub async fn abort(self) {
         if let Contents::Files(dir, ..) = self.contents {
@@ -161,12 +122,49 @@ impl Received {
     }
 }
 
+/// How a store installs a [`Received`].
+#[allow(async_fn_in_trait, reason = "its one type's futures are `Send`")]
+pub trait ReceivedExt: Sized {
+    /// Whether this was received by `snapshots` or a clone of it.
+    fn belongs_to(&self, snapshots: &crate::Snapshots) -> bool;
+
+    /// `persist` without retention: a rename and two syncs.
+    async fn publish(self) -> Result<Persisted>;
+
+    /// Gives the sound snapshot that makes this one needless, and never publishes this one.
+    async fn yield_to_held(self) -> Result<Persisted>;
+}
+
+impl ReceivedExt for Received {
+    fn belongs_to(&self, snapshots: &crate::Snapshots) -> bool {
+        Arc::ptr_eq(&self.announcement.shared, &snapshots.0)
+    }
+
+    async fn publish(self) -> Result<Persisted> {
+        let published = match self.contents {
+            Contents::Files(dir, fingerprints, _lease) => {
+                publish::publish(dir, self.manifest, fingerprints).await
+            }
+            Contents::Held(held) => still_held(held.shared(), self.manifest.id()),
+        };
+        published.inspect_err(|error| self.announcement.fail(error))
+    }
+
+    async fn yield_to_held(self) -> Result<Persisted> {
+        let held = still_held(&self.announcement.shared, self.id());
+        if let Contents::Files(dir, ..) = self.contents {
+            dir.discard().await;
+        }
+        held.inspect_err(|error| self.announcement.fail(error))
+    }
+}
+
 /// The sound snapshot that makes `id` needless, if there is one.
 pub(super) fn held_instead(shared: &Arc<Shared>, id: SnapshotId) -> Option<Persisted> {
-    let mut state = shared.state();
-    let (outcome, winner) = state.catalog.outcome(id);
-    let held = outcome != PersistOutcome::New && state.catalog.entries[&winner].is_usable();
-    held.then(|| Persisted { snapshot: Snapshot::reserve(shared, &mut state, winner), outcome })
+    let mut catalog = shared.catalog();
+    let (outcome, winner) = catalog.outcome(id);
+    let held = outcome != PersistOutcome::New && catalog.entry(winner)?.is_usable();
+    held.then(|| Persisted { snapshot: Snapshot::reserve(shared, &mut catalog, winner), outcome })
 }
 
 fn still_held(shared: &Arc<Shared>, id: SnapshotId) -> Result<Persisted> {

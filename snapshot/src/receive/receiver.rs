@@ -1,7 +1,6 @@
 //! Takes the chunks of one snapshot, in any order.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -61,16 +60,6 @@ pub struct Receiver {
     pub(super) most_stretches: usize,
     early: BTreeMap<u64, Chunk>,
     pub(super) writes: VecDeque<(usize, Task<Result<()>>)>,
-    pub(super) relief: Option<Relief>,
-}
-
-/// What is called when the disk is found full.
-pub(super) struct Relief(pub(super) Box<dyn Fn() + Send + Sync>);
-
-impl fmt::Debug for Relief {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Relief").finish_non_exhaustive()
-    }
 }
 
 impl Snapshots {
@@ -88,20 +77,11 @@ impl Snapshots {
             most_stretches,
             early,
             writes,
-            relief: None,
         }
     }
 }
 
 impl Receiver {
-    /// For a store, which has space to give back. Calls `relieve` if the disk is found full.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn relieved_by(mut self, relieve: impl Fn() + Send + Sync + 'static) -> Self {
-        self.relief = Some(Relief(Box::new(relieve)));
-        self
-    }
-
     /// Takes a chunk. Once the manifest is there, this checks the label, the names, the limits and
     /// the free space, and reads what an earlier transfer left and the files that are held already.
     ///
@@ -110,7 +90,7 @@ impl Receiver {
     /// only at a later call. If the future is dropped, the chunk may still be missing.
     pub async fn accept(&mut self, chunk: Chunk) -> Result<()> {
         self.offered(chunk.offer()).await?;
-        self.shared.state().catalog.stats.bytes_received += chunk.payload().len() as u64;
+        self.shared.catalog().stats.bytes_received += chunk.payload().len() as u64;
         let taken = self.take(chunk).await;
         self.judge(taken).await
     }
@@ -235,10 +215,10 @@ impl Receiver {
             Stage::Failed(error) => Err(error.clone()),
             Stage::Held(manifest, held) => Ok((manifest.clone(), Contents::Held(held.clone()))),
             Stage::Assembling(assembly) if self.is_complete() => {
-                let (dir, stamps) = assembly.clone().finish(&self.shared).await?;
+                let (dir, fingerprints) = assembly.clone().finish(&self.shared).await?;
                 Ok((
                     assembly.manifest.clone(),
-                    Contents::Files(dir, stamps, assembly.claim.clone()),
+                    Contents::Files(dir, fingerprints, assembly.lease.clone()),
                 ))
             }
             _ => Err(bad_stream("the transfer ended before all of the snapshot had come")),

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::time::Duration;
 
+use cairnlog_base::internal::ErrorExt;
 use futures_io::{AsyncRead, AsyncWrite};
 use futures_lite::future;
 

@@ -3,13 +3,16 @@
 
 use std::sync::Arc;
 
-use cairnlog_disk::{Lane, Shortage};
+use cairnlog_base::internal::{ErrorExt, ProgressExt};
+use cairnlog_disk::Lane;
+use cairnlog_disk::internal::Shortage;
 
 use super::assembly::Assembly;
 use super::received::{Announcement, held_instead};
-use super::{Claim, Receiver, partial, prepare};
+use super::{Lease, Receiver, partial, prepare};
 use crate::manifest::Manifest;
 use crate::shared::Shared;
+use crate::stored::Stored;
 use crate::transfer::bad_stream;
 use crate::transfer::frame::Offer;
 use crate::{Error, ErrorKind, Progress, Result, Snapshot};
@@ -91,8 +94,8 @@ impl Receiver {
                 Err(error) => return Err(error),
             }
         }
-        let claim = Claim::acquire(shared, offer.hash).await?;
-        let assembly = Assembly::new(manifest, claim, self.progress.clone())?;
+        let lease = Lease::acquire(shared, offer.hash).await?;
+        let assembly = Assembly::new(manifest, lease, self.progress.clone())?;
         if let Err(error) = prepare::prepare(shared, assembly.clone()).await {
             // So that the failure is followed by the same clearing up as any other.
             self.stage = Stage::Assembling(assembly);
@@ -125,14 +128,11 @@ impl Receiver {
         }
         if let Stage::Assembling(assembly) = stage {
             if (discard || is_local(&error))
-                && let Ok(dir) = assembly.claim.borrow()
+                && let Ok(dir) = assembly.lease.borrow()
             {
                 dir.discard().await;
             }
-            assembly.claim.revoke();
-        }
-        if let Some(relief) = self.relief.as_ref().filter(|_| error.is_disk_full()) {
-            relief.0();
+            assembly.lease.revoke();
         }
         if let Some(announcement) = self.announcement.take() {
             announcement.fail(&error);
@@ -143,11 +143,8 @@ impl Receiver {
 
 /// The manifest that `offer` names, if it is held or an interrupted transfer left it.
 async fn known_manifest(shared: &Arc<Shared>, offer: Offer) -> Result<Option<Arc<Manifest>>> {
-    let held = {
-        let state = shared.state();
-        let mut stored = state.catalog.entries.values().filter_map(|entry| entry.stored.as_ref());
-        stored.find(|stored| stored.manifest.hash == offer.hash).map(|held| held.manifest.clone())
-    };
+    let is_offered = |stored: &&Arc<Stored>| stored.manifest.hash == offer.hash;
+    let held = shared.catalog().stored().find(is_offered).map(|held| held.manifest.clone());
     if held.is_some() {
         return Ok(held);
     }

@@ -5,17 +5,16 @@ use std::io::{Read, Write};
 use futures_io::{AsyncRead, AsyncWrite};
 use futures_lite::future;
 
+use crate::gate::Gate;
 use crate::receive::attend;
-use crate::shared::State;
 use crate::transfer::{Blocking, Message, Wire};
 use crate::{Progress, Received, Result, Snapshots};
 
-/// If a snapshot is needed, a number that changes with each new reason for it.
-fn need(state: &State) -> Option<u64> {
-    let newest = state.catalog.entries.values().rfind(|entry| entry.is_offered());
-    let lacks_one = newest.is_none_or(|entry| entry.damage.is_some());
-    let stats = &state.catalog.stats;
-    (state.requested || lacks_one).then_some(state.requests + stats.damaged + stats.removed)
+/// What an idle follower wakes for.
+enum News {
+    /// With a number for the reason.
+    Need(u64),
+    Heard(Result<Option<Message>>),
 }
 
 impl Snapshots {
@@ -34,25 +33,25 @@ impl Snapshots {
         let (mut wire, mut said) = (Wire::new(&self.0.disk, reader, writer), None);
         let follow = async {
             loop {
-                let news = self.0.until(|state| need(state).filter(|&why| Some(why) != said));
-                let heard = async { Ok(wire.read().await) };
-                match future::or(async { Err(news.await) }, heard).await {
-                    Err(why) => {
+                let need = || self.0.catalog().need().filter(|&why| Some(why) != said);
+                let needed = async { News::Need(self.0.changed.until(need).await) };
+                match future::or(needed, async { News::Heard(wire.read().await) }).await {
+                    News::Need(why) => {
                         said = Some(why);
                         wire.write(&Message::Need).await?;
                     }
-                    Ok(Ok(None)) => return Ok(()),
-                    Ok(first) => {
+                    News::Heard(Ok(None)) => return Ok(()),
+                    News::Heard(first) => {
                         attend(self, &mut wire, first?, Progress::default(), &mut install).await?;
                     }
                 }
             }
         };
-        future::or(
-            follow,
-            self.0.until(|state| (state.closed && state.jobs == 0).then_some(Ok(()))),
-        )
-        .await
+        let closed = async {
+            self.0.until(Gate::is_finished).await;
+            Ok(())
+        };
+        future::or(follow, closed).await
     }
 
     /// [`replicate_from`](Self::replicate_from), blocking. Give the reader a timeout: only at that
@@ -71,6 +70,6 @@ impl Snapshots {
     /// Has [`replicate_from`](Self::replicate_from) ask for the newest snapshot, now and on each
     /// new stream, until one has come. No I/O.
     pub fn request_snapshot(&self) {
-        self.0.update(|state| (state.requested, state.requests) = (true, state.requests + 1));
+        self.0.update(|catalog| catalog.request_snapshot());
     }
 }

@@ -2,16 +2,19 @@
 
 use std::convert::Infallible;
 use std::io::{self, Read, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use cairnlog_base::internal::ErrorExt;
+use cairnlog_disk::internal::lock;
 use futures_io::{AsyncRead, AsyncWrite};
 use futures_lite::future;
 
 use super::Replicator;
 use super::retry::Retry;
+use crate::gate::Gate;
 use crate::manifest::BLOCK;
-use crate::shared::{Shared, State};
+use crate::shared::Shared;
 use crate::transfer::{Blocking, Message, Watcher, Wire, bad_stream, converse};
 use crate::{Error, ErrorKind, Result, Snapshot, SnapshotId};
 
@@ -51,7 +54,7 @@ struct Inner {
 
 impl Inner {
     fn status(&self) -> MutexGuard<'_, FollowerStatus> {
-        self.status.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.status)
     }
 
     fn shared(&self) -> &Arc<Shared> {
@@ -89,7 +92,7 @@ impl Follower {
         C: Future<Output = io::Result<(R, W)>>,
     {
         let (inner, shared) = (&*self.0, self.0.shared());
-        let closed = shared.until(|state| state.closed.then_some(()));
+        let closed = shared.until(Gate::is_closed);
         let stopped = future::or(async { *inner.cancelled.wait().await }, closed);
         let work = async {
             let mut run = Run { inner, retry: Retry::default(), sending: None };
@@ -159,19 +162,20 @@ impl Run<'_> {
         let since = shared.disk.now();
         let snapshot = loop {
             let delivered = self.inner.status().delivered;
-            let newer = shared.until(|state: &mut State| {
-                let id = state.catalog.usable().next().filter(|&id| Some(id) > delivered)?;
-                Some(Ok(Ok(Snapshot::reserve(shared, state, id))))
+            let newer = shared.changed.until(|| {
+                let mut catalog = shared.catalog();
+                let id = catalog.usable().next().filter(|&id| Some(id) > delivered)?;
+                Some(Ok(News::Newer(Snapshot::reserve(shared, &mut catalog, id))))
             });
-            let heard = future::or(newer, async { wire.read().await.map(Err) }).await;
+            let heard = future::or(newer, async { wire.read().await.map(News::Heard) }).await;
             if shared.disk.now() - since > options.longest_pause {
                 self.retry.rested();
             }
             match heard? {
-                Ok(snapshot) => break snapshot,
-                Err(Some(Message::Need)) => self.inner.status().delivered = None,
-                Err(Some(other)) => return Err(other.out_of_step()),
-                Err(None) => return Err(bad_stream("the follower closed the stream")),
+                News::Newer(snapshot) => break snapshot,
+                News::Heard(Some(Message::Need)) => self.inner.status().delivered = None,
+                News::Heard(Some(other)) => return Err(other.out_of_step()),
+                News::Heard(None) => return Err(bad_stream("the follower closed the stream")),
             }
         };
         self.retry.next_snapshot();
@@ -209,7 +213,7 @@ impl Watcher for Run<'_> {
         drop(status);
         let Some(limit) = &self.inner.replicator.limit else { return Duration::ZERO };
         let now = self.inner.shared().disk.now();
-        limit.lock().unwrap_or_else(PoisonError::into_inner).charge(now, bytes)
+        lock(limit).charge(now, bytes)
     }
 }
 
@@ -218,4 +222,11 @@ impl Drop for Run<'_> {
         let mut status = self.inner.status();
         (status.connected, status.sending) = (false, None);
     }
+}
+
+/// What an idle leader wakes for.
+enum News {
+    Newer(Snapshot),
+    /// Nothing, if the stream has ended.
+    Heard(Option<Message>),
 }

@@ -8,7 +8,7 @@ use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cairnlog_base::rate::RateLimit;
+use cairnlog_base::internal::RateLimit;
 pub use lead::{Follower, FollowerStatus};
 
 use crate::Snapshots;

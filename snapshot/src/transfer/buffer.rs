@@ -2,10 +2,11 @@
 //!
 //! Without reuse the allocator gives each MiB back to the kernel and faults it in again.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use bytes::Bytes;
 use cairnlog_disk::AlignedBuf;
+use cairnlog_disk::internal::lock;
 
 use super::frame::HEADER;
 use crate::manifest::BLOCK;
@@ -27,7 +28,7 @@ impl Pool {
         if !POOLED.contains(&payload) {
             return Buffer::Plain(vec![0; HEADER + payload]);
         }
-        let spare = self.0.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let spare = lock(&self.0).pop();
         let mut buf = spare.unwrap_or_else(|| AlignedBuf::with_capacity(PAYLOAD + POOLED.end()));
         buf.resize(PAYLOAD + payload);
         Buffer::Pooled(Lent { buf, home: Arc::downgrade(&self.0) })
@@ -47,7 +48,7 @@ pub(super) struct Lent {
 impl Drop for Lent {
     fn drop(&mut self) {
         let Some(home) = self.home.upgrade() else { return };
-        let mut spare = home.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spare = lock(&home);
         if spare.len() < MOST_SPARE {
             spare.push(std::mem::replace(&mut self.buf, AlignedBuf::with_capacity(0)));
         }

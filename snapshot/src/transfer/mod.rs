@@ -16,7 +16,7 @@ mod wire;
 pub(crate) use blocking::Blocking;
 pub use chunk::Chunk;
 pub(crate) use message::{MOST_RANGES, Message};
-pub use pieces::{Chunker, Piece};
+pub use pieces::{Chunker, Piece, PiecesExt};
 pub use reader::ChunkReader;
 pub use send::Sent;
 pub(crate) use send::{Watcher, converse};

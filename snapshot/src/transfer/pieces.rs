@@ -77,16 +77,22 @@ fn cut(manifest: &Manifest, most: u64) -> Vec<Piece> {
     cutter.pieces
 }
 
-#[doc(hidden)]
-impl Snapshot {
+/// How a backup reads a [`Snapshot`].
+pub trait PiecesExt {
     /// The whole transfer, in pieces of at most `most` bytes, which is a whole number of MiB.
-    pub fn pieces(&self, most: u64) -> Vec<Piece> {
+    fn pieces(&self, most: u64) -> Vec<Piece>;
+
+    /// Reads and checks one of its [`pieces`](Self::pieces) into `out`, of that length. Blocks.
+    fn read_piece(&self, piece: &Piece, out: &mut [u8]) -> Result<()>;
+}
+
+impl PiecesExt for Snapshot {
+    fn pieces(&self, most: u64) -> Vec<Piece> {
         assert!(most > 0 && most.is_multiple_of(BLOCK));
         cut(&self.stored().manifest, most)
     }
 
-    /// Reads and checks one of its [`pieces`](Self::pieces) into `out`, of that length. Blocks.
-    pub fn read_piece(&self, piece: &Piece, out: &mut [u8]) -> Result<()> {
+    fn read_piece(&self, piece: &Piece, out: &mut [u8]) -> Result<()> {
         let (shared, stored, range) = (self.shared(), self.stored(), &piece.range);
         shared.check_open()?;
         if let Some(bytes) = stored.manifest.bytes.get(within(range, 0)) {

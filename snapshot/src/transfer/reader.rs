@@ -131,7 +131,7 @@ impl ChunkReader {
     pub async fn read(&mut self) -> Result<Option<Chunk>> {
         if self.ready.is_none() {
             if let Some(pause) = self.pause {
-                self.snapshot.shared().sit_out(pause).await;
+                crate::pace::sit_out(self.snapshot.shared(), pause).await;
             }
             self.read_ahead()?;
             let Some((span, task)) = self.reading.front_mut() else { return Ok(None) };
@@ -142,7 +142,7 @@ impl ChunkReader {
                     return Err(error);
                 }
             }
-            self.pause = self.snapshot.shared().charge(span.end - span.start);
+            self.pause = crate::pace::charge(self.snapshot.shared(), span.end - span.start);
             self.reading.pop_front();
             self.read_ahead()?;
         }
@@ -154,7 +154,7 @@ impl ChunkReader {
             Chunk::copy_of(&read.payload()[within(&part, all.start)], read.offer(), start)
         };
         self.ready = (part.end < all.end).then_some((read, part.end));
-        self.snapshot.shared().state().catalog.stats.bytes_sent += part.end - part.start;
+        self.snapshot.shared().catalog().stats.bytes_sent += part.end - part.start;
         Ok(Some(chunk))
     }
 

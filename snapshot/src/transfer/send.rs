@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::ops::Range;
 use std::time::Duration;
 
+use cairnlog_base::internal::{ErrorExt, ProgressExt};
 use futures_io::{AsyncRead, AsyncWrite};
 
 use super::frame::Offer;

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use cairnlog_base::internal::ErrorExt;
 use cairnlog_disk::{Delay, Disk};
 use futures_io::{AsyncRead, AsyncWrite};
 

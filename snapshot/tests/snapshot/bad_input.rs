@@ -176,7 +176,7 @@ fn a_chunk_with_bytes_missing_or_added_is_refused() {
 #[cfg(feature = "fuzzing")]
 #[test]
 fn mutations_behind_mended_checksums_never_panic_or_persist_damage() {
-    use cairnlog_snapshot::fuzzing;
+    use cairnlog_snapshot::internal;
 
     let sound = listing(&[directory("a"), file("a/x", b"abc"), file("b", b""), file("c", b"de")]);
     let (mut rng, mut accepted) = (fastrand::Rng::with_seed(1), 0);

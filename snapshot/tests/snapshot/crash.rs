@@ -1,5 +1,6 @@
 //! A power cut, a kill or an I/O error at every operation of each change.
 
+use cairnlog_disk::internal::SimFilesExt;
 use cairnlog_disk::sim::{Effect, Fault, OpKind, Rule, Sim};
 use cairnlog_snapshot::{Disk, Received, Result, Snapshots};
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use cairnlog_snapshot::internal::{PendingExt, SnapshotExt};
 use cairnlog_snapshot::{ErrorKind, Options};
 
 use crate::support::*;

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use cairnlog_disk::internal::{SimExt, SimFilesExt};
 use cairnlog_disk::sim::{Fault, OpKind, Rule, Sim};
+use cairnlog_snapshot::internal::SnapshotExt;
 use cairnlog_snapshot::{ErrorKind, Options, Snapshots};
 
 use crate::simulated::*;

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use cairnlog_snapshot::internal::{CoversExt, SnapshotExt};
 use cairnlog_snapshot::{Covers, Options};
 
 use crate::support::*;

@@ -3,8 +3,10 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
+use cairnlog_snapshot::internal::{CoversExt, SnapshotsExt};
 use cairnlog_snapshot::{Covers, ErrorKind, Event, Options, PersistOutcome, Progress, Snapshots};
 
 use crate::support::*;

@@ -6,21 +6,21 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
-use futures_io::{AsyncRead, AsyncWrite};
+use futures_lite::{AsyncRead, AsyncWrite};
 
-#[derive(Default)]
 struct Buffer {
     bytes: VecDeque<u8>,
     room: usize,
-    closed: bool,
+    /// How many more bytes get through. None do once an end is dropped.
+    left: usize,
     waiting: Option<Waker>,
 }
 
 pub(crate) struct End(Arc<Mutex<Buffer>>);
 
-/// One end to read from, and one to write to.
-pub(crate) fn pipe(room: usize) -> (End, End) {
-    let buffer = Arc::new(Mutex::new(Buffer { room, ..Buffer::default() }));
+/// One end to read from, and one to write to. It holds `room` bytes, and breaks after `left`.
+pub(crate) fn pipe(room: usize, left: usize) -> (End, End) {
+    let buffer = Arc::new(Mutex::new(Buffer { bytes: VecDeque::new(), room, left, waiting: None }));
     (End(buffer.clone()), End(buffer))
 }
 
@@ -41,7 +41,7 @@ impl End {
 
 impl Drop for End {
     fn drop(&mut self) {
-        _ = self.poll(Waker::noop(), |buffer| Some(std::mem::replace(&mut buffer.closed, true)));
+        _ = self.poll(Waker::noop(), |buffer| Some(std::mem::take(&mut buffer.left)));
     }
 }
 
@@ -51,7 +51,9 @@ impl AsyncRead for End {
         cx: &mut Context<'_>,
         buf: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll(cx.waker(), |it| (it.closed || !it.bytes.is_empty()).then(|| it.bytes.read(buf)))
+        self.poll(cx.waker(), |it| {
+            (it.left == 0 || !it.bytes.is_empty()).then(|| it.bytes.read(buf))
+        })
     }
 }
 
@@ -61,10 +63,13 @@ impl AsyncWrite for End {
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll(cx.waker(), |it| match buf.len().min(it.room - it.bytes.len()) {
-            _ if it.closed => Some(Err(io::ErrorKind::BrokenPipe.into())),
+        self.poll(cx.waker(), |it| match buf.len().min(it.room - it.bytes.len()).min(it.left) {
+            _ if it.left == 0 => Some(Err(io::ErrorKind::BrokenPipe.into())),
             0 => None,
-            len => Some(io::Write::write(&mut it.bytes, &buf[..len])),
+            len => {
+                it.left -= len;
+                Some(io::Write::write(&mut it.bytes, &buf[..len]))
+            }
         })
     }
 

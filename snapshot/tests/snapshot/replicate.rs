@@ -2,7 +2,8 @@
 
 use std::io::{self, Read};
 use std::net::{TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use cairnlog_disk::sim::Sim;
@@ -98,7 +99,8 @@ fn followers_catch_up_and_heal_over_tcp_that_is_cut_at_random() {
 fn link(disk: &Disk, follower: &Follower, node: &Snapshots, install: Duration) {
     let (on, follower, node) = (disk.clone(), follower.clone(), node.clone());
     let connect = move || {
-        let ((down_in, down_out), (up_in, up_out)) = (pipe(1 << 14), pipe(1 << 14));
+        let ((down_in, down_out), (up_in, up_out)) =
+            (pipe(1 << 14, usize::MAX), pipe(1 << 14, usize::MAX));
         let (disk, node) = (on.clone(), node.clone());
         let install = move |received: Received| {
             let pause = disk.delay(install);
@@ -154,7 +156,7 @@ fn a_stalled_follower_keeps_no_snapshot_for_ever_and_a_busy_one_is_not_given_up(
     link(&disk, &busy, &open(&sim, "/b").1, 20 * SECOND);
     let (follower, mut kept) = (stalled.clone(), Vec::new());
     let connect = move || {
-        let ((down_in, down_out), (up_in, up_out)) = (pipe(10), pipe(10));
+        let ((down_in, down_out), (up_in, up_out)) = (pipe(10, usize::MAX), pipe(10, usize::MAX));
         kept.push((down_in, up_out));
         async { Ok((up_in, down_out)) }
     };

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use cairnlog_disk::Open;
+use cairnlog_disk::internal::SimExt;
 use cairnlog_disk::sim::Sim;
 use cairnlog_snapshot::{
     Covers, Disk, Options, Persisted, Received, Result, Sent, Snapshot, Snapshots,
@@ -54,7 +55,8 @@ pub(crate) fn send(
     snapshot: &Snapshot,
     to: &Snapshots,
 ) -> (Result<Sent>, Result<Persisted>) {
-    let ((down_in, down_out), (up_in, up_out)) = (pipe(1 << 16), pipe(1 << 16));
+    let ((down_in, down_out), (up_in, up_out)) =
+        (pipe(1 << 16, usize::MAX), pipe(1 << 16, usize::MAX));
     let receive = to.receive(down_in, up_out, quiet(), Received::persist);
     disk.block_on(zip(snapshot.send(up_in, down_out, quiet()), receive))
 }

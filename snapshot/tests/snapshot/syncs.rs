@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
+use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::sim::{Effect, Fault, Keep, OpKind, Rule, Sim};
+use cairnlog_snapshot::internal::SnapshotExt;
 
 use crate::simulated::*;
 use crate::support::{chunks_of, quiet};

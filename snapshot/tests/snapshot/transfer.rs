@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 
+use cairnlog_snapshot::internal::SnapshotExt;
 use cairnlog_snapshot::{Chunk, Error, ErrorKind, PersistOutcome, Progress, Received};
 
 use crate::support::*;

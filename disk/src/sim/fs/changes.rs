@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::{io, mem};
 
-use super::{Fs, Ino, Stamp};
+use super::{Fs, Ino, Moment};
 use crate::sim::OpKind;
 
 /// A name in a directory.
@@ -31,13 +31,13 @@ pub(super) struct Change {
     /// The directories that have yet to be synced.
     pub(super) awaits: Vec<Ino>,
     /// Earlier changes, without which this one would lose a file or tangle the tree.
-    builds_on: Vec<Stamp>,
+    builds_on: Vec<Moment>,
 }
 
 impl Fs {
     /// Points each place at an inode or at nothing.
     pub(super) fn record(&mut self, kind: OpKind, targets: Vec<(Place, Option<Ino>)>) {
-        let stamp = self.stamp();
+        let moment = self.moment();
         let edit = |(place, after)| Edit { before: self.occupant(&place), place, after };
         let edits: Vec<Edit> = targets.into_iter().map(edit).collect();
         let mut awaits: Vec<Ino> = edits.iter().map(|edit| edit.place.dir).collect();
@@ -58,18 +58,18 @@ impl Fs {
 
         for Edit { place, before, after } in &edits {
             self.point(place, *after);
-            self.node_mut(place.dir).modified = stamp;
+            self.node_mut(place.dir).modified = moment;
             let directory = self.directory_mut(place.dir);
-            directory.changed.insert(place.name.clone(), stamp);
-            directory.unsynced.push(stamp);
+            directory.changed.insert(place.name.clone(), moment);
+            directory.unsynced.push(moment);
             if let Some(ino) = *before {
                 self.node_mut(ino).removals += 1;
             }
         }
-        self.changes.insert(stamp, Change { kind, edits, awaits, builds_on });
+        self.changes.insert(moment, Change { kind, edits, awaits, builds_on });
     }
 
-    fn newest_change(&self, place: &Place) -> Option<Stamp> {
+    fn newest_change(&self, place: &Place) -> Option<Moment> {
         self.directory(place.dir).ok()?.changed.get(&place.name).copied()
     }
 
@@ -98,40 +98,42 @@ impl Fs {
         let dir = self.resolve(path)?;
         self.directory(dir)?;
         let mut durable = Vec::new();
-        for stamp in mem::take(&mut self.directory_mut(dir).unsynced) {
-            let Some(change) = self.changes.get_mut(&stamp) else { continue };
+        for moment in mem::take(&mut self.directory_mut(dir).unsynced) {
+            let Some(change) = self.changes.get_mut(&moment) else { continue };
             if reached() {
                 change.awaits.retain(|&other| other != dir);
-                durable.extend(change.awaits.is_empty().then_some(stamp));
+                durable.extend(change.awaits.is_empty().then_some(moment));
             } else {
-                self.directory_mut(dir).unsynced.push(stamp);
+                self.directory_mut(dir).unsynced.push(moment);
             }
         }
         self.settle(durable);
         Ok(())
     }
 
-    /// Makes durable every change to a directory that came after `stamp`.
-    pub(crate) fn sync_names_after(&mut self, stamp: Stamp) {
-        self.settle(self.changes.range(Stamp(stamp.0 + 1)..).map(|(&stamp, _)| stamp).collect());
+    /// Makes durable every change to a directory that came after `moment`.
+    pub(crate) fn sync_names_after(&mut self, moment: Moment) {
+        self.settle(
+            self.changes.range(Moment(moment.0 + 1)..).map(|(&moment, _)| moment).collect(),
+        );
     }
 
     /// Makes changes durable, along with those that they build on.
-    pub(super) fn settle(&mut self, mut stamps: Vec<Stamp>) {
+    pub(super) fn settle(&mut self, mut moments: Vec<Moment>) {
         let mut loose = Vec::new();
-        while let Some(stamp) = stamps.pop() {
-            if let Some(change) = self.changes.remove(&stamp) {
-                stamps.extend(&change.builds_on);
-                self.forget(stamp, &change, &mut loose);
+        while let Some(moment) = moments.pop() {
+            if let Some(change) = self.changes.remove(&moment) {
+                moments.extend(&change.builds_on);
+                self.forget(moment, &change, &mut loose);
             }
         }
         loose.into_iter().for_each(|ino| self.collect(ino));
     }
 
     /// Adds to `loose` the inodes that nothing may need once the change is off the books.
-    fn forget(&mut self, stamp: Stamp, change: &Change, loose: &mut Vec<Ino>) {
+    fn forget(&mut self, moment: Moment, change: &Change, loose: &mut Vec<Ino>) {
         for Edit { place, before, after } in &change.edits {
-            if self.newest_change(place) == Some(stamp) {
+            if self.newest_change(place) == Some(moment) {
                 self.directory_mut(place.dir).changed.remove(&place.name);
             }
             if let Some(ino) = *before {
@@ -143,16 +145,16 @@ impl Fs {
 
     /// Keeps the changes in `kept` and undoes the rest. Of the renames in `doubled`, those that
     /// are undone leave their new name as well, unless it rests on another undone change.
-    pub(super) fn undo_all_but(&mut self, kept: Vec<Stamp>, doubled: &BTreeSet<Stamp>) {
+    pub(super) fn undo_all_but(&mut self, kept: Vec<Moment>, doubled: &BTreeSet<Moment>) {
         self.settle(kept);
         let mut loose = Vec::new();
-        while let Some((stamp, change)) = self.changes.pop_last() {
+        while let Some((moment, change)) = self.changes.pop_last() {
             let is_founded = || change.builds_on.iter().all(|on| !self.changes.contains_key(on));
-            let undone = if doubled.contains(&stamp) && is_founded() { 1 } else { 2 };
+            let undone = if doubled.contains(&moment) && is_founded() { 1 } else { 2 };
             for edit in change.edits.iter().take(undone) {
                 self.point(&edit.place, edit.before);
             }
-            self.forget(stamp, &change, &mut loose);
+            self.forget(moment, &change, &mut loose);
         }
         loose.into_iter().for_each(|ino| self.collect(ino));
     }

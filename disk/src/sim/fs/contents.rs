@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::ops::Range;
 
-use super::Stamp;
+use super::Moment;
 use super::block::{BLOCK, Block, locate, pieces};
 use crate::sim::ranges::Ranges;
 
@@ -20,7 +20,7 @@ pub(crate) enum Route {
 
 #[derive(Clone)]
 struct Version {
-    stamp: Stamp,
+    moment: Moment,
     block: Block,
     /// The part of the block that the device is asked to write.
     part: Range<usize>,
@@ -35,7 +35,7 @@ pub(crate) struct Contents {
     /// Clean pages that the device does not have.
     stale: BTreeMap<u64, Block>,
     pub(super) durable_len: u64,
-    pub(super) unsynced_lens: Vec<(Stamp, u64)>,
+    pub(super) unsynced_lens: Vec<(Moment, u64)>,
     pub(super) allocated: Ranges,
     /// How many syncs have failed. Each open file hears of a failure once.
     pub(crate) failures: u64,
@@ -91,16 +91,16 @@ impl Contents {
         len
     }
 
-    pub(super) fn write(&mut self, bytes: &[u8], offset: u64, route: Route, stamp: Stamp) {
+    pub(super) fn write(&mut self, bytes: &[u8], offset: u64, route: Route, moment: Moment) {
         for (number, at, part) in pieces(offset, bytes.len()) {
             let written = if route == Route::Direct { at..at + part.len() } else { 0..BLOCK };
             let block = self.block(number, route).with(at, &bytes[part]);
             self.stale.remove(&number);
-            self.push(number, Version { stamp, block, part: written, route: Some(route) });
+            self.push(number, Version { moment, block, part: written, route: Some(route) });
         }
         let end = offset + bytes.len() as u64;
         if end > self.len() {
-            self.unsynced_lens.push((stamp, end));
+            self.unsynced_lens.push((moment, end));
         }
     }
 
@@ -110,26 +110,26 @@ impl Contents {
         }
     }
 
-    pub(super) fn set_len(&mut self, len: u64, stamp: Stamp) {
+    pub(super) fn set_len(&mut self, len: u64, moment: Moment) {
         if len < self.len() {
             let (first, keep) = locate(len);
             for number in self.written_from(first) {
                 let at = if number == first { keep } else { 0 };
                 let block = self.block(number, Route::Direct).cut(at);
-                self.push(number, Version { stamp, block, part: at..BLOCK, route: None });
+                self.push(number, Version { moment, block, part: at..BLOCK, route: None });
                 self.stale.entry(number).and_modify(|page| *page = page.cut(at));
             }
             self.allocated.remove(len.div_ceil(BLOCK as u64)..u64::MAX);
         }
         if len != self.len() {
-            self.unsynced_lens.push((stamp, len));
+            self.unsynced_lens.push((moment, len));
         }
     }
 
     /// Makes durable what was written up to `through`.
-    pub(crate) fn sync(&mut self, through: Stamp) {
+    pub(crate) fn sync(&mut self, through: Moment) {
         self.unsynced.retain(|&number, versions| {
-            let covered = versions.partition_point(|version| version.stamp <= through);
+            let covered = versions.partition_point(|version| version.moment <= through);
             match versions.drain(..covered).next_back() {
                 Some(newest) if newest.block.is_zero() => _ = self.medium.remove(&number),
                 Some(newest) => _ = self.medium.insert(number, newest.block),
@@ -137,7 +137,7 @@ impl Contents {
             }
             !versions.is_empty()
         });
-        let covered = self.unsynced_lens.partition_point(|&(stamp, _)| stamp <= through);
+        let covered = self.unsynced_lens.partition_point(|&(moment, _)| moment <= through);
         if let Some((_, len)) = self.unsynced_lens.drain(..covered).next_back() {
             self.durable_len = len;
         }
@@ -189,17 +189,17 @@ impl Contents {
     pub(super) fn unsynced_sectors(
         &self,
         sector: usize,
-        mut each: impl FnMut(u64, Vec<(Stamp, Block)>),
+        mut each: impl FnMut(u64, Vec<(Moment, Block)>),
     ) {
         for (&number, versions) in &self.unsynced {
             let durable = self.durable(number);
             for at in (0..BLOCK).step_by(sector) {
-                let mut found: Vec<(Stamp, Block)> = Vec::new();
-                for Version { stamp, block, part, .. } in versions {
+                let mut found: Vec<(Moment, Block)> = Vec::new();
+                for Version { moment, block, part, .. } in versions {
                     let before = found.last().map_or(durable, |(_, block)| block);
                     let rewritten = self.fragile && part.start < at + sector && at < part.end;
                     if rewritten || !block.same(before, at..at + sector) {
-                        found.push((*stamp, block.clone()));
+                        found.push((*moment, block.clone()));
                     }
                 }
                 if !found.is_empty() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::block::{Block, locate};
-use super::{Body, Fs, Ino, Stamp};
+use super::{Body, Fs, Ino, Moment};
 use crate::FileKind;
 use crate::sim::dice::Dice;
 use crate::sim::{Config, Keep, OpKind, Unsynced};
@@ -13,18 +13,18 @@ pub(crate) enum Item {
     Sector {
         ino: Ino,
         offset: u64,
-        versions: Vec<(Stamp, Block)>,
+        versions: Vec<(Moment, Block)>,
     },
     Length {
         ino: Ino,
-        versions: Vec<(Stamp, u64)>,
+        versions: Vec<(Moment, u64)>,
     },
     Name {
-        stamp: Stamp,
+        moment: Moment,
     },
     /// The new name of a file that moved to another directory, where only that one was synced.
     SecondName {
-        stamp: Stamp,
+        moment: Moment,
     },
 }
 
@@ -38,11 +38,11 @@ impl Item {
     }
 
     /// Sorts versions in the order that they were written.
-    pub(crate) fn moment(&self, version: usize) -> (Stamp, u64) {
+    pub(crate) fn moment(&self, version: usize) -> (Moment, u64) {
         match self {
             Self::Sector { versions, offset, .. } => (versions[version].0, *offset),
             Self::Length { versions, .. } => (versions[version].0, versions[version].1),
-            Self::Name { stamp } | Self::SecondName { stamp } => (*stamp, 0),
+            Self::Name { moment } | Self::SecondName { moment } => (*moment, 0),
         }
     }
 }
@@ -60,21 +60,21 @@ impl Fs {
                 items.push(Item::Length { ino, versions: contents.unsynced_lens.clone() });
             }
         }
-        for (&stamp, change) in &self.changes {
-            items.push(Item::Name { stamp });
+        for (&moment, change) in &self.changes {
+            items.push(Item::Name { moment });
             if let (OpKind::Rename, [from, to]) = (change.kind, &*change.edits)
                 && from.place.dir != to.place.dir
                 && change.awaits == [from.place.dir]
                 && from.before.is_some_and(|ino| self.kind(ino) == FileKind::File)
             {
-                items.push(Item::SecondName { stamp });
+                items.push(Item::SecondName { moment });
             }
         }
         items
     }
 
     pub(crate) fn describe(&self, item: &Item) -> Unsynced {
-        let path = |stamp, n: usize| Some(self.path_at(&self.changes[stamp].edits.get(n)?.place));
+        let path = |moment, n: usize| Some(self.path_at(&self.changes[moment].edits.get(n)?.place));
         match item {
             Item::Sector { ino, offset, versions } => Unsynced::Sector {
                 path: self.path_of(*ino),
@@ -85,13 +85,13 @@ impl Fs {
                 path: self.path_of(*ino),
                 versions: versions.iter().map(|&(_, len)| len).collect(),
             },
-            Item::Name { stamp } => Unsynced::Name {
-                kind: self.changes[stamp].kind,
-                path: path(stamp, 0).unwrap_or_default(),
-                to: path(stamp, 1),
+            Item::Name { moment } => Unsynced::Name {
+                kind: self.changes[moment].kind,
+                path: path(moment, 0).unwrap_or_default(),
+                to: path(moment, 1),
             },
-            Item::SecondName { stamp } => {
-                Unsynced::SecondName { path: path(stamp, 1).unwrap_or_default() }
+            Item::SecondName { moment } => {
+                Unsynced::SecondName { path: path(moment, 1).unwrap_or_default() }
             }
         }
     }
@@ -123,8 +123,8 @@ impl Fs {
                         len
                     };
                 }
-                Item::Name { stamp } => names.push(stamp),
-                Item::SecondName { stamp } => _ = doubled.insert(stamp),
+                Item::Name { moment } => names.push(moment),
+                Item::SecondName { moment } => _ = doubled.insert(moment),
             }
         }
         let unit = config.spoil.unwrap_or(0).max(config.sector);

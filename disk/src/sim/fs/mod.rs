@@ -23,7 +23,7 @@ use crate::{FileKind, Metadata};
 
 /// Orders the changes to a file system.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Stamp(u64);
+pub(super) struct Moment(u64);
 
 /// The number of an inode. Numbers are reused, as on ext4.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,9 +38,9 @@ const MAX_LEN: u64 = 1 << 44;
 pub(super) struct Directory {
     entries: BTreeMap<OsString, Ino>,
     /// The newest change of each name, which may have become durable since.
-    changed: BTreeMap<OsString, Stamp>,
+    changed: BTreeMap<OsString, Moment>,
     /// The changes since the last sync.
-    unsynced: Vec<Stamp>,
+    unsynced: Vec<Moment>,
 }
 
 #[derive(Clone)]
@@ -60,18 +60,18 @@ struct Node {
     opens: u64,
     /// Unsynced removals of its names, which a power cut may undo.
     removals: u64,
-    modified: Stamp,
+    modified: Moment,
     /// Tells it from the other inodes that have had its number.
-    born: Stamp,
+    born: Moment,
 }
 
 #[derive(Clone)]
 pub(super) struct Fs {
     nodes: Vec<Option<Node>>,
     vacant: Vec<Ino>,
-    changes: BTreeMap<Stamp, Change>,
-    /// The stamp of the newest change.
-    pub(super) clock: Stamp,
+    changes: BTreeMap<Moment, Change>,
+    /// The moment of the newest change.
+    pub(super) clock: Moment,
     /// In bytes; `None` for no limit.
     pub(super) capacity: Option<u64>,
     fragile: bool,
@@ -85,20 +85,20 @@ impl Fs {
     /// An empty root directory. `fragile` says whether a power cut can spoil sectors.
     pub(super) fn new(fragile: bool) -> Self {
         let (nodes, vacant, changes) = Default::default();
-        let mut fs = Self { nodes, vacant, changes, clock: Stamp(0), capacity: None, fragile };
+        let mut fs = Self { nodes, vacant, changes, clock: Moment(0), capacity: None, fragile };
         let place = Place { dir: ROOT, name: OsString::new() };
         fs.add_node(Body::Directory(Directory::default()), place);
         fs.node_mut(ROOT).links = 1;
         fs
     }
 
-    fn stamp(&mut self) -> Stamp {
+    fn moment(&mut self) -> Moment {
         self.clock.0 += 1;
         self.clock
     }
 
     fn add_node(&mut self, body: Body, place: Place) -> Ino {
-        let born = self.stamp();
+        let born = self.moment();
         let node = Node { body, place, links: 0, opens: 0, removals: 0, modified: born, born };
         let ino = self.vacant.pop().unwrap_or_else(|| {
             self.nodes.push(None);

@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::{Body, Fs, Ino, Node, Place, ROOT, Stamp, errno};
+use super::{Body, Fs, Ino, Moment, Node, Place, ROOT, errno};
 use crate::Entry;
 
 const MAX_NAME: usize = 255;
@@ -15,7 +15,7 @@ const MAX_SYMLINKS: u32 = 40;
 #[derive(Debug)]
 pub(crate) struct OpenDir {
     ino: Ino,
-    born: Stamp,
+    born: Moment,
 }
 
 impl Fs {

@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 
-use super::{BLOCK, Body, Fs, Ino, MAX_LEN, Route, Stamp, errno};
+use super::{BLOCK, Body, Fs, Ino, MAX_LEN, Moment, Route, errno};
 
 const UNIT: u64 = BLOCK as u64;
 
@@ -33,10 +33,10 @@ impl Fs {
         (end * UNIT).clamp(bytes.start, bytes.end)
     }
 
-    fn touch(&mut self, ino: Ino) -> Stamp {
-        let stamp = self.stamp();
-        self.node_mut(ino).modified = stamp;
-        stamp
+    fn touch(&mut self, ino: Ino) -> Moment {
+        let moment = self.moment();
+        self.node_mut(ino).modified = moment;
+        moment
     }
 
     /// Writes as many of the bytes as there is room for.
@@ -55,8 +55,8 @@ impl Fs {
         if len == 0 {
             return Err(errno(libc::ENOSPC));
         }
-        let stamp = self.touch(ino);
-        self.file(ino).write(&bytes[..len], offset, route, stamp);
+        let moment = self.touch(ino);
+        self.file(ino).write(&bytes[..len], offset, route, moment);
         Ok(len)
     }
 
@@ -70,8 +70,8 @@ impl Fs {
     }
 
     pub(crate) fn set_len(&mut self, ino: Ino, len: u64) -> io::Result<()> {
-        let (len, stamp) = (within_limit(len)?, self.touch(ino));
-        self.file(ino).set_len(len, stamp);
+        let (len, moment) = (within_limit(len)?, self.touch(ino));
+        self.file(ino).set_len(len, moment);
         Ok(())
     }
 }

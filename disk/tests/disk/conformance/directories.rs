@@ -1,5 +1,6 @@
 use std::io::ErrorKind;
 
+use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{FileKind, Open};
 use libc::{EEXIST, EINVAL, EISDIR, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR, EPERM};
 

@@ -3,6 +3,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{Disk, DriverKind, Io, Lane};
 
 use crate::rig::{Reply, Rig, p};

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use cairnlog_disk::internal::{DiskExt, SimFilesExt};
 use cairnlog_disk::sim::{Config, Effect, Fault, Keep, Rule, Sim};
 use cairnlog_disk::{Disk, Lane, Lock, Open};
 

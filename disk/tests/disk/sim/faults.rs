@@ -1,4 +1,5 @@
 use cairnlog_disk::Open;
+use cairnlog_disk::internal::SimFilesExt;
 use cairnlog_disk::sim::{Config, Effect, Fault, Keep, OpKind, Rule, Sim};
 use libc::{EINVAL, EIO, ENOSPC};
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cairnlog_disk::Open;
+use cairnlog_disk::internal::ConfigExt;
 use cairnlog_disk::sim::{Effect, Keep, Sim, Unsynced};
 
 use super::{calm, sectors, with_file};

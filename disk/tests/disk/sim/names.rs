@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 use std::io;
 
+use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::sim::{Keep, Sim};
 use cairnlog_disk::{Disk, FileKind, Open};
 

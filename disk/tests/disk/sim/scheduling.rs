@@ -2,6 +2,7 @@ use std::future::pending;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use cairnlog_disk::internal::{ConfigExt, DiskExt, SimExt, SimFilesExt};
 use cairnlog_disk::sim::{Config, Effect, Fault, Rule, Sim};
 use cairnlog_disk::{Lane, Lock, Open, Write};
 

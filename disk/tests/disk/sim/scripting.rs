@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use cairnlog_disk::Open;
+use cairnlog_disk::internal::SimFilesExt;
 use cairnlog_disk::sim::{Fault, Keep, OpKind, Sim, Unsynced};
 
 use super::{calm, outcomes, sectors, set, with_file};

@@ -2,6 +2,7 @@
 //! storage must be as it was after some call, no earlier than the last that promised durability.
 
 use cairnlog::sim::Fault;
+use cairnlog_disk::internal::SimExt;
 use fastrand::Rng;
 
 use super::*;

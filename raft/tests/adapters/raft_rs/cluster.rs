@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use cairnlog::sim::{Fault, Sim};
 use cairnlog::{Disk, Result};
+use cairnlog_disk::internal::SimExt;
 use fastrand::Rng;
 use raft::prelude::{ConfChange, ConfChangeType};
 

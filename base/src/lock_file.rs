@@ -1,0 +1,105 @@
+//! The lock file through which processes share a directory. It stays empty: all is in its locks.
+//!
+//! | bytes | meaning |
+//! |---|---|
+//! | below [`PINS`] | one byte a segment or snapshot: shared by readers, exclusive while it is removed |
+//! | `PINS` | the writer |
+//! | above | the writer again, at an offset that tells its process id |
+
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cairnlog_disk::{Disk, File, FileId, Lock, Open};
+
+use crate::error::IoContext;
+use crate::{Error, ErrorKind, Result};
+
+/// Pins are numbered below this.
+pub const PINS: u64 = 1 << 62;
+const WRITER: Range<u64> = PINS..PINS + 1;
+/// The byte left out keeps the kernel from merging the two locks of the writer.
+const PROCESS: Range<u64> = PINS + 2..PINS + 2 + (1 << 32);
+
+/// An open lock file. Its locks end when it is dropped.
+#[derive(Debug)]
+pub struct LockFile {
+    file: Arc<dyn File>,
+    path: PathBuf,
+}
+
+impl LockFile {
+    /// Becomes the one writer of `store`, or fails with [`ErrorKind::Locked`].
+    pub fn writer(disk: &Disk, path: &Path, store: &Path) -> Result<Self> {
+        let file = disk.open(path, Open::CREATE).at("open for writing", path)?;
+        let lock = Self { file, path: path.to_owned() };
+        if !lock.try_lock(WRITER, Lock::Exclusive)? {
+            let byte = lock.file.find_lock(PROCESS).at("lock", path)?;
+            let holder = match byte.and_then(|byte| byte.checked_sub(PROCESS.start)) {
+                Some(id) => format!("process {id}"),
+                None => "another process".to_owned(),
+            };
+            let message = format!("{} is open for writing in {holder}", store.display());
+            return Err(Error::new(ErrorKind::Locked, message));
+        }
+        let byte = PROCESS.start + u64::from(disk.process_id());
+        lock.try_lock(byte..byte + 1, Lock::Exclusive)?;
+        Ok(lock)
+    }
+
+    /// Opens the file for pinning, changing nothing. Without the file there is no writer.
+    pub fn reader(disk: &Disk, path: &Path) -> Result<Option<Self>> {
+        match disk.open(path, Open::READ) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            opened => Ok(Some(Self { file: opened.at("open", path)?, path: path.to_owned() })),
+        }
+    }
+
+    /// Which file it is.
+    pub fn id(&self) -> Result<FileId> {
+        Ok(self.file.metadata().at("inspect", &self.path)?.id())
+    }
+
+    /// Pins (shared) or claims for removal (exclusive). False if that conflicts just now.
+    pub fn try_lock(&self, pins: Range<u64>, lock: Lock) -> Result<bool> {
+        self.file.try_lock(pins, lock).at("lock", &self.path)
+    }
+
+    /// Lets go of pins or claims.
+    pub fn unlock(&self, pins: Range<u64>) -> Result<()> {
+        if pins.is_empty() { Ok(()) } else { self.file.unlock(pins).at("unlock", &self.path) }
+    }
+
+    /// Lets go of everything, whoever else still has this value.
+    pub fn release(&self) {
+        // If this fails, closing the file still releases the locks.
+        _ = self.file.unlock(0..PROCESS.end);
+    }
+}
+
+impl Drop for LockFile {
+    fn drop(&mut self) {
+        // A child between fork and exec shares the descriptor, so closing ours is not enough.
+        self.release();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cairnlog_disk::Io;
+
+    use super::*;
+
+    #[test]
+    fn a_second_writer_is_told_who_the_first_is() {
+        let (disk, dir) = (Disk::new(Io::Blocking).unwrap(), tempfile::tempdir().unwrap());
+        let path = dir.path().join("lock");
+        let first = LockFile::writer(&disk, &path, dir.path()).unwrap();
+        let error = LockFile::writer(&disk, &path, dir.path()).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Locked);
+        assert!(error.to_string().ends_with(&format!("process {}", std::process::id())));
+        drop(first);
+        LockFile::writer(&disk, &path, dir.path()).unwrap();
+    }
+}

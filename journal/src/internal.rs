@@ -1,0 +1,198 @@
+//! What the `cairnlog` crate needs to tie snapshots to a journal. It may change in any release.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use cairnlog_base::internal::Signal;
+use cairnlog_base::{Error, Result};
+use cairnlog_disk::Disk;
+
+pub use crate::budget::BudgetExt;
+pub use crate::check::{Checked, Plan, ReportExt, Scrub, check_live};
+use crate::format::intent::Intent;
+#[cfg(feature = "fuzzing")]
+pub use crate::fuzzing::{mend_segment, mend_watermark};
+pub use crate::journal::InstallGuard;
+use crate::journal::{Journal, refreshing};
+use crate::log::{Batch, HoldState, Request, Watch};
+use crate::options::Options;
+pub use crate::options::OptionsExt;
+use crate::read;
+pub use crate::repair::Repair;
+
+/// Whether `dir` holds a journal. Blocks.
+pub fn exists(disk: &Disk, dir: &Path) -> Result<bool> {
+    Ok(crate::recovery::survey(disk, dir)?.is_some())
+}
+
+/// Remembers which records were dropped from the end of the log since it was made.
+#[derive(Clone, Debug)]
+pub struct History(Arc<Watch>);
+
+impl History {
+    /// Whether record `index` and those before it are the ones that they were.
+    pub fn stands_through(&self, index: u64) -> bool {
+        self.0.stands_through(index)
+    }
+
+    /// A batch that fails with `Aborted` unless that is so.
+    pub fn require_through(&self, index: u64) -> Batch {
+        Batch::new().with(Request::Stands { watch: Arc::clone(&self.0), through: index })
+    }
+}
+
+/// A batch which records that a log that starts after `index` is not the whole history.
+pub fn go_on_from(index: u64, term: u64) -> Batch {
+    Batch::new().with(Request::GoOnFrom { index, term })
+}
+
+/// A batch that makes a hold which is broken from the start.
+pub fn broken_hold(name: &str, from: u64) -> Batch {
+    let hold = HoldState { from, broken: true, checkpoint: None };
+    Batch::new().with(Request::Resolved(hold.op(name), Bytes::new()))
+}
+
+/// A store's controls on its journal.
+pub trait JournalExt: Sized {
+    fn disk(&self) -> &Disk;
+
+    fn is_read_only(&self) -> bool;
+
+    /// Waits for the submits that are in line already, and holds up all others. Only a task of the
+    /// library's may call this, since they then depend on its being polled.
+    fn guard_install(&self) -> impl Future<Output = Result<InstallGuard>> + Send;
+
+    /// The note of an intent that is neither fulfilled nor cancelled.
+    fn intent(&self) -> Result<Option<Bytes>>;
+
+    /// Keeps compaction that is not forced from dropping the records from `index` on.
+    fn set_compaction_floor(&self, index: u64);
+
+    /// A read-only journal that keeps all that is durable now on the disk, whatever is compacted.
+    fn pinned_view(&self) -> impl Future<Output = Result<Self>> + Send;
+
+    /// Gives spare segments back, since something else has found the disk full.
+    fn release_spares(&self);
+
+    /// Stops the journal as a failed sync of its own would.
+    fn fail(&self, cause: Error);
+
+    fn history(&self) -> History;
+
+    /// Notified when the log, its commit index or a hold changes, or the journal fails or closes.
+    fn changes(&self) -> &Signal;
+
+    /// Fails if the journal has failed or begun to close.
+    fn check(&self) -> Result<()>;
+
+    /// A handle whose writes, paged reads and terms wait out a shortage of descriptors or memory,
+    /// for a Raft library, which takes any error for its end.
+    #[must_use]
+    fn patient(self) -> Self;
+
+    /// Like [`Journal::term`], with the error if there is one.
+    fn try_term(&self, index: u64) -> Result<Option<u64>>;
+
+    /// The highest position among the accepted records through `index`, which may be the base.
+    /// Blocks.
+    fn position_through(&self, index: u64) -> Result<Option<u64>>;
+
+    /// The named values as the batch of the durable record `index` left them. Blocks, and reads
+    /// that record's segment up to there.
+    fn values_at(&self, index: u64) -> Result<Vec<(String, Bytes)>>;
+
+    /// Begins a pass over the sealed segments.
+    fn scrub(&self) -> Scrub;
+
+    /// The file of the log's first segment. Names sort as segments do.
+    fn oldest_file(&self) -> PathBuf;
+
+    /// The bytes of records accepted since the journal was opened.
+    fn bytes_appended(&self) -> u64;
+}
+
+impl JournalExt for Journal {
+    fn disk(&self) -> &Disk {
+        self.view().disk()
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.view().options.read_only
+    }
+
+    async fn guard_install(&self) -> Result<InstallGuard> {
+        InstallGuard::take(self.writer()?).await
+    }
+
+    fn intent(&self) -> Result<Option<Bytes>> {
+        Ok(Intent::decode(&self.view().log().state().named.intent)?.map(|intent| intent.note))
+    }
+
+    fn set_compaction_floor(&self, index: u64) {
+        self.view().change().set_compaction_floor(index);
+    }
+
+    async fn pinned_view(&self) -> Result<Self> {
+        // Without maps, since their pages would count as this process's memory.
+        let options = Options::default().read_only(true).mmap(false).disk(self.disk().clone());
+        Self::open(self.dir(), options.budget(self.view().options.budget.clone())).await
+    }
+
+    fn release_spares(&self) {
+        self.writer().into_iter().for_each(|writer| writer.committer().release_spares());
+    }
+
+    fn fail(&self, cause: Error) {
+        if let Ok(writer) = self.writer() {
+            return writer.committer().fail(cause);
+        }
+        self.view().status.fail(cause);
+        self.view().status.notify_all();
+    }
+
+    fn history(&self) -> History {
+        History(self.view().log().watch(u64::MAX))
+    }
+
+    fn changes(&self) -> &Signal {
+        &self.view().status.log_changed
+    }
+
+    fn check(&self) -> Result<()> {
+        self.view().status.check()
+    }
+
+    fn patient(mut self) -> Self {
+        self.patient = true;
+        self
+    }
+
+    fn try_term(&self, index: u64) -> Result<Option<u64>> {
+        self.read_term(index)
+    }
+
+    fn position_through(&self, index: u64) -> Result<Option<u64>> {
+        match self.base() {
+            Some(base) if base.index == index => Ok(base.position),
+            _ if self.last_position().is_none() => Ok(None),
+            _ => Ok(refreshing(self.view(), || read::stamp_of(self.view(), index))?.position),
+        }
+    }
+
+    fn values_at(&self, index: u64) -> Result<Vec<(String, Bytes)>> {
+        refreshing(self.view(), || read::values_at(self.view(), index))
+    }
+
+    fn scrub(&self) -> Scrub {
+        Scrub::new(self.view())
+    }
+
+    fn oldest_file(&self) -> PathBuf {
+        self.view().log().oldest().file.path.clone()
+    }
+
+    fn bytes_appended(&self) -> u64 {
+        self.view().log().bytes_appended()
+    }
+}

@@ -1,0 +1,59 @@
+//! How much room a batch needs on the disk, in the committer's terms. No I/O.
+
+use crate::commit::{Claim, Need, Placement};
+use crate::format::mark::STRIDE;
+use crate::format::op::Op;
+use crate::format::{BLOCK, footer, frame, header};
+use crate::log::terms::MOST_IN_SEGMENT;
+use crate::log::{Log, Resolved, State};
+use crate::options::Options;
+
+pub(super) fn need<F>(log: &Log<F>, batch: &Resolved, options: &Options) -> Need {
+    let (before, after) = (log.state(), &batch.state);
+    // The extra operation says which segments are still needed.
+    let (mut bytes, mut marks, mut terms, mut drops_oldest) = (Op::MAX_PLAIN_LEN, 0, 0, false);
+    for (op, records) in &batch.ops {
+        bytes += op.encoded_len() + records.len();
+        drops_oldest |= matches!(op, Op::Compact { .. } | Op::Reset { .. });
+        if !records.is_empty() {
+            (marks, terms) = (marks + records.len() / STRIDE + 1, terms + 1);
+        }
+    }
+    // No open succeeds, and so nothing is compacted, until an intent has ended.
+    let ends_intent = after.named.intent.is_empty() && !before.named.intent.is_empty();
+    let claim = match (ends_intent, terms > 0, drops_oldest) {
+        (true, ..) | (_, false, true) => Claim::Compaction,
+        (_, true, _) => Claim::Records,
+        (_, false, false) => Claim::Bookkeeping,
+    };
+    let all_terms = log.terms().count_since(log.active().floor) + terms;
+    let placement = if terms > 0 && all_terms > MOST_IN_SEGMENT {
+        Placement::NewSegment
+    } else if claim == Claim::Compaction && after.first == after.next {
+        Placement::PreferNewSegment
+    } else {
+        Placement::Anywhere
+    };
+    let state_len = after.encoded_bound();
+    Need {
+        bytes,
+        footer: footer::bound(state_len, all_terms, log.active_marks().len() + marks),
+        alone: segment_len(before, bytes, footer::bound(state_len, terms + 1, marks)),
+        segment_size: segment_size(options, after),
+        claim,
+        placement,
+    }
+}
+
+/// The length of a segment that restates `state`, and then has one frame and a footer.
+pub(super) fn segment_len(state: &State, batch: usize, footer: usize) -> u64 {
+    let header = (header::FIXED + state.encoded_bound()).next_multiple_of(BLOCK);
+    (header + (frame::OVERHEAD + batch).next_multiple_of(BLOCK) + footer) as u64
+}
+
+/// The size that segments grow to. Each restates the named values and holds twice, and they are
+/// not to take more than a quarter of it.
+pub(super) fn segment_size(options: &Options, state: &State) -> u64 {
+    let restated = (state.encoded_bound() - state.named.intent.len()).next_multiple_of(BLOCK);
+    options.segment_size.max(8 * restated as u64)
+}

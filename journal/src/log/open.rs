@@ -1,0 +1,270 @@
+//! The log of a running journal.
+
+use std::collections::VecDeque;
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use cairnlog_base::{Error, ErrorKind, Result};
+
+use super::resolve::resolve;
+use super::tail::Tail;
+use super::unsaved::Unsaved;
+use super::watch::Watches;
+use super::{Frozen, Location, Log, Lookups, Resolved, State, Visibility, Watch};
+use crate::format::frame::{Draft, Frame};
+use crate::format::header::{Header, Rollover};
+use crate::format::op::Op;
+use crate::format::{Flaw, Place, Salt, Seq};
+use crate::options::{CommitBy, Options};
+use crate::ticket::Ticket;
+
+/// Everything that was accepted, durable or not. It can be read as a [`Log`].
+#[derive(Debug)]
+pub(crate) struct OpenLog<F> {
+    log: Log<F>,
+    tail: Tail,
+    watches: Watches,
+    unsaved: Unsaved,
+    /// The records before this are durable.
+    durable_end: u64,
+    /// The batches that are not yet durable, each with what `durable_end` will then be.
+    queued: VecDeque<(Ticket, u64)>,
+    /// The first record that a store's snapshots do not cover.
+    compaction_floor: Option<u64>,
+    bytes_appended: u64,
+}
+
+impl<F> Deref for OpenLog<F> {
+    type Target = Log<F>;
+
+    fn deref(&self) -> &Log<F> {
+        &self.log
+    }
+}
+
+/// For readers.
+impl<F: Clone> OpenLog<F> {
+    /// All of `log` must be durable.
+    pub(crate) fn new(mut log: Log<F>, options: &Options) -> Self {
+        log.hide_compacted();
+        let (watches, unsaved, queued, compaction_floor, bytes_appended) = Default::default();
+        let (tail, durable_end) = (Tail::new(options), log.state().next);
+        Self { log, tail, watches, unsaved, durable_end, queued, compaction_floor, bytes_appended }
+    }
+
+    pub(crate) fn visible(&self, visibility: Visibility) -> Range<u64> {
+        let state = self.state();
+        let end = match (visibility, state.named.identity.commit_by) {
+            (Visibility::Accepted, _) => state.next,
+            (Visibility::Committed, CommitBy::Caller) => self.durable_end.min(state.commit_end),
+            _ => self.durable_end,
+        };
+        state.first..end.max(state.first)
+    }
+
+    /// Locates the first of `wanted`, which is in the log, reaching for the rest.
+    pub(crate) fn locate(&self, wanted: Range<u64>) -> Location<F> {
+        Location::find(&self.log, &self.tail, wanted)
+    }
+
+    /// An index in the tail before which no record reaches `position`.
+    pub(crate) fn seek_in_tail(&self, position: u64) -> Option<u64> {
+        self.tail.seek(position)
+    }
+
+    /// The error for a record before the first.
+    pub(crate) fn compacted(&self, index: u64) -> Error {
+        let first = self.state().first;
+        let message = format!("record {index} is not in the log, whose first index is {first}");
+        Error::new(ErrorKind::Compacted, message)
+    }
+
+    /// Starts watching for a reader that needs no record before `at`.
+    pub(crate) fn watch(&self, at: u64) -> Arc<Watch> {
+        self.watches.add(at)
+    }
+
+    /// The first record that some reader still needs.
+    pub(crate) fn lowest_reader(&self) -> Option<u64> {
+        self.watches.lowest()
+    }
+
+    /// Has all readers drop what they have read ahead.
+    pub(crate) fn interrupt_readers(&mut self) {
+        self.watches.change(|_| ());
+    }
+
+    pub(crate) fn cached_bytes(&self) -> usize {
+        self.tail.bytes()
+    }
+
+    /// The bytes of the records that were accepted since the open.
+    pub(crate) fn bytes_appended(&self) -> u64 {
+        self.bytes_appended
+    }
+}
+
+/// For the writer.
+impl<F: Clone> OpenLog<F> {
+    /// Checks `batch` against the log, and changes nothing. Gives nothing if the record that
+    /// `lookups` then wants must be read first.
+    pub(crate) fn resolve(
+        &self,
+        batch: &Frozen,
+        lookups: &mut Lookups,
+    ) -> Result<Option<Resolved>> {
+        resolve(batch, &self.log, lookups, self.compaction_floor)
+    }
+
+    /// Has `batch` also save the rises of the commit index and of holds.
+    pub(crate) fn add_unsaved(&mut self, batch: &mut Resolved) {
+        if !self.unsaved.is_empty() {
+            batch.ops.splice(..0, self.unsaved.ops(self.state()).map(|op| (op, Bytes::new())));
+        }
+        if batch.ops.is_empty() {
+            self.unsaved.clear();
+        }
+    }
+
+    /// Carries out `batch`, and adds it to `frame`, which will lie at `offset` of the active
+    /// segment. Returns the segments that it makes garbage.
+    pub(crate) fn accept(
+        &mut self,
+        batch: Resolved,
+        ticket: Ticket,
+        frame: &mut Draft,
+        offset: u32,
+    ) -> Vec<F> {
+        self.unsaved.clear();
+        let mut only_appends = true;
+        for (op, records) in batch.ops {
+            let records = self.tail.adopt(records);
+            let position = self.state().last.position;
+            match op.appended() {
+                Some(indexes) => {
+                    self.tail.push(indexes, &records, position, (ticket, batch.allocated))
+                }
+                None => only_appends = false,
+            }
+            self.apply(&op, &records, offset as usize + frame.records_end());
+            self.bytes_appended += records.len() as u64;
+            frame.push(op, records);
+        }
+        let garbage = if only_appends { Vec::new() } else { self.log.trim(self.state().first) };
+        let segment = self.oldest().header.seq;
+        if !only_appends && segment > self.state().first_segment {
+            self.log.apply(&Op::Retain { segment }, &[], 0);
+            frame.push(Op::Retain { segment }, Bytes::new());
+        }
+        frame.cuts = self.state().cuts;
+        self.log.extend_to(offset + frame.len() as u32);
+        self.queued.push_back((ticket, self.state().next));
+        garbage
+    }
+
+    /// Works like [`Log::apply`], and tells readers what the operation drops.
+    fn apply(&mut self, op: &Op, records: &[u8], offset: usize) -> usize {
+        let kept = match *op {
+            Op::Cut { next, .. } => Some(next),
+            Op::Reset { .. } => Some(0),
+            Op::Compact { first, .. } if first > self.state().next => Some(0),
+            _ => None,
+        };
+        if let Some(kept) = kept {
+            self.durable_end = self.durable_end.min(kept);
+            self.queued.iter_mut().for_each(|(_, end)| *end = kept.min(*end));
+            self.tail.cut(kept);
+        }
+        self.watches.tell(op);
+        self.log.apply(op, records, offset)
+    }
+
+    /// Notes that the batches through `ticket` are durable, in frames that reach `place`.
+    pub(crate) fn durable(&mut self, ticket: Ticket, place: Place) {
+        while let Some((_, end)) = self.queued.pop_front_if(|(queued, _)| *queued <= ticket) {
+            self.durable_end = end;
+        }
+        if place.segment == self.active().header.seq {
+            self.log.extend_to(place.offset);
+        }
+        self.tail.evict(ticket);
+    }
+
+    /// Frees the memory of the batches through `durable`. Says whether that was all.
+    pub(crate) fn drop_cache(&mut self, durable: Ticket) -> bool {
+        self.tail.evict_all(durable);
+        self.queued.shrink_to_fit();
+        self.tail.is_empty()
+    }
+
+    /// Ends the active segment at `end`, and then works like [`Log::roll`].
+    pub(crate) fn roll(
+        &mut self,
+        end: u32,
+        salt: Salt,
+        name: impl FnOnce(Header) -> F,
+    ) -> (Rollover, Vec<F>) {
+        self.log.extend_to(end);
+        self.log.roll(salt, name)
+    }
+
+    pub(crate) fn sealed(&mut self, seq: Seq) {
+        self.log.sealed(seq);
+    }
+
+    /// Keeps compaction that is not forced from dropping the records from `index` on.
+    pub(crate) fn set_compaction_floor(&mut self, index: u64) {
+        self.compaction_floor = Some(index);
+    }
+
+    /// Raises the commit index, to be saved later. Says whether it has risen.
+    pub(crate) fn advance_commit(&mut self, through: u64) -> Result<bool> {
+        let op = self.unsaved.commit(self.log.state(), through)?;
+        Ok(op.map(|op| self.log.apply(&op, &[], 0)).is_some())
+    }
+
+    /// Raises a hold, to be saved later. Says whether it has risen.
+    pub(crate) fn advance_hold(&mut self, name: &str, from: u64) -> Result<bool> {
+        let op = self.unsaved.hold(self.log.state(), name, from)?;
+        Ok(op.map(|op| self.log.apply(&op, &[], 0)).is_some())
+    }
+
+    pub(crate) fn has_unsaved(&self) -> bool {
+        !self.unsaved.is_empty()
+    }
+
+    /// Has [`advance_commit`](Self::advance_commit) only note what it is asked for.
+    pub(crate) fn defer_commits(&mut self) {
+        self.unsaved.defer_commits(self.log.rewinds());
+    }
+
+    /// Gives the commit index that was asked for meanwhile, if it still means the same record.
+    pub(crate) fn resume_commits(&mut self) -> Option<u64> {
+        self.unsaved.resume_commits(self.log.rewinds())
+    }
+}
+
+/// For a journal that follows another process's writer.
+impl<F: Clone> OpenLog<F> {
+    /// Carries out a durable frame that was read from the active segment.
+    pub(crate) fn replay(&mut self, frame: &Frame<'_>) -> Result<(), Flaw> {
+        self.state().check(&frame.ops)?;
+        frame.each_op(|op, records, offset| self.apply(op, records, offset));
+        self.log.extend_to(frame.header.next());
+        self.durable_end = self.state().next;
+        Ok(())
+    }
+
+    /// Works like [`Log::enter`], for a segment that the writer has put in place.
+    pub(crate) fn enter(&mut self, file: F, header: Header, state: State) {
+        let old = self.active().header.seq;
+        self.log.enter(file, header, state);
+        self.log.sealed(old);
+    }
+
+    /// Forgets the compacted records that no reader needs, and returns their segments.
+    pub(crate) fn trim_behind_readers(&mut self) -> Vec<F> {
+        self.log.trim(self.lowest_reader().unwrap_or(u64::MAX).min(self.state().first))
+    }
+}
