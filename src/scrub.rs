@@ -40,11 +40,19 @@ struct Pass<'a> {
     total: u64,
 }
 
+/// What one step of a pass has found.
+enum Checked {
+    Sound,
+    Damaged(Damage),
+    /// There was nothing left to check.
+    End,
+}
+
 impl Pass<'_> {
-    /// Accounts for one step, and says whether there are more.
-    async fn note(&mut self, step: Result<Option<u64>>) -> Result<Option<Option<Damage>>> {
+    /// Accounts for one step, and pauses for as long as the budget asks.
+    async fn note(&mut self, step: Result<Option<u64>>) -> Result<Checked> {
         let (bytes, damage) = match step {
-            Ok(None) => return Ok(None),
+            Ok(None) => return Ok(Checked::End),
             Ok(Some(bytes)) => (bytes, None),
             Err(error) => (STEP, Some(error.damage().cloned().ok_or(error)?)),
         };
@@ -61,7 +69,7 @@ impl Pass<'_> {
         if !pause.is_zero() {
             disk.delay(pause).await;
         }
-        Ok(Some(damage))
+        Ok(damage.map_or(Checked::Sound, Checked::Damaged))
     }
 }
 
@@ -99,7 +107,7 @@ async fn scrub(parts: &Parts) -> Result<Vec<Damage>> {
         };
         loop {
             match pass.note(scrub.step(STEP).await).await {
-                Ok(Some(None)) => {}
+                Ok(Checked::Sound) => {}
                 ended => break outcome = outcome.and(ended.map(drop)),
             }
         }
@@ -108,8 +116,9 @@ async fn scrub(parts: &Parts) -> Result<Vec<Damage>> {
     loop {
         forget_dropped_damage(parts);
         match pass.note(scrub.step(STEP).await).await {
-            Ok(None) => break,
-            Ok(Some(damage)) => damage.into_iter().for_each(|it| note_journal_damage(parts, it)),
+            Ok(Checked::Sound) => {}
+            Ok(Checked::Damaged(damage)) => note_journal_damage(parts, damage),
+            Ok(Checked::End) => break,
             Err(error) => outcome = outcome.and(Err(error)),
         }
     }

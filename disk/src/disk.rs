@@ -131,7 +131,7 @@ impl DiskExt for Disk {
 
     fn near(&self, path: &Path) -> Task<Self> {
         let (driver, path) = (Arc::clone(&self.0), path.to_owned());
-        self.run(Lane::Lookup, move || Self(driver.near(&path)))
+        self.run(Lane::Lookup, move || Self(driver.near(&path).unwrap_or(driver)))
     }
 
     fn spawn_near<T, F, W>(
@@ -146,14 +146,14 @@ impl DiskExt for Disk {
     {
         let (driver, path) = (Arc::clone(&self.0), path.to_owned());
         let found = self.run(Lane::Lookup, move || {
-            let disk = Self(driver.near(&path));
+            let disk = Self(driver.near(&path).unwrap_or(driver));
             disk.spawn_task(work(disk.clone()))
         });
         async { found.await.await }
     }
 
     fn enter(&self, path: &Path) -> io::Result<Self> {
-        self.0.enter(path).map(Self)
+        Ok(self.0.enter(path)?.map_or_else(|| self.clone(), Self))
     }
 
     fn enter_by_name(&self, path: &Path, found: &Metadata) -> Option<Self> {

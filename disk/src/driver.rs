@@ -128,23 +128,35 @@ pub trait Driver: fmt::Debug + Send + Sync {
     /// Which driver this is.
     fn kind(&self) -> DriverKind;
 
+    // The defaults of the next six suit a driver with one device, whose directories never move.
+
     /// The same driver on the threads of the device that holds `path`, or would if it were made.
-    fn near(self: Arc<Self>, path: &Path) -> Arc<dyn Driver>;
+    /// Nothing, if this one serves.
+    fn near(&self, _path: &Path) -> Option<Arc<dyn Driver>> {
+        None
+    }
     /// Opens the directory at `path`. The driver that this gives resolves every path that starts
     /// with `path` from that directory, wherever it is by then, and runs on its device's threads.
-    fn enter(&self, path: &Path) -> io::Result<Arc<dyn Driver>>;
+    /// Nothing, if this one serves.
+    fn enter(&self, path: &Path) -> io::Result<Option<Arc<dyn Driver>>> {
+        self.metadata(path).map(|_| None)
+    }
     /// Like [`enter`](Self::enter) for the directory `found`, at no cost in descriptors, if this
     /// driver has entered one above it. Calls then fail with `StaleNetworkFileHandle` unless it is
     /// still at `path`. A file in it must stay open, so that its number stays its own.
-    fn enter_by_name(&self, path: &Path, found: &Metadata) -> Option<Arc<dyn Driver>>;
+    fn enter_by_name(&self, _path: &Path, _found: &Metadata) -> Option<Arc<dyn Driver>> {
+        None
+    }
     /// Closes the directory that was entered. Calls on paths within it fail from then on.
-    fn leave(&self);
+    fn leave(&self) {}
     /// An absolute path by which other code reaches, just now, the directory that `path` means to
     /// this driver.
-    fn locate(&self, path: &Path) -> io::Result<PathBuf>;
+    fn locate(&self, path: &Path) -> io::Result<PathBuf> {
+        std::path::absolute(path)
+    }
     /// For as long as `watcher` lives, has it look within a second of any change to a name. The
     /// real drivers do that by having it look regularly.
-    fn watch(&self, watcher: Weak<dyn Watcher>);
+    fn watch(&self, _watcher: Weak<dyn Watcher>) {}
     /// Whether this process was forked from the one that entered the directory. No job runs then.
     fn is_inherited(&self) -> bool {
         false

@@ -5,6 +5,7 @@
 use cairnlog::backup::{Backups, fuzzing};
 use cairnlog::sim::Sim;
 use cairnlog::{ErrorKind, Options, Store};
+use cairnlog_disk::internal::SimExt;
 // For its limit on memory.
 use cairnlog_fuzz as _;
 

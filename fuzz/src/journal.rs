@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use cairnlog_disk::internal::{ConfigExt, SimExt, SimFilesExt};
 use cairnlog_disk::sim::{Config, Sim};
-use cairnlog_journal::internal::{mend_segment, mend_watermark};
+use cairnlog_journal::internal::{JournalExt, mend_segment, mend_watermark};
 use cairnlog_journal::{
     Base, Batch, Entry, Journal, Loss, Options, Progress, repair_blocking, verify_blocking,
 };
@@ -52,7 +53,7 @@ fn sample(closed: bool) -> Vec<File> {
         if run == 2 {
             let announce = async {
                 let batch = Batch::new().reset(Base::new(20, 4)).append(b"i");
-                journal.exclusive().await?.announce(b"note", batch).await
+                journal.guard_install().await?.announce(b"note", batch).await
             };
             journal.disk().block_on(announce).unwrap();
         }
@@ -147,7 +148,7 @@ fn write(journal: &Journal, choice: u8) {
         1 => Batch::new().force_compact_through(index),
         2 => Batch::new().hold_from("h", index).commit_through(index).append(&[0; 20_000]),
         _ => {
-            _ = journal.disk().block_on(async { journal.exclusive().await?.fulfil().await });
+            _ = journal.disk().block_on(async { journal.guard_install().await?.fulfil().await });
             Batch::new()
         }
     };

@@ -59,8 +59,6 @@ impl AddAssign for Tally {
     }
 }
 
-/// A check that panics while it holds a lock must not hide behind a second panic.
-
 /// Copies of the machine from just before some operations, each with what was promised by then.
 pub(crate) type Forks<T> = Arc<Mutex<Vec<(Sim, T)>>>;
 

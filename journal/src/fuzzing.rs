@@ -51,7 +51,8 @@ fn mend_frame(frame: &mut [u8]) -> Option<()> {
         let len = record::slot_at(records, 0)?.data.end;
         let (record, rest) = records.split_at_mut_checked(len)?;
         seal(record, 0..len);
-        record::Binder::new(salt, index).bind(&record.to_vec(), record);
+        let unbound = record.to_vec();
+        record::Binder::new(salt, index).bind(&unbound, record);
         records = rest;
     }
     Some(())

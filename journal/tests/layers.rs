@@ -68,6 +68,7 @@ fn the_layers_have_no_circle() {
 
 #[test]
 fn every_way_to_name_another_module_is_seen() {
-    let code = "use crate::log::Log;\n/// [`crate::Batch`]\nuse crate::{Batch};\nsuper::super::read::f();";
+    let code =
+        "use crate::log::Log;\n/// [`crate::Batch`]\nuse crate::{Batch};\nsuper::super::read::f();";
     assert!(imports(code).eq(["log", "{Batch}", "read"]));
 }

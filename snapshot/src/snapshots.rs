@@ -92,12 +92,13 @@ impl Snapshots {
     }
 
     fn reserve(&self, catalog: &mut Catalog, id: SnapshotId) -> Result<Snapshot> {
+        if self.0.gate.is_closed() {
+            return Err(self.0.closed());
+        }
         let entry = catalog.entry(id).filter(|entry| entry.is_offered());
-        match entry.map(|entry| entry.damage.clone()) {
-            _ if self.0.gate.is_closed() => Err(self.0.closed()),
-            None => Err(remove::not_found(&self.0, id)),
-            Some(Some(damage)) => Err(damage.into()),
-            Some(None) => Ok(Snapshot::reserve(&self.0, catalog, id)),
+        match entry.ok_or_else(|| remove::not_found(&self.0, id))?.damage.clone() {
+            Some(damage) => Err(damage.into()),
+            None => Ok(Snapshot::reserve(&self.0, catalog, id)),
         }
     }
 

@@ -97,12 +97,11 @@ struct Head {
 impl Head {
     fn take(bytes: &mut &[u8]) -> Option<Self> {
         let word = u32::from_le_bytes(*bytes.split_off(..4)?.first_chunk()?);
-        let mut number = |flag| match word & flag {
-            0 => Some(None),
-            _ => Some(Some(u64::from_le_bytes(*bytes.split_off(..8)?.first_chunk()?))),
-        };
+        let mut number = || Some(u64::from_le_bytes(*bytes.split_off(..8)?.first_chunk()?));
+        let term = if word & HAS_TERM == 0 { None } else { Some(number()?) };
+        let position = if word & HAS_POSITION == 0 { None } else { Some(number()?) };
         let len = (word & !(HAS_TERM | HAS_POSITION)) as usize;
-        let head = Self { len, term: number(HAS_TERM)?, position: number(HAS_POSITION)? };
+        let head = Self { len, term, position };
         (len <= MAX_BATCH_BYTES).then_some(head)
     }
 

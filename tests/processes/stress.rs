@@ -48,7 +48,7 @@ impl Subject {
                 self.acknowledged.lock().unwrap().insert(index, len);
             }
             10 | 11 => drop(journal.submit(Batch::new().append(&vec![0; 200 << 10])).await?),
-            12 => drop(journal.write(Batch::new().set_value("vote", [rng.u8(..)])).await?),
+            12 => _ = journal.write(Batch::new().set_value("vote", [rng.u8(..)])).await?,
             13 | 14 => {
                 let page = journal.read(rng.u64(first..=next).., 1 << 20).await?;
                 assert!(page.iter().all(|it| it.data().last() == Some(&(it.data().len() as u8))));

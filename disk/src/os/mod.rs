@@ -87,23 +87,22 @@ impl Driver for Os {
         if self.route == Route::Plain { DriverKind::Blocking } else { DriverKind::Uring }
     }
 
-    fn near(self: Arc<Self>, path: &Path) -> Arc<dyn Driver> {
+    fn near(&self, path: &Path) -> Option<Arc<dyn Driver>> {
         // Whoever works on the path meets any error again.
         let mut above = path.ancestors().chain([Path::new(".")]);
-        match above.find_map(|path| self.metadata(path).ok()) {
-            Some(found) => self.on(found.device, self.anchor.clone()),
-            None => self,
-        }
+        let found = above.find_map(|path| self.metadata(path).ok())?;
+        Some(self.on(found.device, self.anchor.clone()))
     }
 
-    fn enter(&self, path: &Path) -> io::Result<Arc<dyn Driver>> {
+    fn enter(&self, path: &Path) -> io::Result<Option<Arc<dyn Driver>>> {
         let dir = self.at(path)?.open_dir()?;
         let found = describe_open(&dir)?;
         // The name may have been given to another between its check and the open.
         if self.anchor.as_ref().is_some_and(|anchor| anchor.expects_other(path, found.id())) {
             return Err(crate::anchor::displaced());
         }
-        Ok(self.on(found.device, Some(Arc::new(Anchor::new(path, self.absolute(path)?, dir)))))
+        let anchor = Arc::new(Anchor::new(path, self.absolute(path)?, dir));
+        Ok(Some(self.on(found.device, Some(anchor))))
     }
 
     fn enter_by_name(&self, path: &Path, found: &Metadata) -> Option<Arc<dyn Driver>> {

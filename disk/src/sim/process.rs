@@ -84,13 +84,9 @@ impl Driver for Process {
         DriverKind::Simulated
     }
 
-    fn near(self: Arc<Self>, _: &Path) -> Arc<dyn Driver> {
-        self
-    }
-
-    fn enter(&self, path: &Path) -> io::Result<Arc<dyn Driver>> {
+    fn enter(&self, path: &Path) -> io::Result<Option<Arc<dyn Driver>>> {
         let dir = self.on(OpKind::Open, path, |fs, path| fs.open_dir(path))?;
-        Ok(self.within(Anchor::new(path, Path::new("/").join(path), Arc::new(dir))))
+        Ok(Some(self.within(Anchor::new(path, Path::new("/").join(path), Arc::new(dir)))))
     }
 
     fn enter_by_name(&self, path: &Path, found: &Metadata) -> Option<Arc<dyn Driver>> {

@@ -78,7 +78,7 @@ impl Cursor {
         if from.seq != seq {
             from = Self { seq, offset: 0, next: indexes.start };
         }
-        let checked = segment.open(&view.disk(), PAST_THE_CACHE).and_then(|file| {
+        let checked = segment.open(view.disk(), PAST_THE_CACHE).and_then(|file| {
             let mut scanner = Scanner::new(file, &segment.path)?.salvaging();
             self.check(from, &mut scanner, &segment, end, most)
         });

@@ -38,6 +38,7 @@ pub(crate) struct Segment {
 /// that: overlayfs drops a lock that only a map holds. So a writer reuses only the segments that
 /// it made itself, whose maps it can count, and nobody else maps those while it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::enum_variant_names, reason = "`Maker::This` would say less")]
 pub(crate) enum Maker {
     /// The journal that has this value.
     ThisWriter,

@@ -86,18 +86,24 @@ async fn pour<R: AsyncRead + Unpin, W: AsyncWrite + Unpin>(
     }
 }
 
-/// What the receiver lacks, or none if it is done.
+/// What the receiver says when it is asked.
+enum Answer {
+    Lacks(Vec<Range<u64>>),
+    Done,
+    Refused(Error),
+}
+
 async fn answer<R: AsyncRead + Unpin, W: AsyncWrite + Unpin>(
     wire: &mut Wire<R, W>,
-) -> Result<Result<Option<Vec<Range<u64>>>>> {
+) -> Result<Answer> {
     loop {
         return match wire.read().await? {
             // A follower's wish is being met.
             Some(Message::Busy | Message::Need) => continue,
-            Some(Message::Missing(ranges)) => Ok(Ok(Some(ranges))),
-            Some(Message::Done) => Ok(Ok(None)),
+            Some(Message::Missing(ranges)) => Ok(Answer::Lacks(ranges)),
+            Some(Message::Done) => Ok(Answer::Done),
             Some(Message::Failed(why)) => {
-                Ok(Err(why.wrap(why.kind(), "the receiver refused the snapshot")))
+                Ok(Answer::Refused(why.wrap(why.kind(), "the receiver refused the snapshot")))
             }
             Some(other) => Err(other.out_of_step()),
             None => Err(bad_stream("the stream ended before the receiver said that it was done")),
@@ -112,7 +118,7 @@ async fn explain<R: AsyncRead + Unpin, W: AsyncWrite + Unpin>(
     failed_write: Error,
 ) -> Error {
     wire.set_timeout(Some(Duration::from_secs(1)));
-    answer(wire).await.ok().and_then(Result::err).unwrap_or(failed_write)
+    if let Ok(Answer::Refused(why)) = answer(wire).await { why } else { failed_write }
 }
 
 /// Asks what the receiver lacks and sends it, until the receiver is done.
@@ -128,9 +134,13 @@ pub(crate) async fn converse<R: AsyncRead + Unpin, W: AsyncWrite + Unpin>(
         if let Err(error) = wire.write(&Message::Ask(offer)).await {
             return Err(explain(wire, error).await);
         }
-        let Some(ranges) = answer(wire).await?? else {
-            watcher.has(offer.total);
-            return Ok(Sent { bytes, skipped: offer.total - bytes });
+        let ranges = match answer(wire).await? {
+            Answer::Lacks(ranges) => ranges,
+            Answer::Refused(why) => return Err(why),
+            Answer::Done => {
+                watcher.has(offer.total);
+                return Ok(Sent { bytes, skipped: offer.total - bytes });
+            }
         };
         // Each stretch lies past all before it, so no receiver can keep a sender busy for ever.
         let onward = |from, range: &Range<u64>| {

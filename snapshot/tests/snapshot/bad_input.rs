@@ -185,13 +185,13 @@ fn mutations_behind_mended_checksums_never_panic_or_persist_damage() {
         let mut manifest = sound.clone();
         if round % 2 == 0 {
             mutate(&mut manifest);
-            fuzzing::mend_manifest(&mut manifest);
+            internal::mend_manifest(&mut manifest);
         }
-        let parsed = fuzzing::parse_manifest(&manifest);
-        let mut stream = fuzzing::stream_of(&manifest, b"abcde", 1 + round % 150);
+        let parsed = internal::parse_manifest(&manifest);
+        let mut stream = internal::stream_of(&manifest, b"abcde", 1 + round % 150);
         if round % 2 == 1 {
             mutate(&mut stream);
-            fuzzing::mend_stream(&mut stream);
+            internal::mend_stream(&mut stream);
         }
         let sim = cairnlog_disk::sim::Sim::new(round as u64);
         let (_, node) = crate::simulated::open(&sim, "/f");
