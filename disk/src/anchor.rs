@@ -26,7 +26,7 @@ pub(crate) struct Beneath<D> {
     pub(crate) path: PathBuf,
 }
 
-/// The payload of the error for a path in a directory that has been [left](crate::Disk::leave).
+/// The payload of the error for a path in a directory that has been [left](crate::Driver::leave).
 #[derive(Debug)]
 pub struct Left;
 

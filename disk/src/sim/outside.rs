@@ -137,7 +137,7 @@ pub trait SimFilesExt {
     /// A hash of the contents of `path`, and of the names and contents beneath it.
     fn digest(&self, path: impl AsRef<Path>) -> io::Result<u64>;
 
-    /// Like [`flip_bit`](Self::flip_bit), but the page cache keeps the sound page, so that only a
+    /// Like [`flip_bit`](Sim::flip_bit), but the page cache keeps the sound page, so that only a
     /// direct read sees the damage until the page is dropped.
     fn flip_bit_beneath_cache(
         &self,
