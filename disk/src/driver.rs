@@ -36,12 +36,12 @@ pub enum Lane {
     Chore,
     /// Opening, and pieces of long work: hashing, copying, scrubbing.
     Bulk,
+    /// Polls long-lived futures. Never blocks.
+    Task,
     /// Checking a whole segment, which may take seconds.
     Scan,
     /// Finding out which device holds a path. All devices share this one.
     Lookup,
-    /// Polls long-lived futures. Never blocks.
-    Task,
 }
 
 /// Which driver is at work.
