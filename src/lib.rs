@@ -33,6 +33,8 @@
 //! who use the crate `cairnlog-journal` or `cairnlog-snapshot` alone, and where the pages of
 //! re-exported types name `Snapshots`, look on the store.
 //!
+//! For many stores in one process, open a [`StoreSet`], whose members share their syncs.
+//!
 //! Every async call runs on any executor, and has a twin ending in `_blocking`.
 //!
 //! | feature | adds |
@@ -63,6 +65,7 @@ mod probe;
 mod recover;
 mod retention;
 mod scrub;
+mod set;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod snapshotter;
@@ -76,8 +79,8 @@ pub use cairnlog_base::{Damage, Error, ErrorKind, FORMAT_VERSION, Progress, Resu
 pub use cairnlog_disk::{Delay, Disk, DriverKind, Io, Task};
 pub use cairnlog_journal::{
     Accepted, Base, Batch, Bytes, CommitBy, Entry, Existence, Finding, Follow, Histogram, Hold,
-    Journal, Loss, OpenReport, Reader, Record, RepairStep, Report, Stats as JournalStats, TornTail,
-    Visibility,
+    Journal, Loss, OpenReport, Reader, Record, RepairStep, Report, SetReport, SetStats,
+    Stats as JournalStats, TornTail, Visibility,
 };
 pub use cairnlog_snapshot::{
     Chunk, ChunkReader, Covers, Digest, Event as SnapshotEvent, FileInfo, Follower, FollowerStatus,
@@ -92,6 +95,7 @@ pub use inventory::{Blocker, Health};
 pub use options::Options;
 pub use probe::{Probe, ProbeResult, probe_blocking};
 pub use recover::{Recovered, Replay, ReplayFollow};
+pub use set::StoreSet;
 pub use snapshotter::{Pending, Snapshotter};
 pub use stats::{DiskUsage, HoldLag, LatestSnapshot, ScrubStats, Stats};
 pub use store::Store;

@@ -15,6 +15,8 @@ pub(crate) struct Generation(u64);
 pub(crate) struct Life {
     generation: AtomicU64,
     stopping: AtomicBool,
+    /// Whether the snapshots have been closed.
+    ended: AtomicBool,
     /// Notified at an install, at the close, and at whatever may change the store's health.
     pub(crate) changed: Signal,
 }
@@ -32,6 +34,15 @@ impl Life {
     pub(crate) fn stop(&self) {
         self.stopping.store(true, SeqCst);
         self.changed.notify();
+    }
+
+    pub(crate) fn end(&self) {
+        self.ended.store(true, SeqCst);
+        self.changed.notify();
+    }
+
+    pub(crate) async fn ended(&self) {
+        self.changed.until(|| self.ended.load(SeqCst).then_some(())).await;
     }
 
     pub(crate) fn check_open(&self) -> Result<()> {

@@ -11,6 +11,7 @@ use cairnlog_journal::internal::{JournalExt, OptionsExt};
 use cairnlog_snapshot::Snapshots;
 use cairnlog_snapshot::internal::{SnapshotsExt, StoreOptionsExt};
 
+use crate::Budget;
 use crate::figures::Timing;
 use crate::parts::Parts;
 use crate::retention::{self, Retention};
@@ -33,11 +34,19 @@ pub(crate) async fn open(disk: Disk, dir: PathBuf, options: Options) -> Result<A
         let message = format!("there is a store in {} already", dir.display());
         return Err(Error::new(ErrorKind::AlreadyExists, message));
     }
+    start_anew(options.read_only, || assemble(&disk, &dir, &options)).await
+}
+
+/// Starts the parts that `assemble` gives, or closes them.
+pub(crate) async fn start_anew<F: Future<Output = Result<Arc<Parts>>>>(
+    read_only: bool,
+    assemble: impl Fn() -> F,
+) -> Result<Arc<Parts>> {
     let mut looks = 0;
     loop {
-        let parts = assemble(&disk, &dir, &options).await?;
+        let parts = assemble().await?;
         looks += 1;
-        let outrun = options.read_only && looks < LOOKS && parts.inventory().need().is_some();
+        let outrun = read_only && looks < LOOKS && parts.inventory().need().is_some();
         let started = if outrun { Ok(()) } else { start(&parts).await };
         if started.is_ok() && !outrun {
             return Ok(parts);
@@ -65,7 +74,8 @@ pub(crate) fn exists(disk: &Disk, dir: &Path) -> Result<bool> {
         false if had_journal => {
             Err(crate::Damage::new(journal, 0, "the journal is missing").into())
         }
-        exists => Ok(exists),
+        false => cairnlog_journal::internal::refuse_set(disk, dir).map(|()| false),
+        true => Ok(true),
     }
 }
 
@@ -86,14 +96,11 @@ fn has_snapshots(disk: &Disk, dir: &Path) -> Result<bool> {
 /// beside a live writer the log is then at least as new as they are.
 async fn assemble(disk: &Disk, dir: &Path, options: &Options) -> Result<Arc<Parts>> {
     let budget = options.budget_on(disk);
-    let pace = budget.clone();
-    let paced = options.snapshots.clone().paced(move |now, bytes| pace.charge_snapshot(now, bytes));
-    let snapshots = Snapshots::look(disk, dir, paced).await?;
-    let newest = snapshots.list().into_iter().rfind(|info| info.damage().is_none());
+    let snapshots = Snapshots::look(disk, dir, paced(options, &budget)).await?;
     // Through the directory that the snapshots have entered, so that both are of one store.
     let of_journal = options.journal.clone().disk(snapshots.disk().clone());
     let of_journal = of_journal.budget(budget.journal.clone());
-    let of_journal = of_journal.must_reach(newest.map(|info| info.id().index()));
+    let of_journal = of_journal.must_reach(newest_index(&snapshots));
     let journal = match Journal::open(dir.join(JOURNAL), of_journal).await {
         Ok(journal) => journal,
         Err(error) => {
@@ -102,6 +109,17 @@ async fn assemble(disk: &Disk, dir: &Path, options: &Options) -> Result<Arc<Part
         }
     };
     Ok(Parts::new(disk.clone(), journal, snapshots, budget, Retention::new(options.auto_compact)))
+}
+
+/// The options of the snapshots, whose work `budget` paces.
+pub(crate) fn paced(options: &Options, budget: &Budget) -> cairnlog_snapshot::Options {
+    let pace = budget.clone();
+    options.snapshots.clone().paced(move |now, bytes| pace.charge_snapshot(now, bytes))
+}
+
+/// The index that the log must reach.
+pub(crate) fn newest_index(snapshots: &Snapshots) -> Option<u64> {
+    snapshots.list().into_iter().rfind(|info| info.damage().is_none()).map(|info| info.id().index())
 }
 
 async fn start(parts: &Arc<Parts>) -> Result<()> {

@@ -17,7 +17,7 @@ pub struct Options {
     pub(crate) labelled: bool,
     pub(crate) auto_compact: bool,
     pub(crate) scrub_interval: Option<Duration>,
-    budget: Option<Budget>,
+    pub(crate) budget: Option<Budget>,
 }
 
 impl Default for Options {
@@ -128,6 +128,14 @@ impl Options {
     /// first comes within ten minutes of opening, so that frequent restarts do not put it off.
     pub fn scrub_interval(self, interval: impl Into<Option<Duration>>) -> Self {
         Self { scrub_interval: interval.into(), ..self }
+    }
+
+    /// For a [set](crate::StoreSet): how large its shared journal grows before records are moved to
+    /// their members, from 4 MiB to 8 GiB. It is remembered, and is 128 MiB at first.
+    ///
+    /// An open reads that much. With more, more records are compacted before they must be moved.
+    pub fn shared_size(self, bytes: u64) -> Self {
+        Self { journal: self.journal.shared_size(bytes), ..self }
     }
 
     /// The budget to draw on, in place of the one that the whole process shares.

@@ -1,5 +1,6 @@
 //! Reading snapshots and sealed segments in the background, to find damage while there is time.
 
+use std::path::Path;
 use std::time::Duration;
 
 use cairnlog_journal::internal::JournalExt;
@@ -8,7 +9,7 @@ use cairnlog_snapshot::internal::SnapshotExt;
 use crate::parts::Parts;
 use crate::{Damage, Disk, Result, Store, findings};
 
-const STEP: u64 = 1 << 20;
+pub(crate) const STEP: u64 = 1 << 20;
 const FIRST_PASS_WITHIN: Duration = Duration::from_secs(10 * 60);
 
 impl Store {
@@ -81,19 +82,24 @@ impl Drop for Pass<'_> {
     }
 }
 
-pub(crate) async fn regularly(parts: &Parts, interval: Option<Duration>) {
+pub(crate) async fn regularly<F: Future<Output = Result<Vec<Damage>>>>(
+    disk: &Disk,
+    dir: &Path,
+    interval: Option<Duration>,
+    scrub: impl Fn() -> F,
+) {
     let Some(interval) = interval else { return };
     let mut pause = interval.min(FIRST_PASS_WITHIN);
     loop {
-        parts.disk().delay(jittered(parts.disk(), pause)).await;
-        if let Err(error) = scrub(parts).await {
-            tracing::warn!(dir = %parts.dir.display(), %error, "the scrub could not finish");
+        disk.delay(jittered(disk, pause)).await;
+        if let Err(error) = scrub().await {
+            tracing::warn!(dir = %dir.display(), %error, "the scrub could not finish");
         }
         pause = interval;
     }
 }
 
-async fn scrub(parts: &Parts) -> Result<Vec<Damage>> {
+pub(crate) async fn scrub(parts: &Parts) -> Result<Vec<Damage>> {
     parts.life.check_open()?;
     let snapshots = parts.snapshots.list();
     let total = parts.journal.stats().log_bytes + snapshots.iter().map(|s| s.size()).sum::<u64>();
@@ -133,7 +139,7 @@ fn forget_dropped_damage(parts: &Parts) {
     parts.findings().forget_dropped(first, &oldest);
 }
 
-fn note_journal_damage(parts: &Parts, damage: Damage) {
+pub(crate) fn note_journal_damage(parts: &Parts, damage: Damage) {
     let history = parts.journal.history();
     if parts.findings().add(damage.clone(), history) {
         parts.life.changed.notify();

@@ -40,5 +40,12 @@
 //! # Ok::<(), cairnlog::Error>(())
 //! ```
 
+/// What only cairnlog's own simulations use. It may change in any release.
+#[doc(hidden)]
+pub fn tiny_shared_size(options: crate::Options, bytes: u64) -> crate::Options {
+    use cairnlog_journal::internal::OptionsExt;
+    crate::Options { journal: options.journal.clone().tiny_shared_size(bytes), ..options }
+}
+
 pub use cairnlog_disk::sim::{Config, Effect, Fault, Keep, Op, OpKind, Rule, Sim, Unsynced};
 pub use cairnlog_disk::{Entry as DirEntry, FileKind};

@@ -4,8 +4,10 @@ use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::Weak;
 use std::time::Duration;
 
+use cairnlog_base::internal::Signal;
 use cairnlog_disk::Task;
 use cairnlog_disk::internal::DiskExt;
 use cairnlog_journal::internal::{JournalExt, OptionsExt};
@@ -34,6 +36,40 @@ struct Owner {
     parts: Arc<Parts>,
     /// Ends when the snapshots are closed.
     background: async_lock::Mutex<Option<Task<()>>>,
+    /// Keeps a member's set at work.
+    set: Option<Arc<dyn Send + Sync>>,
+}
+
+/// Does not keep the store open.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct WeakStore {
+    owner: Weak<Owner>,
+    parts: Weak<Parts>,
+}
+
+impl WeakStore {
+    /// Nothing, if it has begun to close.
+    pub(crate) fn upgrade(&self) -> Option<Store> {
+        let owner = self.owner.upgrade().filter(|owner| owner.parts.life.check_open().is_ok())?;
+        Some(Store { parts: Arc::clone(&owner.parts), owner })
+    }
+
+    pub(crate) fn is_gone(&self) -> bool {
+        self.parts.strong_count() == 0
+    }
+
+    /// They outlive the last handle while the store is closing.
+    pub(crate) fn parts(&self) -> Option<Arc<Parts>> {
+        self.parts.upgrade()
+    }
+}
+
+/// What times a store's regular work.
+pub(crate) enum Clock {
+    /// Its own timers, with the pause between scrubs.
+    Own(Option<Duration>),
+    /// Its set scrubs it, and notifies this when figures are due.
+    Set(#[cfg_attr(not(feature = "metrics"), expect(dead_code))] Arc<Signal>),
 }
 
 impl Owner {
@@ -51,7 +87,11 @@ impl Drop for Owner {
     fn drop(&mut self) {
         if self.parts.check_process().is_err() {
             // Its files and locks are the parent's too.
-            return std::mem::forget((Arc::clone(&self.parts), self.background.get_mut().take()));
+            return std::mem::forget((
+                Arc::clone(&self.parts),
+                self.background.get_mut().take(),
+                self.set.take(),
+            ));
         }
         let disk = self.parts.disk();
         self.parts.life.stop();
@@ -62,15 +102,19 @@ impl Drop for Owner {
 }
 
 /// All that a store does by itself, and at last the closing of its snapshots.
-async fn background(parts: Arc<Parts>, scrub_interval: Option<Duration>) {
+async fn background(parts: Arc<Parts>, clock: Clock) {
+    let scrub_interval = if let Clock::Own(interval) = clock { interval } else { None };
     let work = async {
         if !parts.journal.is_read_only() {
-            future::zip(retention::watch(&parts), scrub::regularly(&parts, scrub_interval)).await;
+            let scrub = scrub::regularly(parts.disk(), &parts.dir, scrub_interval, || {
+                Box::pin(scrub::scrub(&parts))
+            });
+            future::zip(retention::watch(&parts), scrub).await;
         }
         future::pending().await
     };
     #[cfg(feature = "metrics")]
-    let work = future::or(work, crate::metrics::publish_regularly(&parts));
+    let work = future::or(work, crate::metrics::publish_regularly(&parts, &clock));
     let work = async {
         // After a panic the store has failed, and must still be closed.
         let _: Result<(), _> = AssertUnwindSafe(parts.guarded(work)).catch_unwind().await;
@@ -81,6 +125,7 @@ async fn background(parts: Arc<Parts>, scrub_interval: Option<Duration>) {
     let _turn = Turn::take(&parts).await;
     parts.share_failure();
     _ = parts.snapshots.close().await;
+    parts.life.end();
 }
 
 impl Store {
@@ -94,12 +139,24 @@ impl Store {
         let (dir, disk) = (dir.as_ref().to_owned(), options.journal.open_disk()?);
         let (near, scrub_interval) = (dir.clone(), options.scrub_interval);
         let opening = disk.spawn_near(&near, move |disk| async move {
-            let parts = open::open(disk.clone(), dir, options).await?;
-            let background = Some(disk.spawn_task(background(Arc::clone(&parts), scrub_interval)));
-            let owner = Owner { parts: Arc::clone(&parts), background: background.into() };
-            Ok(Self { parts, owner: Arc::new(owner) })
+            Ok(Self::start(open::open(disk, dir, options).await?, Clock::Own(scrub_interval), None))
         });
         opening.await
+    }
+
+    /// Begins the background work. `set` is kept for as long as any handle.
+    pub(crate) fn start(
+        parts: Arc<Parts>,
+        clock: Clock,
+        set: Option<Arc<dyn Send + Sync>>,
+    ) -> Self {
+        let background =
+            Some(parts.disk().spawn_task(background(Arc::clone(&parts), clock))).into();
+        Self { owner: Arc::new(Owner { parts: Arc::clone(&parts), background, set }), parts }
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakStore {
+        WeakStore { owner: Arc::downgrade(&self.owner), parts: Arc::downgrade(&self.parts) }
     }
 
     /// The blocking twin of [`open`](Self::open).

@@ -11,8 +11,10 @@ use cairnlog_disk::{Open, Task};
 
 use crate::dice::Dice;
 use crate::machine::Machine;
+use crate::site::Opened;
 use crate::world::{self, Step};
 
+const DIR: &str = "/data/stores/store";
 const VAULT: &str = "/vault";
 
 fn record(index: u64) -> Vec<u8> {
@@ -43,7 +45,7 @@ enum Work {
 
 pub(crate) struct World {
     machine: Machine,
-    open: Option<(Store, Disk)>,
+    open: Option<(Opened, Disk)>,
     work: Vec<(Disk, Work)>,
     /// The checkpoints that were acknowledged, and that nobody has begun to end.
     checkpoints: BTreeSet<u64>,
@@ -54,7 +56,8 @@ pub(crate) struct World {
 
 impl World {
     fn store(&self) -> (Store, Disk) {
-        self.open.clone().expect("steps are taken while it is open")
+        let (opened, disk) = self.open.clone().expect("steps are taken while it is open");
+        (opened.store, disk)
     }
 
     /// After a lost write the store needs a reopen, so it gets one. Otherwise it must go on.
@@ -73,6 +76,9 @@ impl World {
     }
 
     fn append(&mut self) {
+        let crowded =
+            self.open.clone().map_or(Ok(()), |(opened, _)| opened.crowd(&mut self.machine));
+        self.outcome(crowded);
         let ((store, _), checkpoint) = (self.store(), self.machine.dice.one_in(4));
         let index = store.journal().next_index();
         note!("append {index}, checkpoint: {checkpoint}");
@@ -117,9 +123,10 @@ impl World {
         let may_be_impossible = at.is_some_and(|at| !self.checkpoints.remove(&at));
         let process = if beside { self.machine.process() } else { disk };
         let (backups, reading) = (Backups::on_disk(process.clone(), VAULT), options(&process));
+        let site = self.machine.site;
         let task = process.spawn_task(async move {
             let store =
-                if beside { Store::open("/store", reading.read_only(true)).await? } else { store };
+                if beside { site.open(DIR, reading.read_only(true)).await?.store } else { store };
             let backups = backups.rate_limit(rate);
             match at {
                 Some(index) => backups.create_at(&store, index * 10).await,
@@ -316,7 +323,7 @@ impl world::World for World {
 
     fn open(&mut self) {
         let process = self.machine.process();
-        match Store::open_blocking("/store", options(&process)) {
+        match process.block_on(self.machine.site.open(DIR, options(&process))) {
             Ok(store) => self.open = Some((store, process)),
             Err(error) => self.machine.excuse(&process, &error),
         }
@@ -330,7 +337,8 @@ impl world::World for World {
     fn stop(&mut self) {
         self.await_work();
         self.audit();
-        if let Some((_, process)) = self.open.take() {
+        if let Some((opened, process)) = self.open.take() {
+            self.machine.tally.rounds += opened.rounds();
             self.machine.crash(&process);
         }
     }

@@ -13,11 +13,13 @@ mod harm;
 mod journal;
 mod machine;
 mod model;
+mod site;
 mod store;
 mod world;
 
 use std::panic::catch_unwind;
 
+use crate::site::Site;
 use dice::Dice;
 pub use journal::real::run_on_disk;
 pub use machine::Tally;
@@ -32,11 +34,18 @@ pub enum Subject {
     Store,
     /// A store and its backups.
     Backup,
+    /// A set of journals, whose members come and go.
+    Set,
+    /// Like [`Store`](Self::Store), where each is a set's member.
+    SetStore,
+    /// Like [`Backup`](Self::Backup), of a set's member.
+    SetBackup,
 }
 
 impl Subject {
     /// All of them.
-    pub const ALL: [Self; 3] = [Self::Journal, Self::Store, Self::Backup];
+    pub const ALL: [Self; 6] =
+        [Self::Journal, Self::Store, Self::Backup, Self::Set, Self::SetStore, Self::SetBackup];
 
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
@@ -44,14 +53,20 @@ impl Subject {
             Self::Journal => "journal",
             Self::Store => "store",
             Self::Backup => "backup",
+            Self::Set => "set",
+            Self::SetStore => "set-store",
+            Self::SetBackup => "set-backup",
         }
     }
 
     fn play(self, dice: Dice) -> Tally {
         match self {
-            Self::Journal => world::play::<journal::World>(dice),
-            Self::Store => world::play::<store::World>(dice),
-            Self::Backup => world::play::<backup::World>(dice),
+            Self::Journal => world::play::<journal::World>(dice, Site::Alone),
+            Self::Store => world::play::<store::World>(dice, Site::Alone),
+            Self::Backup => world::play::<backup::World>(dice, Site::Alone),
+            Self::Set => world::play::<journal::World>(dice, Site::InSet),
+            Self::SetStore => world::play::<store::World>(dice, Site::InSet),
+            Self::SetBackup => world::play::<backup::World>(dice, Site::InSet),
         }
     }
 

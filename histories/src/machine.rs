@@ -14,6 +14,7 @@ use cairnlog_journal::{Error, ErrorKind};
 
 use crate::Trace;
 use crate::dice::Dice;
+use crate::site::Site;
 use crate::trace::TRACE;
 
 /// What histories have done.
@@ -41,6 +42,14 @@ pub struct Tally {
     pub snapshots: u64,
     /// Snapshots that were installed and waited for.
     pub installs: u64,
+    /// Times that a set has moved the oldest part of its shared journal.
+    pub rounds: u64,
+    /// Members that were removed, adopted or detached.
+    pub transits: u64,
+    /// Batches over several members.
+    pub joint_writes: u64,
+    /// Sets that were repaired.
+    pub repairs: u64,
 }
 
 impl AddAssign for Tally {
@@ -56,6 +65,10 @@ impl AddAssign for Tally {
         self.damages += other.damages;
         self.snapshots += other.snapshots;
         self.installs += other.installs;
+        self.rounds += other.rounds;
+        self.transits += other.transits;
+        self.joint_writes += other.joint_writes;
+        self.repairs += other.repairs;
     }
 }
 
@@ -68,6 +81,7 @@ pub(crate) struct Machine {
     pub(crate) tally: Tally,
     /// Whether a power cut can spoil a block that is being rewritten.
     pub(crate) spoils: bool,
+    pub(crate) site: Site,
     /// Whether the disk's size is limited.
     pub(crate) full: bool,
     /// The operations that were made to fail.
@@ -91,7 +105,7 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    pub(crate) fn new(mut dice: Dice, fork_one_in: u64) -> Self {
+    pub(crate) fn new(mut dice: Dice, fork_one_in: u64, site: Site) -> Self {
         let spoil = dice.one_in(5).then(|| dice.pick(&[512, 4096]));
         let config = Config::new(dice.seed())
             .alignment(dice.pick(&[Some(512), Some(4096), None]))
@@ -100,7 +114,7 @@ impl Machine {
             .preemption(dice.pick(&[0.2, 0.0, 0.05, 0.6]))
             .patience(200_000);
         note!("{config:?}");
-        Self { spoils: spoil.is_some(), fork_one_in, ..Self::on(Sim::with(config), dice) }
+        Self { spoils: spoil.is_some(), site, fork_one_in, ..Self::on(Sim::with(config), dice) }
     }
 
     fn on(sim: Sim, dice: Dice) -> Self {
@@ -111,6 +125,7 @@ impl Machine {
             dice,
             tally,
             spoils,
+            site: Site::Alone,
             full,
             failed,
             unwritten,
@@ -133,7 +148,7 @@ impl Machine {
     /// The machine for `sim`, which is a fork of this one's.
     pub(crate) fn adopt(&mut self, sim: Sim) -> Self {
         let mut fork = Self::on(sim, Dice::seeded(self.dice.seed()));
-        (fork.spoils, fork.full) = (self.spoils, self.full);
+        (fork.spoils, fork.site, fork.full) = (self.spoils, self.site, self.full);
         if !fork.full {
             fork.sim.set_capacity(None);
         }
@@ -294,7 +309,12 @@ impl Machine {
                     self.shaken = if op.kind == OpKind::Sync { self.started } else { self.shaken };
                     // A rename that the device fails may have happened.
                     let in_doubt = op.kind == OpKind::Rename && fault == Fault::EIO;
-                    if in_doubt || matches!(op.kind, OpKind::Write | OpKind::Sync | OpKind::SyncDir)
+                    // A set stops a member whose own files keep failing.
+                    let is_members =
+                        self.site == Site::InSet && op.path.iter().any(|name| name == "stores");
+                    if in_doubt
+                        || (is_members && fault == Fault::EIO)
+                        || matches!(op.kind, OpKind::Write | OpKind::Sync | OpKind::SyncDir)
                     {
                         self.unwritten.extend((fault != Fault::EMFILE).then_some(op.process));
                     }

@@ -2,6 +2,7 @@
 
 use crate::dice::Dice;
 use crate::machine::{Machine, Tally};
+use crate::site::Site;
 use crate::trace::DEPTH;
 
 /// How likely a step is, and what it does.
@@ -11,6 +12,11 @@ pub(crate) type Step<W> = (u64, fn(&mut W));
 pub(crate) trait World: Sized + 'static {
     /// The steps to choose from while the subject is open. The first is never left out.
     const STEPS: &[Step<Self>];
+
+    /// Those that it adds to them here.
+    fn further_steps(&self) -> &'static [Step<Self>] {
+        &[]
+    }
 
     fn new(machine: Machine) -> Self;
 
@@ -29,11 +35,11 @@ pub(crate) trait World: Sized + 'static {
 }
 
 /// Plays one history from an empty disk.
-pub(crate) fn play<W: World>(mut dice: Dice) -> Tally {
+pub(crate) fn play<W: World>(mut dice: Dice, site: Site) -> Tally {
     DEPTH.set(0);
     // A short history is crashed at each of its operations, and a long one at a few.
     let (steps, fork_one_in) = dice.pick(&[(12, 1), (25, 1), (60, 16), (150, 64), (400, 256)]);
-    let mut world = W::new(Machine::new(dice, fork_one_in));
+    let mut world = W::new(Machine::new(dice, fork_one_in, site));
     go_on(&mut world, steps);
     world.machine().finish()
 }
@@ -66,15 +72,16 @@ pub(crate) fn play_fork<W: World>(mut world: W) -> Tally {
 
 fn go_on<W: World>(world: &mut W, steps: u64) {
     // Leaving some kinds of step out lets the others reach states that a full mix never does.
+    let table = [W::STEPS, world.further_steps()].concat();
     let dice = &mut world.machine().dice;
-    let mut weights: Vec<u64> = W::STEPS.iter().map(|s| s.0 * dice.pick(&[1, 1, 0, 3])).collect();
+    let mut weights: Vec<u64> = table.iter().map(|s| s.0 * dice.pick(&[1, 1, 0, 3])).collect();
     weights[0] = weights[0].max(W::STEPS[0].0);
     for _ in 0..steps {
         if world.machine().dice.is_spent() {
             break;
         } else if world.is_open() {
             let step = world.machine().dice.weighted(&weights);
-            W::STEPS[step].1(world);
+            table[step].1(world);
         } else {
             let machine = world.machine();
             if machine.dice.one_in(4) {

@@ -1,5 +1,7 @@
 //! What the `cairnlog` crate needs to tie snapshots to a journal. It may change in any release.
 
+use std::future::Future;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,22 +10,31 @@ use cairnlog_base::internal::Signal;
 use cairnlog_base::{Error, Result};
 use cairnlog_disk::Disk;
 
-pub use crate::budget::BudgetExt;
-pub use crate::check::{Checked, Plan, ReportExt, Scrub, check_live};
 use crate::format::intent::Intent;
-#[cfg(feature = "fuzzing")]
-pub use crate::fuzzing::{mend_segment, mend_watermark};
-pub use crate::journal::InstallGuard;
+use crate::format::name::Name;
 use crate::journal::{Journal, refreshing};
 use crate::log::{Batch, HoldState, Request, Watch};
 use crate::options::Options;
-pub use crate::options::OptionsExt;
 use crate::read;
+use crate::recovery::short_of_snapshot;
+
+pub use crate::budget::BudgetExt;
+pub use crate::check::{Checked, Plan, ReportExt, Scrub, check_live};
+#[cfg(feature = "fuzzing")]
+pub use crate::fuzzing::{mend_segment, mend_watermark};
+pub use crate::journal::InstallGuard;
+pub use crate::options::OptionsExt;
 pub use crate::repair::Repair;
+pub use crate::set::{JournalSetExt, MemberHome, SetCheck, SetReportExt, Unit};
 
 /// Whether `dir` holds a journal. Blocks.
 pub fn exists(disk: &Disk, dir: &Path) -> Result<bool> {
     Ok(crate::recovery::survey(disk, dir)?.is_some())
+}
+
+/// Fails if `dir` is a set's, or is where a set keeps the files of a member. Blocks.
+pub fn refuse_set(disk: &Disk, dir: &Path) -> Result<()> {
+    crate::recovery::refuse_set(disk, dir)
 }
 
 /// Remembers which records were dropped from the end of the log since it was made.
@@ -86,6 +97,9 @@ pub trait JournalExt: Sized {
     /// Fails if the journal has failed or begun to close.
     fn check(&self) -> Result<()>;
 
+    /// Fails too if it is read-only.
+    fn check_writable(&self) -> Result<()>;
+
     /// A handle whose writes, paged reads and terms wait out a shortage of descriptors or memory,
     /// for a Raft library, which takes any error for its end.
     #[must_use]
@@ -108,6 +122,12 @@ pub trait JournalExt: Sized {
     /// The file of the log's first segment. Names sort as segments do.
     fn oldest_file(&self) -> PathBuf;
 
+    /// Fails as an open would if the log ends before the snapshot at `index`.
+    fn check_reaches(&self, index: u64) -> Result<()>;
+
+    /// For a set's member, the span of its records that lie in these records of the shared journal.
+    fn records_within(&self, shared: Range<u64>) -> Option<Range<u64>>;
+
     /// The bytes of records accepted since the journal was opened.
     fn bytes_appended(&self) -> u64;
 }
@@ -122,7 +142,7 @@ impl JournalExt for Journal {
     }
 
     async fn guard_install(&self) -> Result<InstallGuard> {
-        InstallGuard::take(self.writer()?).await
+        InstallGuard::take(self).await
     }
 
     fn intent(&self) -> Result<Option<Bytes>> {
@@ -134,6 +154,9 @@ impl JournalExt for Journal {
     }
 
     async fn pinned_view(&self) -> Result<Self> {
+        if let Some(member) = self.membership() {
+            return member.pinned_view().await;
+        }
         // Without maps, since their pages would count as this process's memory.
         let options = Options::default().read_only(true).mmap(false).disk(self.disk().clone());
         Self::open(self.dir(), options.budget(self.view().options.budget.clone())).await
@@ -144,11 +167,7 @@ impl JournalExt for Journal {
     }
 
     fn fail(&self, cause: Error) {
-        if let Ok(writer) = self.writer() {
-            return writer.committer().fail(cause);
-        }
-        self.view().status.fail(cause);
-        self.view().status.notify_all();
+        self.stop(cause);
     }
 
     fn history(&self) -> History {
@@ -161,6 +180,10 @@ impl JournalExt for Journal {
 
     fn check(&self) -> Result<()> {
         self.view().status.check()
+    }
+
+    fn check_writable(&self) -> Result<()> {
+        self.writer().and_then(|_| self.check())
     }
 
     fn patient(mut self) -> Self {
@@ -189,7 +212,18 @@ impl JournalExt for Journal {
     }
 
     fn oldest_file(&self) -> PathBuf {
-        self.view().log().oldest().file.path.clone()
+        self.view().dir.path_of(Name::Segment(self.view().log().oldest().header.seq))
+    }
+
+    fn check_reaches(&self, index: u64) -> Result<()> {
+        let short = short_of_snapshot(&self.view().dir.path, self.view().log().state(), index);
+        short.map_or(Ok(()), |damage| Err(damage.into()))
+    }
+
+    fn records_within(&self, shared: Range<u64>) -> Option<Range<u64>> {
+        let log = self.view().log();
+        let within = log.addresses().within(shared, log.state().next)?;
+        Some(within.start.max(log.state().first)..within.end)
     }
 
     fn bytes_appended(&self) -> u64 {

@@ -38,6 +38,7 @@ mod read;
 mod recovery;
 mod repair;
 mod segment;
+mod set;
 mod status;
 mod ticket;
 
@@ -54,6 +55,7 @@ pub use options::{CommitBy, Existence, Options};
 pub use read::Record;
 pub use recovery::{OpenReport, TornTail};
 pub use repair::{repair, repair_blocking};
+pub use set::{JournalSet, SetReport, SetStats};
 
 /// The limits that no option changes.
 pub mod limits {
@@ -71,8 +73,14 @@ pub mod limits {
     pub const MAX_VALUES_BYTES: usize = 64 << 10;
     /// The most holds that a journal keeps.
     pub const MAX_HOLDS: usize = 256;
-    /// The longest name of a value or a hold, and the longest label, in bytes.
+    /// The longest name of a value, a hold or a member, and the longest label, in bytes.
     pub const MAX_NAME_BYTES: usize = 128;
+    /// The most members that a set has.
+    pub const MAX_MEMBERS: usize = 100_000;
+    /// The smallest size of a set's shared journal.
+    pub const MIN_SHARED_SIZE: u64 = 4 << 20;
+    /// The largest size of a set's shared journal.
+    pub const MAX_SHARED_SIZE: u64 = 8 << 30;
     /// The highest index, and the highest position.
     pub const MAX_INDEX: u64 = u64::MAX - 1;
 }

@@ -4,7 +4,10 @@ use cairnlog_base::{Error, ErrorKind, Result};
 use cairnlog_disk::{Disk, Io};
 
 use crate::budget::{Budget, BudgetExt};
-use crate::limits::{MAX_BATCH_BYTES, MAX_NAME_BYTES, MAX_SEGMENT_SIZE, MIN_SEGMENT_SIZE};
+use crate::limits::{
+    MAX_BATCH_BYTES, MAX_NAME_BYTES, MAX_SEGMENT_SIZE, MAX_SHARED_SIZE, MIN_SEGMENT_SIZE,
+    MIN_SHARED_SIZE,
+};
 
 /// Who decides that a record is committed. Chosen at creation, and recorded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,6 +52,10 @@ pub struct Options {
     pub(crate) commit_by: Option<CommitBy>,
     pub(crate) budget: Budget,
     pub(crate) must_reach: Option<u64>,
+    pub(crate) shared_size: Option<u64>,
+    pub(crate) tiny_shared_size: Option<u64>,
+    /// Whether the journal is the shared one of a set.
+    pub(crate) is_shared: bool,
     io: Io,
     disk: Option<Disk>,
 }
@@ -69,6 +76,9 @@ impl Default for Options {
             commit_by: None,
             budget: Budget::process_wide(),
             must_reach: None,
+            shared_size: None,
+            tiny_shared_size: None,
+            is_shared: false,
             io: Io::Auto,
             disk: None,
         }
@@ -140,6 +150,14 @@ impl Options {
         Self { commit_by: Some(who), ..self }
     }
 
+    /// For a [set](crate::JournalSet): how large its shared journal grows before records are moved
+    /// to their members, from 4 MiB to 8 GiB. It is remembered, and is 128 MiB at first.
+    ///
+    /// An open reads that much. With more, more records are compacted before they must be moved.
+    pub fn shared_size(self, bytes: u64) -> Self {
+        Self { shared_size: Some(bytes), ..self }
+    }
+
     /// The budget to draw on, in place of the one that the whole process shares.
     pub fn budget(self, budget: Budget) -> Self {
         Self { budget, ..self }
@@ -161,6 +179,10 @@ pub trait OptionsExt {
     /// Takes a log that ends before `index` for damaged, unless it holds an intent.
     fn must_reach(self, index: Option<u64>) -> Self;
 
+    /// A shared size below the limit, so that a simulation moves records often. It is not remembered.
+    #[must_use]
+    fn tiny_shared_size(self, bytes: u64) -> Self;
+
     /// The label, if one was given.
     fn stated_label(&self) -> Option<&str>;
 
@@ -177,6 +199,10 @@ pub trait OptionsExt {
 impl OptionsExt for Options {
     fn must_reach(self, index: Option<u64>) -> Self {
         Self { must_reach: index, ..self }
+    }
+
+    fn tiny_shared_size(self, bytes: u64) -> Self {
+        Self { tiny_shared_size: Some(bytes), ..self }
     }
 
     fn stated_label(&self) -> Option<&str> {
@@ -207,6 +233,10 @@ impl OptionsExt for Options {
             format!("the batch limit can be at most 512 MiB, not {} bytes", self.max_batch_bytes)
         } else if self.label.as_ref().is_some_and(|label| label.len() > MAX_NAME_BYTES) {
             format!("a label can have at most {MAX_NAME_BYTES} bytes")
+        } else if let Some(size) =
+            self.shared_size.filter(|size| !(MIN_SHARED_SIZE..=MAX_SHARED_SIZE).contains(size))
+        {
+            format!("the shared size must be from 4 MiB to 8 GiB, not {size} bytes")
         } else if self.read_only && self.existence == Existence::MustBeNew {
             "a journal that must be new cannot be opened read-only".to_owned()
         } else {

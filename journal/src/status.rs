@@ -1,8 +1,8 @@
 //! Whether a journal is open and sound. Every layer can ask without a lock.
 
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
 
 use cairnlog_base::internal::{ErrorExt, Signal};
 use cairnlog_base::{Error, ErrorKind, Result};
@@ -10,6 +10,8 @@ use cairnlog_base::{Error, ErrorKind, Result};
 #[derive(Debug, Default)]
 pub(crate) struct Status {
     closing: AtomicBool,
+    /// That of the shared journal, if this is a set's member. Its failure is the member's too.
+    shared: Option<Arc<Status>>,
     /// What has stopped the journal for good.
     failure: OnceLock<Error>,
     /// The outcome of the close, once it is over.
@@ -21,12 +23,16 @@ pub(crate) struct Status {
 }
 
 impl Status {
+    pub(crate) fn within(shared: &Arc<Self>) -> Self {
+        Self { shared: Some(Arc::clone(shared)), ..Self::default() }
+    }
+
     pub(crate) fn is_open(&self) -> bool {
         !self.closing.load(SeqCst)
     }
 
     pub(crate) fn failure(&self) -> Option<&Error> {
-        self.failure.get()
+        self.failure.get().or_else(|| self.shared.as_ref()?.failure())
     }
 
     pub(crate) fn check_open(&self) -> Result<()> {

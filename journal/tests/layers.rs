@@ -8,7 +8,7 @@ use std::path::Path;
 const COMMON: [&str; 6] = ["limits", "histogram", "ticket", "status", "budget", "options"];
 
 /// Each layer, and the others that it may import.
-const LAYERS: [(&str, &[&str]); 10] = [
+const LAYERS: [(&str, &[&str]); 11] = [
     ("format", &[]),
     ("log", &["format"]),
     ("segment", &["format"]),
@@ -18,7 +18,14 @@ const LAYERS: [(&str, &[&str]); 10] = [
     ("check", &["format", "log", "segment", "recovery", "read"]),
     ("journal", &["format", "log", "segment", "recovery", "commit", "read"]),
     ("repair", &["format", "log", "segment", "recovery", "check", "journal"]),
-    ("internal", &["format", "log", "recovery", "read", "check", "journal", "repair", "fuzzing"]),
+    (
+        "set",
+        &["format", "log", "segment", "recovery", "commit", "read", "check", "journal", "repair"],
+    ),
+    (
+        "internal",
+        &["format", "log", "recovery", "read", "check", "journal", "repair", "set", "fuzzing"],
+    ),
 ];
 
 /// What `code` names from the crate's root. A name that the root only re-exports counts too, so it

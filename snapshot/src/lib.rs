@@ -40,6 +40,7 @@ pub mod limits;
 mod listener;
 mod location;
 mod manifest;
+mod nest;
 mod open;
 mod options;
 mod pace;
@@ -83,6 +84,7 @@ pub mod internal {
     pub use crate::covers::{CoversExt, Stated};
     #[cfg(feature = "fuzzing")]
     pub use crate::fuzzing::*;
+    pub use crate::nest::Nest;
     pub use crate::options::StoreOptionsExt;
     pub use crate::pending::PendingExt;
     pub use crate::receive::ReceivedExt;

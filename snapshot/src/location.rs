@@ -14,18 +14,23 @@ use crate::Result;
 pub(crate) struct Location {
     /// The path that the directory was entered by.
     root: PathBuf,
+    /// How many names up from it the directory is whose descriptor is open.
+    depth: usize,
     /// The absolute path at which it was last found.
     found: Mutex<PathBuf>,
 }
 
 impl Location {
-    pub(crate) fn new(root: PathBuf) -> Self {
-        Self { root, found: Mutex::default() }
+    /// That of a set's member lies two names within the set's, and may not be there.
+    pub(crate) fn new(root: PathBuf, is_member: bool) -> Self {
+        Self { root, depth: if is_member { 2 } else { 0 }, found: Mutex::default() }
     }
 
     /// Finds the directory, or fails if no path leads to it any more. Blocks.
     pub(crate) fn refresh(&self, disk: &Disk) -> Result<()> {
-        let found = disk.locate(&self.root).at("find", &self.root)?;
+        let open = self.root.ancestors().nth(self.depth).unwrap_or(&self.root);
+        let mut found = disk.locate(open).at("find", open)?;
+        found.extend(self.root.strip_prefix(open).into_iter().flatten());
         *lock(&self.found) = found;
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use cairnlog_base::internal::{DamageExt, ErrorExt, IoContext, LockFile};
@@ -19,13 +20,9 @@ use crate::{Damage, Error, ErrorKind, Options, Result, SnapshotId, check, limits
 /// Locks `root` and reads what is there. It creates `root` and the lock file, and nothing else.
 pub(crate) fn look(disk: Disk, root: PathBuf, options: Options) -> Result<Arc<Shared>> {
     options.check()?;
-    if !options.read_only {
-        disk.create_dir_durably(&root).at("create", &root)?;
-    }
-    let (disk, lock_path) = (disk.enter(&root).at("open", &root)?, root.join(LOCK));
-    let lock = match options.read_only {
-        true => LockFile::reader(&disk, &lock_path)?,
-        false => Some(LockFile::writer(&disk, &lock_path, &root)?),
+    let (disk, lock) = match &options.nest {
+        Some(nest) => (disk, nest.lock.clone()),
+        None => enter(&disk, &root, options.read_only)?,
     };
     let shared = Arc::new(Shared::new(disk, root, options, lock));
     shared.location.refresh(&shared.disk)?;
@@ -37,8 +34,22 @@ pub(crate) fn look(disk: Disk, root: PathBuf, options: Options) -> Result<Arc<Sh
         let (stored, damage) = load(&shared, id)?;
         shared.catalog().found(id, stored, damage);
     }
-    shared.disk.watch(Arc::<Shared>::downgrade(&shared));
+    if shared.options.nest.is_none() {
+        shared.disk.watch(Arc::<Shared>::downgrade(&shared));
+    }
     Ok(shared)
+}
+
+fn enter(disk: &Disk, root: &Path, read_only: bool) -> Result<(Disk, Option<Arc<LockFile>>)> {
+    if !read_only {
+        disk.create_dir_durably(root).at("create", root)?;
+    }
+    let (disk, lock_path) = (disk.enter(root).at("open", root)?, root.join(LOCK));
+    let lock = match read_only {
+        true => LockFile::reader(&disk, &lock_path)?,
+        false => Some(LockFile::writer(&disk, &lock_path, root)?),
+    };
+    Ok((disk, lock.map(Arc::new)))
 }
 
 fn list(shared: &Shared) -> Result<BTreeSet<SnapshotId>> {
@@ -56,12 +67,13 @@ fn pin_all(shared: &Shared, lock: &LockFile) -> Result<BTreeSet<SnapshotId>> {
     for _ in 0..10_000 {
         let found = list(shared)?;
         if found.is_subset(&pinned) {
-            pinned.difference(&found).try_for_each(|gone| lock.unlock(gone.pin()))?;
+            pinned.difference(&found).try_for_each(|gone| lock.unlock(shared.pin(*gone)))?;
             return Ok(found);
         }
         for id in found {
-            if lock.try_lock(id.pin(), Lock::Shared)? {
+            if lock.try_lock(shared.pin(id), Lock::Shared)? {
                 pinned.insert(id);
+                shared.pinned().push(id);
             } else {
                 shared.disk.sleep(Duration::from_millis(1));
             }
@@ -131,10 +143,32 @@ fn load(shared: &Shared, id: SnapshotId) -> Result<(Option<Arc<Stored>>, Option<
 /// Makes the directories, syncs what a killed writer may have left unsynced, and only then
 /// removes its orphans.
 pub(crate) fn activate(shared: &Arc<Shared>) -> Result<()> {
+    let exists = |dir| shared.disk.exists(dir).at("inspect", dir);
+    if shared.options.nest.is_none() || exists(&shared.snapshots)? {
+        make_dirs(shared)?;
+    }
+    shared.gate.set_active(true);
+    workdir::sweep(shared);
+    Ok(())
+}
+
+/// Sees to it that a snapshot can be begun. A set's member gets its directories only now.
+pub(crate) fn make_ready(shared: &Shared) -> Result<()> {
+    let Some(nest) = &shared.options.nest else { return Ok(()) };
+    (nest.make)()?;
+    if shared.has_dirs.load(SeqCst) { Ok(()) } else { make_dirs(shared) }
+}
+
+fn make_dirs(shared: &Shared) -> Result<()> {
     let disk = &shared.disk;
     for dir in [&shared.snapshots, &shared.pending] {
         if !disk.exists(dir).at("inspect", dir)? {
-            disk.create_dir(dir).at("create", dir)?;
+            match disk.create_dir(dir) {
+                // Another snapshot was begun at the same moment.
+                Err(error)
+                    if error.kind() == io::ErrorKind::AlreadyExists && shared.gate.is_active() => {}
+                created => created.at("create", dir)?,
+            }
         }
     }
     let quarantine = shared.root.join("quarantine");
@@ -142,8 +176,7 @@ pub(crate) fn activate(shared: &Arc<Shared>) -> Result<()> {
     for dir in quarantine.iter().chain([&shared.root, &shared.snapshots, &shared.pending]) {
         disk.sync_dir(dir).at("sync", dir)?;
     }
-    shared.gate.set_active(true);
-    workdir::sweep(shared);
+    shared.has_dirs.store(true, SeqCst);
     Ok(())
 }
 
@@ -157,11 +190,21 @@ pub(crate) async fn close(shared: Arc<Shared>) {
             shared.catalog().free_names(|name| name.starts_with(workdir::TAKE));
             workdir::sweep(&shared);
         }
-        if let Some(lock) = &shared.lock {
-            lock.release();
-        }
-        shared.disk.leave();
+        release(&shared);
         drop(turn);
     };
     disk.run(Lane::Chore, finish).await;
+}
+
+/// Lets go of the locks and the directory, but not of those that are a set's.
+fn release(shared: &Shared) {
+    if shared.options.nest.is_none() {
+        shared.lock.iter().for_each(|lock| lock.release());
+        return shared.disk.leave();
+    }
+    let pinned = std::mem::take(&mut *shared.pinned());
+    for (file, id) in shared.lock.iter().flat_map(|file| pinned.iter().map(move |&id| (file, id))) {
+        // If this fails, the set's close still releases it.
+        _ = file.unlock(shared.pin(id));
+    }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use cairnlog_disk::{Disk, Io};
 
+use crate::nest::Nest;
 use crate::pace::Pace;
 use crate::{Error, ErrorKind, Result, limits};
 
@@ -16,12 +17,21 @@ pub struct Options {
     pub(crate) read_only: bool,
     pub(crate) managed: bool,
     pub(crate) pace: Option<Pace>,
+    pub(crate) nest: Option<Nest>,
     disk: Option<Disk>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { keep: 2, label: None, read_only: false, managed: false, pace: None, disk: None }
+        Self {
+            keep: 2,
+            label: None,
+            read_only: false,
+            managed: false,
+            pace: None,
+            nest: None,
+            disk: None,
+        }
     }
 }
 
@@ -73,6 +83,10 @@ pub trait StoreOptionsExt {
     #[must_use]
     fn managed(self) -> Self;
 
+    /// For a store that is a set's member.
+    #[must_use]
+    fn nested(self, nest: Nest) -> Self;
+
     /// For a store, whose commits come first. Given the time and the bytes just worked through,
     /// `charge` says how long to pause, or nothing while there are no commits.
     #[must_use]
@@ -83,6 +97,10 @@ pub trait StoreOptionsExt {
 }
 
 impl StoreOptionsExt for Options {
+    fn nested(self, nest: Nest) -> Self {
+        Self { nest: Some(nest), ..self }
+    }
+
     fn managed(self) -> Self {
         Self { managed: true, ..self }
     }

@@ -28,6 +28,7 @@ impl Pending {
         shared.check_writable()?;
         let create = |shared: &Arc<Shared>| {
             shared.location.refresh(&shared.disk)?;
+            crate::open::make_ready(shared)?;
             let work = Arc::new(WorkDir::unique(shared, TAKE));
             let data = work.path.join(DATA);
             for dir in [&work.path, &data] {

@@ -61,14 +61,14 @@ fn unlist(shared: &Arc<Shared>, id: SnapshotId, turn: &Turn) -> Result<()> {
     catalog.set_leaving(id, true);
     drop(catalog);
     let lock = shared.lock.as_ref().expect("a writer has the lock file");
-    let moved = lock.try_lock(id.pin(), Lock::Exclusive).and_then(|claimed| {
+    let moved = lock.try_lock(shared.pin(id), Lock::Exclusive).and_then(|claimed| {
         if !claimed {
             return Err(protected(id, "being read by another process"));
         }
         let trash = WorkDir::unique(shared, DROP);
         trash.keep(true);
         let moved = move_out(shared, id, &trash.path, turn);
-        moved.and(lock.unlock(id.pin()))
+        moved.and(lock.unlock(shared.pin(id)))
     });
     shared.catalog().set_leaving(id, false);
     moved.inspect(|()| tracing::info!(snapshot = %id, "deleted a snapshot"))

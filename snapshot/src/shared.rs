@@ -1,7 +1,9 @@
 //! What all handles on one directory share, and the way that every job takes.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 pub(crate) use cairnlog_base::internal::Turn;
@@ -9,6 +11,7 @@ use cairnlog_base::internal::{ErrorExt, IoContext, LockFile, Signal, Turns, chec
 use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{Disk, Lane, Task, Watcher};
 
+use crate::SnapshotId;
 use crate::catalog::Catalog;
 use crate::gate::Gate;
 use crate::location::Location;
@@ -20,7 +23,7 @@ pub(crate) const LOCK: &str = "snapshots.lock";
 
 /// Each part guards its own state.
 pub(crate) struct Shared {
-    /// It has entered `root`.
+    /// It has entered `root`, or the directory of the set that holds that.
     pub(crate) disk: Disk,
     /// As it was given.
     pub(crate) root: PathBuf,
@@ -30,7 +33,11 @@ pub(crate) struct Shared {
     /// From the options, or else from the store's journal. Without one, any is accepted.
     pub(crate) label: OnceLock<String>,
     /// Absent for a reader of a directory that no writer has opened.
-    pub(crate) lock: Option<LockFile>,
+    pub(crate) lock: Option<Arc<LockFile>>,
+    /// The snapshots that a reader has pinned.
+    pinned: Mutex<Vec<SnapshotId>>,
+    /// Whether `snapshots` and `pending` are there, durably.
+    pub(crate) has_dirs: AtomicBool,
     /// Notified after each [`update`](Self::update), and each change at the gate.
     pub(crate) changed: Signal,
     pub(crate) gate: Gate,
@@ -62,12 +69,19 @@ impl Drop for Running {
 }
 
 impl Shared {
-    pub(crate) fn new(disk: Disk, root: PathBuf, options: Options, lock: Option<LockFile>) -> Self {
+    pub(crate) fn new(
+        disk: Disk,
+        root: PathBuf,
+        options: Options,
+        lock: Option<Arc<LockFile>>,
+    ) -> Self {
         Self {
             disk,
             snapshots: root.join("snapshots"),
             pending: root.join("pending"),
-            location: Location::new(root.clone()),
+            location: Location::new(root.clone(), options.nest.is_some()),
+            has_dirs: false.into(),
+            pinned: Mutex::default(),
             root,
             label: options.label.clone().map_or_else(OnceLock::new, OnceLock::from),
             options,
@@ -91,6 +105,15 @@ impl Shared {
             }
             _ => Ok(()),
         }
+    }
+
+    /// The byte of the lock file that stands for a snapshot.
+    pub(crate) fn pin(&self, id: SnapshotId) -> Range<u64> {
+        self.options.nest.as_ref().map_or_else(|| id.pin(), |nest| nest.pin(id))
+    }
+
+    pub(crate) fn pinned(&self) -> MutexGuard<'_, Vec<SnapshotId>> {
+        lock(&self.pinned)
     }
 
     pub(crate) fn catalog(&self) -> MutexGuard<'_, Catalog> {

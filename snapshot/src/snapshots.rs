@@ -256,7 +256,7 @@ pub trait SnapshotsExt: Sized {
 impl SnapshotsExt for Snapshots {
     async fn look(disk: &Disk, dir: impl AsRef<Path>, options: Options) -> Result<Self> {
         let root = dir.as_ref().to_owned();
-        let disk = disk.near(&root).await;
+        let disk = if options.nest.is_some() { disk.clone() } else { disk.near(&root).await };
         let shared = disk.clone().run(Lane::Bulk, || open::look(disk, root, options)).await?;
         Ok(Self(shared.clone(), Arc::new(Owner(shared))))
     }

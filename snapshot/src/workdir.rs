@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::SeqCst;
 
 use cairnlog_base::internal::IoContext;
 use cairnlog_disk::internal::DiskExt;
@@ -110,6 +111,9 @@ pub(crate) fn named(shared: &Shared, prefix: &str, digits: usize) -> Result<Vec<
         let rest = name.strip_prefix(prefix).unwrap_or_default();
         rest.len() == digits && rest.bytes().all(|byte| byte.is_ascii_hexdigit())
     };
+    if !shared.has_dirs.load(SeqCst) {
+        return Ok(Vec::new());
+    }
     let entries = shared.disk.list(&shared.pending).at("list", &shared.pending)?;
     let directories = entries.into_iter().filter(|entry| entry.kind == FileKind::Directory);
     Ok(directories.filter_map(|entry| entry.name.into_string().ok()).filter(is_ours).collect())

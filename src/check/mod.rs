@@ -1,8 +1,10 @@
 //! Finding damage in a whole store, and mending it.
 //!
 //! The journal and the snapshots are each checked on their own. `plan` then judges them together.
+//! In a `set`, that is done for each member.
 
 mod plan;
+mod set;
 
 use std::path::{Path, PathBuf};
 

@@ -19,7 +19,10 @@ impl World {
         if self.machine.dice.one_in(2) {
             self.close();
         }
-        (0..4).for_each(|_| self.damage_a_copy());
+        match self.company {
+            Some(_) => (0..2).for_each(|_| self.damage_a_set()),
+            None => (0..4).for_each(|_| self.damage_a_copy()),
+        }
     }
 
     fn damage_a_copy(&mut self) {

@@ -33,6 +33,10 @@ impl Style {
         }
     }
 
+    pub(super) fn is_bulk(&self) -> bool {
+        self.bulk
+    }
+
     pub(super) fn options(&self, dice: &mut Dice) -> (Options, Budget) {
         let sizes = if self.bulk { [1 << 20, 3 << 20, 300_000] } else { [65_536, 65_536, 100_001] };
         let memory = dice.pick(&[1 << 30, 0, 20_000]);

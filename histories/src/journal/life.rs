@@ -5,8 +5,10 @@ use cairnlog_disk::sim::{Op, OpKind};
 use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{ErrorKind, Existence, Journal, Record, Result};
 
+use super::set;
 use super::{DIR, World, Writer};
 use crate::model::Outline;
+use std::path::Path;
 
 /// More than any batch of a history takes in the queue.
 const LARGEST_BATCH: usize = 6 << 20;
@@ -14,8 +16,10 @@ const LARGEST_BATCH: usize = 6 << 20;
 /// Whether the journal must stop if this fails. A write to a segment may be a mere footer.
 fn is_vital(op: &Op) -> bool {
     let writes = matches!(op.kind, OpKind::Write | OpKind::Sync);
-    (op.kind == OpKind::SyncDir && op.path.ends_with("journal"))
-        || (writes && op.path.ends_with("watermark"))
+    // The files of a set's members are only copies until a catalogue counts them.
+    let dir = if op.path.starts_with(set::DIR) { set::SHARED } else { DIR };
+    (op.kind == OpKind::SyncDir && op.path == Path::new(dir))
+        || (writes && op.path == Path::new(dir).join("watermark"))
 }
 
 impl World {
@@ -30,19 +34,21 @@ impl World {
         let options = options.queue_bytes(queue_bytes).pad_commits(pad).existence(existence);
         let options = options.commit_by(commit_by).disk(disk.clone());
         note!("open as process {}, queue {queue_bytes}, pad {pad}", disk.process_id());
-        let opened = match dice.one_in(4) {
-            true => disk.block_on(Journal::open(DIR, options)),
-            false => Journal::open_blocking(DIR, options),
+        let opened = match dice.one_in(4) || self.company.is_some() {
+            true => disk.block_on(self.open_with(options)),
+            false => Journal::open_blocking(DIR, options).map(|journal| (journal, None)),
         };
         self.machine.sim.clear_faults();
         // Before the open settles which version stands.
         self.play_forks();
         match opened {
-            Ok(journal) if self.machine.sim.is_alive(&disk) => {
+            Ok((journal, set)) if self.machine.sim.is_alive(&disk) => {
+                set.iter().for_each(|set| self.check_company(set, &journal));
                 self.check_recovered(&journal);
                 let (clients, aside, readers, followers) = Default::default();
                 self.writer = Some(Writer {
                     journal,
+                    set,
                     disk,
                     budget,
                     queue_bytes,
@@ -61,7 +67,7 @@ impl World {
         }
     }
 
-    fn check_recovered(&mut self, journal: &Journal) {
+    pub(super) fn check_recovered(&mut self, journal: &Journal) {
         let (outline, disk) = (Outline::of(journal), journal.disk());
         note!("recovered {outline:?}, {:?}", journal.open_report());
         let records = journal.reader(..).collect::<Result<Vec<Record>>>().unwrap();
@@ -69,12 +75,13 @@ impl World {
         assert!(!self.machine.failures_of(disk).any(is_vital), "the open ignored a failure");
         let mut timeline = self.timeline();
         let version = timeline.matches(timeline.floors.durable, &outline, &records).pop().unwrap();
-        let lost = timeline.resume(version);
+        let mut lost = timeline.resume(version);
+        lost.retain(|batch| !set::is_joint(batch));
         drop(timeline);
         (self.lost, self.created) = (lost, true);
 
         let segments = journal.stats().segments;
-        if self.machine.has_spared(disk) {
+        if self.machine.has_spared(disk) && self.company.is_none() {
             let before = self.idle_segments;
             self.idle_segments = before.or(journal.open_report().unclean.then_some(segments));
             assert!(before.is_none_or(|before| segments <= before), "a crash loop adds segments");
@@ -99,7 +106,10 @@ impl World {
     pub(super) fn close(&mut self) {
         note!("close");
         let mut writer = self.writer.take().expect("it is open");
-        let outcome = writer.journal.close_blocking();
+        let outcome = match &writer.set {
+            Some(set) => self.close_set(set),
+            None => writer.journal.close_blocking(),
+        };
         let (disk, budget) = (writer.disk.clone(), writer.budget.clone());
         writer.clients.drain(..).for_each(|client| disk.block_on(client));
         let segments = writer.journal.stats().segments;
@@ -115,7 +125,7 @@ impl World {
                 let saved = timeline.versions.iter().rposition(|version| spared || !version.lazy);
                 timeline.mark(saved.unwrap());
                 drop(timeline);
-                if spared {
+                if spared && self.company.is_none() {
                     self.check_files(segments, 0);
                 }
             }

@@ -1,4 +1,4 @@
-//! Histories of a journal alone.
+//! Histories of a journal: alone, or in a `set` beside others.
 
 mod damage;
 mod invent;
@@ -6,6 +6,7 @@ mod life;
 mod observe;
 mod read;
 pub(crate) mod real;
+mod set;
 mod strain;
 mod timeline;
 mod write;
@@ -16,11 +17,13 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use cairnlog_disk::internal::lock;
 use cairnlog_disk::{Disk, Task};
 use cairnlog_journal::{Budget, CommitBy, Journal, Record};
+use cairnlog_journal::{JournalSet, Options, Result};
 use invent::Style;
 use timeline::{Floors, Timeline};
 
 use crate::machine::{Forks, Machine};
 use crate::model::Change;
+use crate::site::Site;
 use crate::world::{self, Step};
 
 const DIR: &str = "/data/journal";
@@ -29,7 +32,9 @@ pub(crate) struct World {
     machine: Machine,
     style: Style,
     timeline: Arc<Mutex<Timeline>>,
-    forks: Forks<Floors>,
+    /// Absent for a lone journal.
+    company: Option<set::Company>,
+    forks: Forks<(Floors, Vec<Floors>)>,
     /// Whether an open has succeeded.
     created: bool,
     writer: Option<Writer>,
@@ -45,6 +50,7 @@ pub(crate) struct World {
 /// One run of the writing process.
 struct Writer {
     journal: Journal,
+    set: Option<JournalSet>,
     disk: Disk,
     budget: Budget,
     queue_bytes: usize,
@@ -56,15 +62,25 @@ struct Writer {
 }
 
 impl World {
-    fn with(mut machine: Machine, style: Style, timeline: Timeline, created: bool) -> Self {
+    fn with(
+        mut machine: Machine,
+        style: Style,
+        timeline: Timeline,
+        company: Option<set::Company>,
+        created: bool,
+    ) -> Self {
         let timeline = Arc::new(Mutex::new(timeline));
         let watched = Arc::clone(&timeline);
-        let forks = machine.gather_forks(move |_| lock(&watched).floors);
+        let others = company.as_ref().map(set::Company::timelines).unwrap_or_default();
+        let forks = machine.gather_forks(move |_| {
+            (lock(&watched).floors, others.iter().map(|it| lock(it).floors).collect())
+        });
         let (writer, observer, lost, kept, idle_segments) = Default::default();
         Self {
             machine,
             style,
             timeline,
+            company,
             forks,
             created,
             writer,
@@ -72,6 +88,19 @@ impl World {
             lost,
             kept,
             idle_segments,
+        }
+    }
+
+    /// The directory that holds all that is the subject's.
+    fn dir(&self) -> &'static str {
+        if self.company.is_some() { set::DIR } else { DIR }
+    }
+
+    /// Opens the journal, and its set if it has one.
+    async fn open_with(&self, options: Options) -> Result<(Journal, Option<JournalSet>)> {
+        match self.company {
+            Some(_) => set::open(options).await.map(|(journal, set)| (journal, Some(set))),
+            None => Ok((Journal::open(DIR, options).await?, None)),
         }
     }
 
@@ -90,11 +119,13 @@ impl World {
     /// Crashes the copies of the machine that were taken since the last call.
     fn play_forks(&mut self) {
         let forks = std::mem::take(&mut *lock(&self.forks));
-        for (n, (sim, floors)) in forks.into_iter().enumerate() {
+        for (n, (sim, (floors, others))) in forks.into_iter().enumerate() {
             note!("fork {n}, with {floors:?}");
             let mut timeline = self.timeline().clone();
             (timeline.floors, timeline.errors) = (floors, Vec::new());
-            let fork = Self::with(self.machine.adopt(sim), self.style, timeline, self.created);
+            let company = self.company.as_ref().map(|it| it.fork(&others));
+            let fork =
+                Self::with(self.machine.adopt(sim), self.style, timeline, company, self.created);
             self.machine.tally += world::play_fork(fork);
         }
     }
@@ -128,11 +159,16 @@ impl world::World for World {
         (2, Self::damage),
     ];
 
+    fn further_steps(&self) -> &'static [Step<Self>] {
+        if self.company.is_some() { set::STEPS } else { &[] }
+    }
+
     fn new(mut machine: Machine) -> Self {
         let style = Style::new(&mut machine.dice);
         let commit_by = machine.dice.pick(&[CommitBy::Journal, CommitBy::Caller]);
         note!("{style:?}, commit by {commit_by:?}");
-        Self::with(machine, style, Timeline::new(commit_by), false)
+        let company = (machine.site == Site::InSet).then(set::Company::new);
+        Self::with(machine, style, Timeline::new(commit_by), company, false)
     }
 
     fn machine(&mut self) -> &mut Machine {

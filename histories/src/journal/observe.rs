@@ -1,16 +1,18 @@
 //! Other processes beside the writer: one that reads, and one that tries to write.
 
+use cairnlog_journal::JournalSet;
 use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{ErrorKind, Journal, Options, Record, Result};
 
+use super::World;
 use super::read::Follower;
-use super::{DIR, World};
 use crate::model::Outline;
 
 /// A read-only journal, which may outlive any number of writers.
 pub(super) struct Observer {
     follower: Option<Follower>,
     journal: Journal,
+    set: Option<JournalSet>,
     /// It showed at least this version when it opened.
     since: Option<usize>,
     /// Whether it has had readers, which let the segments behind them go.
@@ -22,6 +24,7 @@ impl Drop for Observer {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             self.journal.close_blocking().unwrap();
+            self.set.iter().for_each(|set| set.close_blocking().unwrap());
         }
     }
 }
@@ -55,13 +58,15 @@ impl World {
         let disk = self.machine.process();
         note!("process {} opens read-only", disk.process_id());
         let (options, _) = self.style.options(&mut self.machine.dice);
-        match Journal::open_blocking(DIR, options.read_only(true).disk(disk.clone())) {
-            Ok(journal) => {
+        match disk.block_on(self.open_with(options.read_only(true).disk(disk.clone()))) {
+            Ok((journal, set)) => {
                 let mut observer =
-                    Observer { follower: None, journal, since: None, unpinned: false };
+                    Observer { follower: None, journal, set, since: None, unpinned: false };
                 self.check_view(&mut observer, floor);
                 self.observer = Some(observer);
             }
+            // Run in the midst of the writer's deletion, it keeps that from ever ending.
+            Err(error) if error.kind() == ErrorKind::Locked && self.company.is_some() => {}
             Err(error) => self.machine.excuse(&disk, &error),
         }
     }
@@ -92,7 +97,7 @@ impl World {
         note!("process {} tries to write too", disk.process_id());
         self.machine.sim.clear_faults();
         if self.machine.sim.is_alive(&writer) {
-            let opened = Journal::open_blocking(DIR, Options::default().disk(disk));
+            let opened = disk.block_on(self.open_with(Options::default().disk(disk.clone())));
             assert_eq!(opened.unwrap_err().kind(), ErrorKind::Locked);
         }
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use cairnlog_disk::internal::lock;
 
+use super::World;
 use super::write::{call_back, submit};
-use super::{DIR, World};
 use crate::decoy::Decoy;
 
 impl World {
@@ -40,7 +40,8 @@ impl World {
     /// Writes on while another directory has the journal's path.
     pub(super) fn move_aside(&mut self) {
         self.play_forks();
-        let decoy = Decoy::replace(&mut self.machine, DIR);
+        let dir = self.dir();
+        let decoy = Decoy::replace(&mut self.machine, dir);
         self.burst();
         self.write();
         self.machine.sim.advance(Duration::from_millis(self.machine.dice.magnitude(11)));

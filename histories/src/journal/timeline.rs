@@ -172,6 +172,13 @@ impl Timeline {
         self.versions.drain(version + 1..).map(|lost| lost.changes.clone()).collect()
     }
 
+    /// Goes on with a new handle on a set's member, which shows all that the last did.
+    pub(super) fn reopen(&mut self, journal: &Journal) {
+        assert_eq!(Outline::of(journal), self.log().outline);
+        self.appended = 0;
+        self.promise(self.versions.iter().rposition(|version| !version.lazy).unwrap());
+    }
+
     /// Whether something since `version` gives a reader that is at `index` an error of `kind`.
     pub(super) fn explains(&self, kind: ErrorKind, version: usize, index: u64) -> bool {
         let mut changes = self.versions[version + 1..].iter().flat_map(|it| &it.changes);

@@ -10,6 +10,7 @@ use cairnlog_snapshot::internal::CoversExt;
 use super::app::EMPTY_DIR;
 use super::model::{Floors, Model, Written};
 use super::{DIRS, Name, World};
+use crate::site::Site;
 
 pub(super) fn dir_of(name: Name, id: SnapshotId) -> PathBuf {
     Path::new(DIRS[name]).join(format!("snapshots/{id}"))
@@ -107,7 +108,11 @@ impl World {
 
     /// With nothing under way, all that stays in `pending/` is a few transfers to resume.
     pub(super) fn check_pending(&mut self, name: Name) {
-        let left = self.machine.sim.list(format!("{}/pending", DIRS[name])).unwrap();
+        let pending = format!("{}/pending", DIRS[name]);
+        if self.machine.site == Site::InSet && !self.machine.sim.exists(&pending) {
+            return;
+        }
+        let left = self.machine.sim.list(pending).unwrap();
         let resumable = left.iter().all(|it| it.name.to_string_lossy().starts_with("receive-"));
         assert!(resumable && left.len() <= 3, "pending/ holds {left:?}");
     }

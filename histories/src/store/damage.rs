@@ -1,18 +1,20 @@
 //! Rot in snapshots and segments, and the scrub that must find it.
 
-use cairnlog::{Health, Options, SnapshotInfo, Store};
+use cairnlog::{Health, Options, SnapshotInfo};
 use cairnlog_disk::internal::{SimFilesExt, lock};
 
 use super::check::{dir_of, is_intact};
 use super::model::Model;
 use super::{DIRS, Name, World};
 use crate::harm::harm;
+use crate::site::Site;
+use std::path::Path;
 
 impl World {
     /// Damages a file of a snapshot, or of a transfer that was cut.
     pub(super) fn damage_a_snapshot(&mut self, name: Name) {
         let (listed, sim) = (self.store(name).snapshots(), &self.machine.sim);
-        let mut files = sim.files(format!("{}/pending", DIRS[name])).unwrap();
+        let mut files = sim.files(format!("{}/pending", DIRS[name])).unwrap_or_default();
         // No store can tell rot from what the application wrote, before it has hashed the file.
         if files.iter().any(|file| file.to_string_lossy().contains("take-")) {
             return;
@@ -62,15 +64,21 @@ impl World {
         copy.calm();
         copy.power_cut();
         // After the crash it rolls, so that all its records lie in sealed segments.
-        let options = Options::default().scrub_interval(None).disk(copy.process());
-        let store = Store::open_blocking(DIRS[name], options).unwrap();
+        let (disk, site) = (copy.process(), self.machine.site);
+        let options = Options::default().scrub_interval(None).disk(disk.clone());
+        let opened = disk.block_on(site.open(DIRS[name], options)).unwrap();
+        let store = &opened.store;
+        // A move would come upon the damage too, and would write to the segment that is not sealed.
+        copy.sim.run_until_idle();
+        let is_sealed = opened.rounds() == 0;
         let index = copy.dice.within(store.journal().indexes());
         let data = store.journal().get(index).map(|record| record.data().to_vec());
         // Enough of the record to know it by.
         let mark = data.iter().find_map(|data| data.first_chunk::<16>());
-        if let Some(mark) = mark.filter(|mark| !mark.contains(&0)) {
+        if let Some(mark) = mark.filter(|mark| is_sealed && !mark.contains(&0)) {
             note!("{name}: record {index} rots in a copy");
-            let mut files = copy.sim.files(format!("{}/journal", DIRS[name])).unwrap();
+            let mut files =
+                copy.sim.files(Path::new(DIRS[name]).ancestors().nth(2).unwrap()).unwrap();
             files.retain(|file| file.extension().is_some_and(|it| it == "seg"));
             for file in files {
                 let bytes = copy.sim.read(&file).unwrap();
@@ -79,12 +87,13 @@ impl World {
                 }
             }
             copy.tally.damages += 1;
-            let found = store.scrub_blocking().unwrap();
+            let found = opened.scrub().unwrap();
             let mut indexes = found.iter().filter_map(|damage| damage.indexes());
-            assert!(indexes.any(|indexes| indexes.contains(&index)), "the scrub found {found:?}");
+            let is_named = site == Site::InSet || indexes.any(|indexes| indexes.contains(&index));
+            assert!(is_named && !found.is_empty(), "the scrub found {found:?}");
             assert!(!store.health().is_sound());
         }
-        store.close_blocking().unwrap();
+        opened.close(&mut copy).unwrap();
         self.machine.tally += copy.finish();
     }
 }

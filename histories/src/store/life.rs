@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cairnlog::sim::OpKind;
-use cairnlog::{Disk, Error, ErrorKind, Existence, Options, Store};
+use cairnlog::{Disk, Error, ErrorKind, Existence, Options};
 use cairnlog_disk::internal::lock;
 
 use super::{DIRS, Name, Run, World};
@@ -26,16 +26,16 @@ impl World {
             .keep_snapshots(keep)
             .auto_compact(auto_compact);
         note!("{name}: open as process {}, keep {keep}, compact {auto_compact}", disk.process_id());
-        let opened = Store::open_blocking(DIRS[name], options.disk(disk.clone()));
+        let opened = disk.block_on(self.machine.site.open(DIRS[name], options.disk(disk.clone())));
         self.machine.sim.clear_faults();
         self.note_failures_of(name, &disk);
         // Before the open settles which version stands.
         self.play_forks();
         match opened {
-            Ok(store) if self.machine.sim.is_alive(&disk) => {
+            Ok(opened) if self.machine.sim.is_alive(&disk) => {
                 let (snapshotter, director, reserved, tasks, aside) = Default::default();
                 self.runs[name] = Some(Run {
-                    store,
+                    opened,
                     disk,
                     keep,
                     auto_compact,
@@ -49,7 +49,7 @@ impl World {
                 self.check_contents(name);
                 self.recover(name);
             }
-            Ok(store) => _ = store.close_blocking(),
+            Ok(opened) => _ = opened.close(&mut self.machine),
             Err(error) => {
                 let harmed = self.machine.has_harmed(&disk);
                 assert!(harmed || !replica.created, "it does not open: {error:?}");
@@ -65,8 +65,8 @@ impl World {
 
     pub(super) fn close(&mut self, name: Name) {
         note!("{name}: close");
-        let (store, disk) = (self.store(name), self.run(name).disk.clone());
-        let outcome = store.close_blocking();
+        let (opened, disk) = (self.run(name).opened.clone(), self.run(name).disk.clone());
+        let outcome = opened.close(&mut self.machine);
         // Nothing that worked on the store may hang.
         self.follower.take().inspect(|follower| follower.cancel());
         self.run(name).tasks.drain(..).for_each(|task| disk.block_on(task));

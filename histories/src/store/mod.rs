@@ -26,12 +26,13 @@ use ledger::Tip;
 use model::{Floors, Model};
 
 use crate::machine::{Forks, Machine};
+use crate::site::Opened;
 use crate::world::{self, Step};
 
 /// Which of the two stores.
 type Name = usize;
 
-const DIRS: [&str; 2] = ["/zero/store", "/one/store"];
+const DIRS: [&str; 2] = ["/zero/stores/store", "/one/stores/store"];
 
 /// The leanings of one history.
 #[derive(Clone, Copy, Debug)]
@@ -62,7 +63,7 @@ pub(crate) struct World {
 
 /// One run of a store's process.
 struct Run {
-    store: Store,
+    opened: Opened,
     disk: Disk,
     keep: usize,
     auto_compact: bool,
@@ -95,7 +96,15 @@ impl World {
     }
 
     fn store(&mut self, name: Name) -> Store {
-        self.run(name).store.clone()
+        self.run(name).opened.store.clone()
+    }
+
+    fn crowd_and_propose(&mut self, name: Name) {
+        let opened = self.run(name).opened.clone();
+        if let Err(error) = opened.crowd(&mut self.machine) {
+            self.excuse(name, &error);
+        }
+        self.propose(name);
     }
 
     /// Takes a step on one of the stores. Favouring the first lets the other fall behind.
@@ -134,7 +143,7 @@ impl World {
 
 impl world::World for World {
     const STEPS: &[Step<Self>] = &[
-        (20, |world| world.on_one(Self::propose)),
+        (20, |world| world.on_one(Self::crowd_and_propose)),
         (4, |world| world.on_one(Self::follow)),
         (12, |world| world.on_one(Self::commit)),
         (3, |world| world.on_one(Self::truncate)),

@@ -96,11 +96,13 @@ impl World {
         let disk = self.machine.process();
         note!("{name}: process {} opens read-only", disk.process_id());
         let options = Options::default().read_only(true).disk(disk.clone());
-        let looked = Store::open_blocking(DIRS[name], options).and_then(|store| {
-            self.machine.dawdle();
-            let rebuilt = store.recover_blocking().and_then(|mut it| self.rebuild(&mut it));
-            store.close_blocking().and(rebuilt)
-        });
+        let looked =
+            disk.block_on(self.machine.site.open(DIRS[name], options)).and_then(|opened| {
+                self.machine.dawdle();
+                let rebuilt =
+                    opened.store.recover_blocking().and_then(|mut it| self.rebuild(&mut it));
+                opened.close(&mut self.machine).and(rebuilt)
+            });
         self.note_failed_reads(name);
         let replica = self.model().replicas[name].clone();
         match looked {

@@ -9,6 +9,7 @@ use cairnlog_disk::internal::lock;
 
 use super::{DIRS, Name, World};
 use crate::decoy::Decoy;
+use crate::site::Site;
 
 impl World {
     /// Polls calls that change nothing, once, until one has to wait. Nobody polls that again.
@@ -35,7 +36,10 @@ impl World {
             return;
         }
         self.play_forks();
-        let decoy = Decoy::replace(&mut self.machine, DIRS[name]);
+        // A member is reached through its set's directory.
+        let dir =
+            if self.machine.site == Site::InSet { ["/zero", "/one"][name] } else { DIRS[name] };
+        let decoy = Decoy::replace(&mut self.machine, dir);
         self.propose(name);
         self.settle(name);
         decoy.remove(&self.machine);

@@ -37,6 +37,24 @@ fn backups_keep_their_promises() {
 }
 
 #[test]
+fn a_set_keeps_its_promises() {
+    let tally = run(Subject::Set, 0..80);
+    let counts = [tally.rounds, tally.transits, tally.joint_writes, tally.repairs];
+    assert!(counts.iter().all(|&count| count > 100), "{tally:?}");
+}
+
+#[test]
+fn a_store_in_a_set_keeps_its_promises() {
+    let mut tally = Tally::default();
+    for (subject, seeds) in [(Subject::SetStore, 0..30), (Subject::SetBackup, 0..40)] {
+        seeds.for_each(|seed| {
+            tally += subject.run(seed).unwrap_or_else(|failure| panic!("{failure}"))
+        });
+    }
+    assert!(tally.crashes > 1000 && tally.rounds > 100 && tally.installs > 10, "{tally:?}");
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     for subject in Subject::ALL {
         assert_eq!(subject.run(7).unwrap(), subject.run(7).unwrap());

@@ -88,6 +88,8 @@ pub(super) struct Ledger {
     pub(super) doubts: Vec<Doubt>,
     /// Why changes to the state may be missing.
     pub(super) stale: Option<Blame>,
+    /// Why records may be missing after the last that is known.
+    pub(super) open_end: Option<usize>,
     /// Whether the state has ever been read from a header or a footer.
     pub(super) restated: bool,
     /// A doubt that waits for a count of truncations.
@@ -105,7 +107,18 @@ impl Ledger {
             commit_by: options.commit_by.unwrap_or_default(),
         });
         let (damage, runs, doubts, stale, suspicion, blind) = Default::default();
-        Self { state, damage, runs, doubts, stale, restated: false, suspicion, blind, joins: false }
+        Self {
+            state,
+            damage,
+            runs,
+            doubts,
+            stale,
+            open_end: None,
+            restated: false,
+            suspicion,
+            blind,
+            joins: false,
+        }
     }
 
     /// Lists damage, and returns its number.
@@ -148,6 +161,7 @@ impl Ledger {
     /// Notes that commits which nothing vouches for may be missing from the end.
     pub(super) fn unknown_end(&mut self, number: usize) {
         self.stale = Some(self.stale.take().into_iter().fold(number..number + 1, hull));
+        self.open_end = Some(number);
     }
 
     /// Whether `ops` can follow, as far as that can be told.
@@ -158,7 +172,10 @@ impl Ledger {
     /// Carries out an operation. The records of an append are to be [added](Self::add) next.
     pub(super) fn apply(&mut self, op: &Op) {
         match *op {
-            Op::Append { first: next, .. } => self.move_end(next),
+            Op::Append { first: next, .. } => {
+                self.move_end(next);
+                self.open_end = None;
+            }
             Op::Cut { next, .. } => {
                 self.move_end(next);
                 self.part();
@@ -248,7 +265,7 @@ impl Ledger {
         for doubt in &mut self.doubts {
             doubt.indexes.start = doubt.indexes.start.max(doubt.reach.take().unwrap_or(0));
         }
-        (self.state, self.stale, self.restated) = (state, None, true);
+        (self.state, self.stale, self.open_end, self.restated) = (state, None, None, true);
         self.trim();
     }
 

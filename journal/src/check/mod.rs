@@ -2,10 +2,12 @@
 //!
 //! A `survey` says which files are needed. A `sweep` reads their `frames` and `records` and feeds
 //! the `ledger`, from which a `plan` follows. The `scrub` reads an open journal's sealed segments.
+//! A set's `member` has a ledger too, which goes on with its changes in the shared journal.
 
 mod cover;
 mod frames;
 mod ledger;
+mod member;
 mod plan;
 mod records;
 mod report;
@@ -19,6 +21,7 @@ use cairnlog_base::{Progress, Result};
 use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{Disk, Lane};
 pub(crate) use ledger::Origin;
+pub(crate) use member::{MemberCheck, SHARED};
 pub use plan::{Checked, Plan};
 pub use report::{Finding, Loss, RepairStep, Report, ReportExt};
 pub use scrub::Scrub;

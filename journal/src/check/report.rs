@@ -25,7 +25,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(super) fn new(damage: Damage, loses_data: bool) -> Self {
+    pub(crate) fn new(damage: Damage, loses_data: bool) -> Self {
         Self { damage, loses_data }
     }
 

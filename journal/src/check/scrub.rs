@@ -78,6 +78,8 @@ impl Cursor {
         if from.seq != seq {
             from = Self { seq, offset: 0, next: indexes.start };
         }
+        // A set's mover writes over the footer of a member's last segment.
+        let may_grow = view.host.is_some() && seq.next() == until;
         let checked = segment.open(view.disk(), PAST_THE_CACHE).and_then(|file| {
             let mut scanner = Scanner::new(file, &segment.path)?.salvaging();
             self.check(from, &mut scanner, &segment, end, most)
@@ -86,6 +88,7 @@ impl Cursor {
             Ok(Stepped::Sound(bytes)) => Ok(Some(bytes)),
             // Compaction or a close got there first.
             _ if first_sealed(view, seq..seq.next()).is_none() => Ok(Some(BLOCK as u64)),
+            Ok(Stepped::BadFooter(_)) if may_grow => Ok(Some(BLOCK as u64)),
             Ok(Stepped::BadFooter(of_footer)) => Err(of_footer.into()),
             Err(error) => Err(match error.damage() {
                 Some(damage) if damage.indexes().is_none() => {

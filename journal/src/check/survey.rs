@@ -8,11 +8,12 @@ use cairnlog_base::internal::DamageExt;
 use cairnlog_base::{Damage, Result};
 use cairnlog_disk::Disk;
 
-use crate::format::header::Header;
+use crate::format::header::{Header, Link};
 use crate::format::name::Name;
+use crate::format::set::Extent;
 use crate::format::watermark::{self, Watermark};
 use crate::format::{BLOCK, Found, JournalId, Seq};
-use crate::recovery::{Listing, no_journal};
+use crate::recovery::{Listing, no_journal, refuse_marker};
 use crate::segment::{Scanner, missing};
 
 pub(super) const FOREIGN: &str = "it belongs to another journal";
@@ -23,10 +24,12 @@ pub(crate) struct Survey {
     pub(super) watermark: Option<Watermark>,
     pub(super) watermark_damage: Vec<Damage>,
     /// The files that are there, each with its length and, if that is sound, its header.
-    pub(super) files: BTreeMap<Seq, (u64, Option<Header>)>,
+    pub(super) files: Files,
     /// No segment before this is needed.
     pub(super) first: Seq,
     pub(super) last: Seq,
+    /// How that ends, if it is a set's member's.
+    pub(super) last_link: Option<Link>,
 }
 
 impl Survey {
@@ -44,23 +47,7 @@ impl Survey {
             None if !was_created => return Err(no_journal(dir)),
             found => found.unwrap_or_else(|| (None, vec![missing(&path)])),
         };
-        let (mut files, mut firsts) = (BTreeMap::new(), Vec::new());
-        for &seq in &listing.segments {
-            let Some(mut scanner) = Scanner::open_to_check(disk, &Name::Segment(seq).within(dir))?
-            else {
-                continue;
-            };
-            let header = match scanner.header()? {
-                Found::Sound(header) => Some(header),
-                Found::Flawed(flaw) => scanner.damage(0, flaw).map(|_| None)?,
-            };
-            if let Some(header) = header.filter(|header| header.seq == seq)
-                && let Found::Sound(state) = scanner.state(&header)?
-            {
-                firsts.push((header.journal, state.first_segment.min(seq)));
-            }
-            files.insert(seq, (scanner.len(), header));
-        }
+        let (files, firsts) = read_headers(disk, dir, &listing.segments)?;
         let journal = elect(watermark, files.values().filter_map(|(_, header)| *header));
         if watermark.take_if(|mark| mark.journal != journal).is_some() {
             watermark_damage = vec![Damage::new(path, 0, FOREIGN)];
@@ -68,13 +55,52 @@ impl Survey {
         let first = firsts.iter().rfind(|(of, _)| *of == journal).map_or(Seq(1), |&(_, seq)| seq);
         let known = files.keys().copied().chain(watermark.map(|mark| mark.place.segment));
         let last = known.fold(first, Seq::max);
-        Ok(Self { journal, watermark, watermark_damage, files, first, last })
+        Ok(Self { journal, watermark, watermark_damage, files, first, last, last_link: None })
+    }
+
+    /// For the segments of a set's member. Those before the first that is there may be garbage.
+    pub(super) fn of_member(disk: &Disk, dir: &Path, extent: &Extent) -> Result<Self> {
+        let Extent { journal, last, link, .. } = *extent;
+        let mut segments = Listing::read(disk, dir)?.segments;
+        segments.retain(|seq| (extent.first..=last).contains(seq));
+        let (files, _) = read_headers(disk, dir, &segments)?;
+        let first = segments.first().copied().unwrap_or(last.max(extent.first));
+        let (watermark, watermark_damage) = Default::default();
+        Ok(Self { journal, watermark, watermark_damage, files, first, last, last_link: Some(link) })
     }
 
     /// The header of segment `seq`, if that file is sound and is what its name says.
     pub(super) fn header(&self, seq: Seq) -> Option<Header> {
         self.files.get(&seq)?.1.filter(|header| (header.journal, header.seq) == (self.journal, seq))
     }
+}
+
+type Files = BTreeMap<Seq, (u64, Option<Header>)>;
+
+/// Also returns, from each sound header, its journal and the first segment that it calls needed.
+fn read_headers(
+    disk: &Disk,
+    dir: &Path,
+    segments: &[Seq],
+) -> Result<(Files, Vec<(JournalId, Seq)>)> {
+    let (mut files, mut firsts) = (BTreeMap::new(), Vec::new());
+    for &seq in segments {
+        let Some(mut scanner) = Scanner::open_to_check(disk, &Name::Segment(seq).within(dir))?
+        else {
+            continue;
+        };
+        let header = match scanner.header()? {
+            Found::Sound(header) => Some(header),
+            Found::Flawed(flaw) => scanner.damage(0, flaw).map(|_| None)?,
+        };
+        if let Some(header) = header.filter(|header| header.seq == seq)
+            && let Found::Sound(state) = scanner.state(&header)?
+        {
+            firsts.push((header.journal, state.first_segment.min(seq)));
+        }
+        files.insert(seq, (scanner.len(), header));
+    }
+    Ok((files, firsts))
 }
 
 /// The journal that most files belong to. In a tie the watermark decides, as it does for an open.
@@ -106,6 +132,7 @@ pub(super) fn read_watermark(
             break;
         }
     }
+    refuse_marker(dir, &bytes)?;
     let slots = [0, BLOCK as u64].into_iter().zip(Watermark::parse_slots(&bytes));
     let damage = slots.filter_map(|(offset, slot)| Some(scanner.damage(offset, slot.err()?)));
     Ok(Some((Watermark::parse(&bytes).ok(), damage.collect::<Result<_>>()?)))

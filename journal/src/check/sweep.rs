@@ -47,13 +47,25 @@ impl Sweep {
         pins: Option<LockFile>,
         progress: Progress,
     ) -> Result<Self> {
-        let mut survey = Survey::take(&disk, dir)?;
+        Ok(Self::over(Survey::take(&disk, dir)?, disk, dir, options, pins, progress))
+    }
+
+    pub(super) fn over(
+        mut survey: Survey,
+        disk: Disk,
+        dir: &Path,
+        options: &Options,
+        pins: Option<LockFile>,
+        progress: Progress,
+    ) -> Self {
         let mut ledger = Ledger::new(options);
         survey.watermark_damage.drain(..).for_each(|damage| _ = ledger.note(None, damage));
         let bytes = survey.files.range(survey.first..).map(|(_, (len, _))| len).sum();
         progress.expect(bytes);
         let (dir, next) = (dir.to_owned(), survey.first);
-        Ok(Self { disk, dir, progress, pins, survey, ledger, next, bytes, level: next == Seq(1) })
+        // A member's first segment need not start with a new journal's state.
+        let level = next == Seq(1) && survey.last_link.is_none();
+        Self { disk, dir, progress, pins, survey, ledger, next, bytes, level }
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -82,13 +94,19 @@ impl Sweep {
         Ok(checked)
     }
 
+    /// What it has found so far, and the size of the files.
+    pub(super) fn into_ledger(self) -> (Ledger, u64) {
+        (self.ledger, self.bytes)
+    }
+
     fn watermark_in(&self, seq: Seq) -> Option<Watermark> {
         self.survey.watermark.filter(|mark| mark.place.segment == seq)
     }
 
     /// How the next segment says that segment `seq` ends.
     fn link(&self, seq: Seq) -> Option<Link> {
-        self.survey.header(seq.next()).map(|header| header.previous)
+        let of_last = self.survey.last_link.filter(|_| seq == self.survey.last);
+        of_last.or_else(|| self.survey.header(seq.next()).map(|header| header.previous))
     }
 
     /// Notes the run of missing files that starts at `seq`, and returns the segment after it.
@@ -162,7 +180,7 @@ impl Sweep {
         {
             self.ledger.note(Some(seq), damage.affecting(next..next));
         }
-        let open_ended = !sealed && !closed;
+        let open_ended = !sealed && !closed && link.is_none();
         if let Some(damage) = scanner.take_unreadable() {
             let number = self.ledger.note(Some(seq), damage.affecting(next..next));
             if open_ended {

@@ -24,6 +24,11 @@ impl Accepted {
         Self { committer, ticket, indexes }
     }
 
+    /// The same commit, for one member's share of it.
+    pub(crate) fn with_indexes(&self, indexes: Range<u64>) -> Self {
+        Self { indexes, ..self.clone() }
+    }
+
     /// The indexes from the batch's first record to the log's end after it. Empty if it has none.
     pub fn indexes(&self) -> Range<u64> {
         self.indexes.clone()

@@ -25,8 +25,8 @@ pub(super) const FILL_PAUSE: Duration = Duration::from_millis(1);
 /// The first and the longest wait before garbage that could not be removed is tried again.
 const RETRY: RangeInclusive<Duration> = Duration::from_millis(400)..=Duration::from_secs(51);
 
-/// How strong a batch's claim on the reserves is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How strong a batch's claim on the reserves is, weakest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Claim {
     Records,
     Bookkeeping,
@@ -232,7 +232,7 @@ impl Allocator {
         self.garbage.extend(segments.into_iter().map(garbage));
     }
 
-    fn has_garbage_by(&self, place: Place) -> bool {
+    pub(super) fn has_garbage_by(&self, place: Place) -> bool {
         self.garbage.front().is_some_and(|next| next.after <= place)
     }
 

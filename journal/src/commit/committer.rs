@@ -12,6 +12,7 @@ use cairnlog_base::{Error, ErrorKind, Result};
 use cairnlog_disk::internal::Shortage;
 use cairnlog_disk::{AlignedBuf, Disk, File, Lane, Watcher, Write};
 
+use super::Accepted;
 use super::allocator::Chore;
 use super::pieces::Pieces;
 use super::pipeline::{Achieved, Action};
@@ -73,6 +74,11 @@ impl Committer {
         lock(&self.state)
     }
 
+    /// Stands for all batches that have been accepted so far.
+    pub(crate) fn all_accepted(self: &Arc<Self>) -> Accepted {
+        Accepted::new(Arc::clone(self), self.lock().pipeline().accepted(), 0..0)
+    }
+
     pub(crate) fn inspect<T>(&self, look: impl FnOnce(&Pipeline) -> T) -> T {
         look(self.lock().pipeline())
     }
@@ -119,6 +125,16 @@ impl Committer {
         }
     }
 
+    /// Removes garbage and spares, and waits for that.
+    pub(crate) async fn free_all(self: &Arc<Self>) {
+        let is_over =
+            || (self.status.check().is_err() || self.lock().has_freed_all()).then_some(());
+        // Garbage may be recycled into spares.
+        self.status.work_done.until(is_over).await;
+        self.release_spares();
+        self.status.work_done.until(is_over).await;
+    }
+
     /// Stops the journal for good, and tells everyone who waits on it.
     pub(crate) fn fail(self: &Arc<Self>, cause: Error) {
         self.guarded(|| {
@@ -154,6 +170,7 @@ impl Committer {
         self.schedule(&mut state);
         self.notify_waiters(state);
         self.status.notify_all();
+        self.client.upgrade().inspect(|client| client.announce());
     }
 
     /// Wakes and calls those whose outcome is known, outside the lock.

@@ -22,6 +22,9 @@ pub(crate) trait Client: Send + Sync {
     /// The batches through `ticket` are durable, in frames that reach `place`.
     fn durable(&self, ticket: Ticket, place: Place);
 
+    /// Follows [`durable`](Self::durable) and any failure, outside the committer's lock.
+    fn announce(&self);
+
     /// Segment `seq` has its footer, and its successor is in place.
     fn sealed(&self, seq: Seq);
 

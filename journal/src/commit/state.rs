@@ -293,6 +293,12 @@ impl State {
         self.status.fail(cause)
     }
 
+    /// Whether all space has been given back that can be.
+    pub(super) fn has_freed_all(&self) -> bool {
+        let reachable = self.watermark.reachable(self.pipeline.durable_place());
+        !self.allocator.is_busy() && !self.allocator.has_garbage_by(reachable)
+    }
+
     /// Whether no work is under way, and none is left that must be done before a close.
     pub(super) fn is_at_rest(&self) -> bool {
         // A roll that nothing waits behind can be left undone, as a crash would leave it.

@@ -74,6 +74,11 @@ pub(crate) struct InLine {
 }
 
 impl InLine {
+    /// Joins the line at its end.
+    pub(crate) fn new(committer: &Arc<Committer>) -> Self {
+        Self::join(committer, &mut committer.lock())
+    }
+
     fn join(committer: &Arc<Committer>, state: &mut State) -> Self {
         let spot = Mutex::new(state.change_line(Line::join));
         committer.schedule(state);
@@ -88,7 +93,7 @@ impl InLine {
     /// Waits for the turn, and keeps it. All other submits then depend on the caller's being
     /// polled, so only a task of the library's may do this.
     pub(crate) async fn reserve(committer: &Arc<Committer>) -> Result<Self> {
-        let mut place = Self::join(committer, &mut committer.lock());
+        let mut place = Self::new(committer);
         let reserved = poll_fn(|cx| {
             let mut state = committer.lock();
             committer.status.check()?;
@@ -101,8 +106,8 @@ impl InLine {
         reserved.await.map(|()| place)
     }
 
-    /// The same, ahead of all submits that wait, which a closing journal refuses.
-    pub(crate) async fn reserve_to_close(committer: &Arc<Committer>) -> Self {
+    /// The same, ahead of all submits that wait, and also while the journal is closing.
+    pub(crate) async fn reserve_ahead(committer: &Arc<Committer>) -> Self {
         committer.settle(committer.lock());
         let reserve = || {
             let mut state = committer.lock();

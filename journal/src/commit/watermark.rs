@@ -86,7 +86,11 @@ impl Schedule {
 
 /// Creates the file, whole or not at all.
 pub(crate) fn create(dir: &Directory, journal: JournalId) -> Result<Watermark> {
-    let first = Watermark { journal, next_index: 1, ..Watermark::default() };
+    replace(dir, Watermark { journal, next_index: 1, ..Watermark::default() })
+}
+
+/// Puts in place a new file, both of whose slots say what `first` does.
+pub(crate) fn replace(dir: &Directory, first: Watermark) -> Result<Watermark> {
     let name = Name::Spare(dir.disk.random());
     let (from, to) = (dir.path_of(name), dir.path_of(Name::Watermark));
     let file = dir.disk.open(&from, Open::CREATE_NEW).at("create", &from)?;

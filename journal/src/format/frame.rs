@@ -178,6 +178,10 @@ pub(crate) struct Site {
 }
 
 impl Draft {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.ops.is_empty()
+    }
+
     /// The frame's length without padding.
     pub(crate) fn len(&self) -> usize {
         OVERHEAD + self.records_len + self.ops_len

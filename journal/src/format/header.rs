@@ -87,6 +87,11 @@ impl Header {
         (header, buf)
     }
 
+    /// Stands for the segment that would follow the one which ends as `previous` says.
+    pub(crate) fn unwritten(journal: JournalId, seq: Seq, previous: Link) -> Self {
+        Self { journal, seq, salt: Salt::default(), previous, state_len: 0, state_crc: 0 }
+    }
+
     /// Reads the first [`FIXED`] of `bytes`.
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self, Flaw> {
         let rest = Preamble::check(bytes, MAGIC)?;

@@ -49,9 +49,7 @@ impl Intent {
                     let Some(op) = Op::decode(field)? else { continue };
                     let records = std::mem::take(&mut records);
                     let count = op.appended().map_or(0, |r| r.end.saturating_sub(r.start));
-                    let found =
-                        record::slots(&records).fold((0, 0), |(n, _), s| (n + 1, s.data.end));
-                    if found != (count, records.len()) {
+                    if !record::are_exactly(&records, count) {
                         return Err(Invalid::Malformed);
                     }
                     intent.ops.push((op, records));

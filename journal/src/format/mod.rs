@@ -5,10 +5,12 @@ pub(crate) mod frame;
 pub(crate) mod header;
 pub(crate) mod intent;
 pub(crate) mod mark;
+pub(crate) mod marker;
 pub(crate) mod name;
 pub(crate) mod op;
 mod preamble;
 pub(crate) mod record;
+pub(crate) mod set;
 pub(crate) mod state;
 pub(crate) mod watermark;
 

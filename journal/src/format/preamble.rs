@@ -21,8 +21,14 @@ pub(super) struct Preamble {
 
 impl Preamble {
     pub(super) fn new(magic: [u8; 8]) -> Self {
+        Self::needing(magic, 0)
+    }
+
+    /// One that a reader refuses unless it knows `features`.
+    pub(super) fn needing(magic: [u8; 8], features: u32) -> Self {
         let (version, zero) = (FORMAT_VERSION.into(), U32::ZERO);
-        let open = Self { magic, version, compatible: zero, incompatible: zero, crc: zero };
+        let open =
+            Self { magic, version, compatible: zero, incompatible: features.into(), crc: zero };
         Self { crc: open.checksum().into(), ..open }
     }
 

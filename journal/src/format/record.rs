@@ -67,6 +67,24 @@ pub(crate) fn put(out: &mut Vec<u8>, position: Option<u64>, data: &[u8]) {
     super::seal(&mut out[start..]);
 }
 
+/// Like [`put`], for data without a position that `write` appends.
+#[inline]
+pub(crate) fn put_with(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    out.extend_from_slice(&[0; HEAD]);
+    write(out);
+    let len = out.len() - start - HEAD;
+    assert!(len <= MAX_LEN, "callers bound their records");
+    let head = Head { value: U32::ZERO, word: (len as u32).into() };
+    out[start..][..HEAD].copy_from_slice(head.as_bytes());
+    super::seal(&mut out[start..]);
+}
+
+/// Whether `bytes` are exactly `count` records, end to end.
+pub(crate) fn are_exactly(bytes: &[u8], count: u64) -> bool {
+    slots(bytes).fold((0, 0), |(found, _), slot| (found + 1, slot.data.end)) == (count, bytes.len())
+}
+
 /// Copies records that [`put`] made, a part at a time, and binds the checksums of the copy.
 #[derive(Debug)]
 pub(crate) struct Binder {

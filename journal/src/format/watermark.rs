@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use super::preamble::Preamble;
 use super::{BLOCK, Flaw, JournalId, Place, Seq, is_sealed, seal};
 
-const MAGIC: [u8; 8] = *b"CAIRNMRK";
+pub(super) const MAGIC: [u8; 8] = *b"CAIRNMRK";
 const CLEAN: u32 = 1;
 
 /// The length of the file.

@@ -29,7 +29,8 @@ pub struct Hold {
 /// A journal's figures. Totals count since it was opened.
 ///
 /// A *commit* here is one write of the batches that had gathered, and has nothing to do with the
-/// [commit index](Journal::commit_index).
+/// [commit index](Journal::commit_index). For a set's member, the figures of commits and of the
+/// queue are those of the whole set.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Stats {
@@ -166,16 +167,20 @@ impl Journal {
 
     /// Its figures.
     pub fn stats(&self) -> Stats {
-        let of_writer = self.parts.writer.as_ref().map(|writer| {
+        let of_writer = self.writer().ok().map(|writer| {
             let committer = writer.committer();
             committer.inspect(|it| (it.queued_batches(), it.queued_bytes(), it.totals().clone()))
         });
         let (queued_batches, queued_bytes, totals) = of_writer.unwrap_or_default();
         let log = self.view().log();
+        // A member's active part stands for its records in the shared journal.
+        let files =
+            || log.parts().take(log.parts().count() - usize::from(self.membership().is_some()));
         Stats {
             driver: self.view().disk().kind(),
-            segments: log.parts().count(),
-            log_bytes: log.parts().map(|part| u64::from(part.end)).sum(),
+            segments: files().count(),
+            log_bytes: files().map(|part| u64::from(part.end)).sum::<u64>()
+                + log.addresses().bytes(),
             queued_batches,
             queued_bytes,
             cached_bytes: log.cached_bytes(),

@@ -9,35 +9,45 @@ use std::sync::Arc;
 use bytes::Bytes;
 use cairnlog_base::Result;
 
-use super::Writer;
-use crate::commit::InLine;
+use super::route::{Right, Route};
+use super::{Journal, look_up};
+use crate::commit::{InLine, Lead};
 use crate::format::intent::Intent;
 use crate::format::op::Op;
 use crate::log::{Batch, Frozen, Lookups};
+use crate::read::View;
 
 /// While this lives, all other submits wait, and so do a close and any rise of the commit index.
 #[derive(Debug)]
 pub struct InstallGuard {
-    writer: Arc<Writer>,
-    place: InLine,
+    view: Arc<View>,
+    right: Right,
 }
 
 impl InstallGuard {
-    pub(crate) async fn take(writer: &Arc<Writer>) -> Result<Self> {
-        let place = InLine::reserve(writer.committer()).await?;
-        writer.view().change().defer_commits();
-        Ok(Self { writer: Arc::clone(writer), place })
+    pub(crate) async fn take(journal: &Journal) -> Result<Self> {
+        let right = match journal.parts.route()? {
+            Route::Set(member) => {
+                member.exclude().await.map(|()| Right::Member(Arc::clone(member)))?
+            }
+            _ => {
+                let writer = journal.writer()?;
+                Right::Line(Arc::clone(writer), InLine::reserve(writer.committer()).await?)
+            }
+        };
+        journal.view().change().defer_commits();
+        Ok(Self { view: Arc::clone(journal.view()), right })
     }
 
     /// Checks `batch` and makes it durable as an intent, with the store's `note`.
     pub async fn announce(&self, note: &[u8], batch: Batch) -> Result<()> {
-        let (view, mut lookups) = (self.writer.view(), Lookups::default());
+        let (view, mut lookups) = (&self.view, Lookups::default());
         let batch = batch.freeze(view.options.max_batch_bytes)?;
         let resolve = |lookups: &mut _| view.log().resolve(&batch, lookups);
         let ops = loop {
             match resolve(&mut lookups)? {
                 Some(resolved) => break resolved.ops,
-                None => self.writer.look_up(&mut lookups).await?,
+                None => look_up(view, &mut lookups).await?,
             }
         };
         self.write(Vec::new(), Intent { note: Bytes::copy_from_slice(note), ops }.encode()).await
@@ -45,7 +55,7 @@ impl InstallGuard {
 
     /// Carries out the announced batch, durably.
     pub async fn fulfil(&self) -> Result<()> {
-        let intent = Intent::decode(&self.writer.view().log().state().named.intent)?;
+        let intent = Intent::decode(&self.view.log().state().named.intent)?;
         self.write(intent.unwrap_or_default().ops, Bytes::new()).await
     }
 
@@ -56,16 +66,28 @@ impl InstallGuard {
 
     async fn write(&self, mut ops: Vec<(Op, Bytes)>, intent: Bytes) -> Result<()> {
         ops.push((Op::Intent { intent }, Bytes::new()));
-        self.writer.submit_from(&self.place, &Frozen::of(ops)).await?.durable().await
+        let batch = Frozen::of(ops);
+        let accepted = match &self.right {
+            Right::Line(writer, place) => writer.submit_from(place, &batch).await?,
+            Right::Member(member) => member.submit(&batch, Lead::Library, true).await?,
+        };
+        accepted.durable().await
     }
 }
 
 impl Drop for InstallGuard {
     fn drop(&mut self) {
-        let deferred = self.writer.view().change().resume_commits();
+        let route = match &self.right {
+            Right::Line(writer, _) => Route::Own(Arc::clone(writer)),
+            Right::Member(member) => Route::Set(Arc::clone(member)),
+        };
+        let deferred = self.view.change().resume_commits();
         if let Some(through) = deferred {
             // It was valid when it was asked for, and a crash could have set it back too.
-            _ = self.writer.advance(|log| log.advance_commit(through));
+            _ = route.advance(&self.view, |log| log.advance_commit(through));
+        }
+        if let Route::Set(member) = route {
+            member.readmit();
         }
     }
 }

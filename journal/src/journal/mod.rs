@@ -2,16 +2,19 @@
 //!
 //! `open` and `resume` turn what recovery has found into a `View` for readers and, unless the
 //! journal is read-only, a `writer`. A read-only journal is kept up to date by `secondary`.
+//! A set's `member` has the same handles, with another `route` for its batches.
 
 mod follow;
 mod inspect;
 mod install_guard;
+mod member;
 mod need;
 mod open;
 mod parts;
 mod preallocate;
 mod reader;
 mod resume;
+mod route;
 mod secondary;
 mod writer;
 
@@ -30,9 +33,13 @@ pub use inspect::{Hold, Stats};
 pub use install_guard::InstallGuard;
 pub use reader::Reader;
 
+pub(crate) use self::member::WeakJournal;
+pub(crate) use self::need::claim_of;
 use self::parts::Parts;
+use self::route::Route;
+pub(crate) use self::route::{Boxed, Guest, Membership};
 pub(crate) use self::secondary::refreshing;
-use self::writer::Writer;
+pub(crate) use self::writer::{Writer, look_up};
 use crate::commit::{Accepted, Lead};
 use crate::log::{Batch, Entry, Visibility, check_size};
 use crate::options::{Options, OptionsExt};
@@ -83,9 +90,19 @@ impl Journal {
         &self.parts.view
     }
 
+    /// The writer that commits its batches, which for a member is that of the shared journal.
     /// Fails in a read-only journal.
     pub(crate) fn writer(&self) -> Result<&Arc<Writer>> {
-        self.parts.writer()
+        match self.parts.route()? {
+            Route::Nowhere => Err(parts::read_only()),
+            Route::Own(writer) => Ok(writer),
+            Route::Set(member) => member.shared().writer(),
+        }
+    }
+
+    /// Stops it as a failed sync would.
+    pub(crate) fn stop(&self, cause: Error) {
+        self.parts.route.fail(self.view(), cause);
     }
 
     fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
@@ -152,7 +169,11 @@ impl Journal {
     async fn submit_led(&self, batch: Batch, lead: Lead) -> Result<Accepted> {
         let batch = batch.freeze(self.view().options.max_batch_bytes)?;
         loop {
-            match self.writer()?.submit(&batch, lead).await {
+            let submitted = match self.parts.route()? {
+                Route::Set(member) => member.submit(&batch, lead, false).await,
+                _ => self.writer()?.submit(&batch, lead).await,
+            };
+            match submitted {
                 Err(error) if self.waits_out(&error) => self.view().disk().delay(RETRY).await,
                 outcome => return outcome,
             }
@@ -190,7 +211,7 @@ impl Journal {
     /// [`Conflict`](crate::ErrorKind::Conflict). While a store installs a snapshot, the rise waits
     /// until that has ended, and is dropped if the install cuts or resets the log.
     pub fn advance_commit(&self, index: u64) -> Result<()> {
-        self.writer()?.advance(|log| log.advance_commit(index))
+        self.parts.route()?.advance(self.view(), |log| log.advance_commit(index))
     }
 
     /// Moves a hold forward so that it keeps the records from `index` on, at once and without
@@ -213,7 +234,7 @@ impl Journal {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn advance_hold(&self, name: &str, index: u64) -> Result<()> {
-        self.writer()?.advance(|log| log.advance_hold(name, index))
+        self.parts.route()?.advance(self.view(), |log| log.advance_hold(name, index))
     }
 
     /// A handle whose reads and bounds show other records than the durable ones.

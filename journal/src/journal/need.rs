@@ -8,24 +8,23 @@ use crate::log::terms::MOST_IN_SEGMENT;
 use crate::log::{Log, Resolved, State};
 use crate::options::Options;
 
-pub(super) fn need<F>(log: &Log<F>, batch: &Resolved, options: &Options) -> Need {
+/// `claim` overrules the one that the batch would have.
+pub(super) fn need<F>(
+    log: &Log<F>,
+    batch: &Resolved,
+    claim: Option<Claim>,
+    options: &Options,
+) -> Need {
     let (before, after) = (log.state(), &batch.state);
     // The extra operation says which segments are still needed.
-    let (mut bytes, mut marks, mut terms, mut drops_oldest) = (Op::MAX_PLAIN_LEN, 0, 0, false);
+    let (mut bytes, mut marks, mut terms) = (Op::MAX_PLAIN_LEN, 0, 0);
     for (op, records) in &batch.ops {
         bytes += op.encoded_len() + records.len();
-        drops_oldest |= matches!(op, Op::Compact { .. } | Op::Reset { .. });
         if !records.is_empty() {
             (marks, terms) = (marks + records.len() / STRIDE + 1, terms + 1);
         }
     }
-    // No open succeeds, and so nothing is compacted, until an intent has ended.
-    let ends_intent = after.named.intent.is_empty() && !before.named.intent.is_empty();
-    let claim = match (ends_intent, terms > 0, drops_oldest) {
-        (true, ..) | (_, false, true) => Claim::Compaction,
-        (_, true, _) => Claim::Records,
-        (_, false, false) => Claim::Bookkeeping,
-    };
+    let claim = claim.unwrap_or_else(|| claim_of(before, batch));
     let all_terms = log.terms().count_since(log.active().floor) + terms;
     let placement = if terms > 0 && all_terms > MOST_IN_SEGMENT {
         Placement::NewSegment
@@ -42,6 +41,21 @@ pub(super) fn need<F>(log: &Log<F>, batch: &Resolved, options: &Options) -> Need
         segment_size: segment_size(options, after),
         claim,
         placement,
+    }
+}
+
+/// The claim of a batch that finds the log in the state `before`.
+pub(crate) fn claim_of(before: &State, batch: &Resolved) -> Claim {
+    let mut ops = batch.ops.iter().map(|(op, _)| op);
+    // No open succeeds, and so nothing is compacted, until an intent has ended.
+    if batch.state.named.intent.is_empty() && !before.named.intent.is_empty() {
+        Claim::Compaction
+    } else if ops.clone().any(|op| op.appended().is_some()) {
+        Claim::Records
+    } else if ops.any(|op| matches!(op, Op::Compact { .. } | Op::Reset { .. })) {
+        Claim::Compaction
+    } else {
+        Claim::Bookkeeping
     }
 }
 

@@ -10,6 +10,7 @@ use cairnlog_disk::{Disk, Open};
 
 use super::need::segment_size;
 use super::resume::{self, Ready};
+use super::route::Route;
 use super::{Parts, Writer};
 use crate::commit::{self, Allocator, Pipeline, adopt_reserves, watermark};
 use crate::format::name::Name;
@@ -18,7 +19,8 @@ use crate::log::OpenLog;
 use crate::options::{Options, OptionsExt};
 use crate::read::View;
 use crate::recovery::{
-    Listing, Loader, check_existence, check_log, enter, last_seq, no_journal, pin_all, survey,
+    Listing, Loader, check_existence, check_log, enter, last_seq, no_journal, pin_all, refuse_set,
+    survey,
 };
 use crate::segment::{Directory, Pins, lock_for_writing, missing, open_if_present};
 
@@ -39,12 +41,22 @@ fn open_to_read(disk: &Disk, path: &Path, options: Options) -> Result<Parts> {
     check_log(path, &options, loaded.log.state())?;
     let log = OpenLog::new(loaded.log, &options);
     let view = View::new(dir, options, pins.into(), log);
-    view.repin().map(|()| Parts { view, writer: None, absolute_dir, report: loaded.report })
+    view.repin().map(|()| Parts {
+        view,
+        route: Route::Nowhere,
+        absolute_dir,
+        report: loaded.report,
+        set: None,
+    })
 }
 
 fn open_to_write(outer: &Disk, path: &Path, options: Options) -> Result<Parts> {
     // A first look, so that a wrong path gains neither a directory nor a lock file.
-    check_existence(path, &options, survey(outer, path)?.is_some())?;
+    let exists = survey(outer, path)?.is_some();
+    if !exists {
+        refuse_set(outer, path)?;
+    }
+    check_existence(path, &options, exists)?;
     outer.create_dir_durably(path).at("create", path)?;
     let dir = Directory::enter(outer, path)?;
     let absolute_dir = locate(&dir)?;
@@ -71,7 +83,8 @@ fn open_to_write(outer: &Disk, path: &Path, options: Options) -> Result<Parts> {
     let (pins, log) = (Arc::new(Pins::new(Some(lock))), OpenLog::new(log, &options));
     let view = View::new(dir, options, Arc::clone(&pins), log);
     let state = commit::State::new(Arc::clone(&view.status), pipeline, allocator, saved, ids);
-    Ok(Parts { writer: Some(Writer::start(&view, pins, state)?), view, absolute_dir, report })
+    let route = Route::Own(Writer::start(&view, pins, state)?);
+    Ok(Parts { route, view, absolute_dir, report, set: None })
 }
 
 /// Creates the journal, or judges the one that is there and only then changes it. Also returns the

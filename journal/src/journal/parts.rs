@@ -7,23 +7,32 @@ use cairnlog_base::{Error, ErrorKind, Result};
 use cairnlog_disk::Lane;
 use cairnlog_disk::internal::DiskExt;
 
-use super::Writer;
+use super::route::Route;
 use crate::read::View;
 use crate::recovery::OpenReport;
 
 /// Dropping this closes the journal. Background work holds only the view or the writer.
 pub(super) struct Parts {
     pub(super) view: Arc<View>,
-    /// Absent in a read-only journal.
-    pub(super) writer: Option<Arc<Writer>>,
+    pub(super) route: Route,
     pub(super) absolute_dir: PathBuf,
     pub(super) report: OpenReport,
+    /// Keeps a member's set open.
+    pub(super) set: Option<Arc<dyn Send + Sync>>,
+}
+
+pub(super) fn read_only() -> Error {
+    Error::new(ErrorKind::ReadOnly, "the journal is open read-only")
 }
 
 impl Parts {
-    pub(super) fn writer(&self) -> Result<&Arc<Writer>> {
-        let read_only = || Error::new(ErrorKind::ReadOnly, "the journal is open read-only");
-        self.check_process().and(self.writer.as_ref().ok_or_else(read_only))
+    /// Fails unless batches can go anywhere.
+    pub(super) fn route(&self) -> Result<&Route> {
+        self.check_process()?;
+        match self.view.options.read_only {
+            true => Err(read_only()),
+            false => Ok(&self.route),
+        }
     }
 
     /// Refuses a forked child. Its copy of the state goes stale, and it has none of the threads.
@@ -39,25 +48,22 @@ impl Parts {
         self.check_process()?;
         self.begin_close();
         let outcome = self.view.status.closed().await;
-        if let Some(writer) = &self.writer {
+        if let Route::Own(writer) = &self.route {
             writer.committer().called_back().await;
         }
         outcome
     }
 
     /// Starts closing, unless that has begun. It then goes on by itself.
-    fn begin_close(&self) {
-        let (view, writer) = (Arc::clone(&self.view), self.writer.clone());
+    pub(super) fn begin_close(&self) {
+        let (view, route) = (Arc::clone(&self.view), self.route.clone());
         if !view.status.begin_close() {
             return;
         }
         view.change().interrupt_readers();
         view.status.notify_all();
         drop(self.view.disk().spawn_task(async move {
-            let outcome = match &writer {
-                Some(writer) => writer.finish().await,
-                None => Ok(()),
-            };
+            let outcome = route.finish().await;
             view.disk().clone().run(Lane::Commit, move || view.release(outcome)).await;
         }));
     }
@@ -67,7 +73,7 @@ impl Drop for Parts {
     fn drop(&mut self) {
         if self.check_process().is_err() {
             // Its files and locks are the parent's too.
-            return std::mem::forget((Arc::clone(&self.view), self.writer.take()));
+            return std::mem::forget((Arc::clone(&self.view), self.route.clone(), self.set.take()));
         }
         self.begin_close();
         let disk = self.view.disk();

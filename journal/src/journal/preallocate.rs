@@ -17,6 +17,8 @@ impl Journal {
     /// amount, so 0 gives back all but the usual two spares. The journal is usable meanwhile,
     /// though slower. Dropping the future does not stop the work.
     ///
+    /// For a set's member, the room is in the shared journal and serves all members.
+    ///
     /// Spares hold no data. They go, and the amount is forgotten, at the close, when one cannot be
     /// made, and when this journal or its store finds the disk full.
     ///
@@ -32,6 +34,10 @@ impl Journal {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub async fn preallocate(&self, bytes: u64) -> Result<()> {
+        if let Some(member) = self.membership() {
+            self.view().status.check()?;
+            return Box::pin(member.shared().preallocate(bytes)).await;
+        }
         let (view, committer) = (self.view(), Arc::clone(self.writer()?.committer()));
         view.status.check()?;
         let most = MAX_PREALLOCATED_SEGMENTS * view.options.segment_size;

@@ -30,6 +30,9 @@ pub(crate) fn refreshing<T>(view: &View, mut read: impl FnMut() -> Result<T>) ->
 pub(super) fn catch_up(view: &View) -> Result<()> {
     let Directory { disk, path } = &view.dir;
     view.status.check_open()?;
+    if let Some(host) = &view.host {
+        return host.catch_up().and_then(|()| view.status.check());
+    }
     let watermark = read_watermark(disk, path)?;
     let watermark = watermark.ok_or_else(|| missing(&Name::Watermark.within(path)))?;
     // The bounds keep a writer that is faster than this from holding it for ever.

@@ -1,23 +1,24 @@
 //! A writable journal: the log on one side of the seam, and its committer on the other.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock, Weak};
 
 use cairnlog_base::Result;
 use cairnlog_disk::Lane;
 use cairnlog_disk::internal::DiskExt;
 use futures_lite::FutureExt;
 
+use super::Guest;
 use super::need::need;
 use crate::commit::{
-    self, Accepted, Client, Committer, InLine, Intake, Lead, Obstacle, Offer, Submitted,
+    self, Accepted, Claim, Client, Committer, InLine, Intake, Lead, Obstacle, Offer, Submitted,
 };
 use crate::format::{Place, Salt, Seq};
 use crate::limits::MAX_ENCODED_BATCH_BYTES;
 use crate::log::{Frozen, Lookups, check_size};
-use crate::read::{self, Contents, View};
+use crate::read::{self, View};
 use crate::segment::{Maker, Pins, Segment};
 use crate::ticket::Ticket;
 
@@ -27,6 +28,8 @@ pub(crate) struct Writer {
     committer: Arc<Committer>,
     /// Whether a batch is on its way that only saves rises of the commit index and of holds.
     is_saving: AtomicBool,
+    /// Present if this is a set's shared journal.
+    guest: OnceLock<Weak<dyn Guest>>,
 }
 
 impl Writer {
@@ -39,7 +42,12 @@ impl Writer {
         let (dir, options, status) = (view.dir.clone(), view.options.clone(), view.status.clone());
         let writer = Arc::<Self>::new_cyclic(|client| {
             let committer = Committer::new(dir, options, status, pins, client.clone(), state);
-            Self { view: Arc::clone(view), committer, is_saving: false.into() }
+            Self {
+                view: Arc::clone(view),
+                committer,
+                is_saving: false.into(),
+                guest: OnceLock::new(),
+            }
         });
         writer.committer.start().map(|()| writer)
     }
@@ -48,12 +56,18 @@ impl Writer {
         &self.committer
     }
 
-    pub(super) fn view(&self) -> &View {
-        &self.view
+    /// Has `guest` hear from now on all that the log hears from its committer.
+    pub(crate) fn admit(&self, guest: Weak<dyn Guest>) {
+        self.guest.get_or_init(|| guest);
+    }
+
+    fn guest(&self) -> Option<Arc<dyn Guest>> {
+        self.guest.get()?.upgrade()
     }
 
     pub(super) async fn submit(&self, batch: &Frozen, lead: Lead) -> Result<Accepted> {
-        let offer = |intake: &mut Intake<'_>| self.offer(intake, batch, &mut Lookups::default());
+        let offer =
+            |intake: &mut Intake<'_>| self.offer(intake, batch, None, &mut Lookups::default());
         match commit::submit(&self.committer, lead, offer)? {
             Submitted::Accepted(accepted) => Ok(accepted),
             Submitted::InLine(place) => Box::pin(self.submit_from(&place, batch)).await,
@@ -63,25 +77,20 @@ impl Writer {
     pub(super) async fn submit_from(&self, place: &InLine, batch: &Frozen) -> Result<Accepted> {
         let mut lookups = Lookups::default();
         loop {
-            match place.submit(|intake| self.offer(intake, batch, &mut lookups)).await? {
+            match place.submit(|intake| self.offer(intake, batch, None, &mut lookups)).await? {
                 Some(accepted) => return Ok(accepted),
-                None => place.during(self.look_up(&mut lookups)).await?,
+                None => place.during(look_up(&self.view, &mut lookups)).await?,
             }
         }
     }
 
-    /// Reads the record that a batch needs.
-    pub(super) async fn look_up(&self, lookups: &mut Lookups) -> Result<()> {
-        let (view, index) = (Arc::clone(&self.view), lookups.wanted());
-        let stamp = self.view.disk().run(Lane::Read, move || read::stamp_of(&view, index));
-        stamp.await.map(|stamp| lookups.supply(stamp))
-    }
-
     /// Checks a batch, has the committer make room for it, and then carries it out. No I/O.
-    fn offer(
+    /// A `claim` overrules the one that the batch would have.
+    pub(crate) fn offer(
         &self,
         intake: &mut Intake<'_>,
         batch: &Frozen,
+        claim: Option<Claim>,
         lookups: &mut Lookups,
     ) -> Result<Offer> {
         let View { dir, options, .. } = &*self.view;
@@ -95,7 +104,7 @@ impl Writer {
         if batch.ops.is_empty() {
             return Ok(Offer::Accepted(intake.last_ticket(), indexes));
         }
-        let need = need(&log, &batch, options);
+        let need = need(&log, &batch, claim, options);
         check_size(need.bytes, MAX_ENCODED_BATCH_BYTES)?;
         let new_segment = |header| Segment::new(dir, header, Maker::ThisWriter);
         let roll = |end| log.roll(end, Salt(dir.disk.random()), new_segment);
@@ -107,26 +116,10 @@ impl Writer {
         Ok(Offer::Accepted(ticket, indexes))
     }
 
-    /// Raises the commit index or a hold. `raise` says whether it has, which a tick then saves.
-    pub(super) fn advance(&self, raise: impl FnOnce(&mut Contents) -> Result<bool>) -> Result<()> {
-        let mut log = self.view.change();
-        // Under the lock, so that the last batch of a close sees what was let through.
-        self.view.status.check()?;
-        let had_unsaved = log.has_unsaved();
-        if raise(&mut log)? {
-            drop(log);
-            if !had_unsaved {
-                self.committer.request_tick();
-            }
-            self.view.status.log_changed.notify();
-        }
-        Ok(())
-    }
-
     /// Makes all durable and stops the committer, once the journal has begun to close.
     pub(super) async fn finish(&self) -> Result<()> {
         let save = async {
-            let place = InLine::reserve_to_close(&self.committer).await;
+            let place = InLine::reserve_ahead(&self.committer).await;
             self.submit_from(&place, &Frozen::default()).await.is_ok()
         };
         // After a panic the journal has failed, and must still let go of its files.
@@ -138,9 +131,21 @@ impl Writer {
     }
 }
 
+/// Reads the record that a batch needs.
+pub(crate) async fn look_up(view: &Arc<View>, lookups: &mut Lookups) -> Result<()> {
+    let (on, index) = (Arc::clone(view), lookups.wanted());
+    let stamp = view.disk().run(Lane::Read, move || read::stamp_of(&on, index));
+    stamp.await.map(|stamp| lookups.supply(stamp))
+}
+
 impl Client for Writer {
     fn durable(&self, ticket: Ticket, place: Place) {
         self.view.change().durable(ticket, place);
+        self.guest().inspect(|guest| guest.durable(ticket));
+    }
+
+    fn announce(&self) {
+        self.guest().inspect(|guest| guest.announce());
     }
 
     fn sealed(&self, seq: Seq) {
@@ -148,6 +153,7 @@ impl Client for Writer {
     }
 
     fn tick(self: Arc<Self>, idle: Option<Ticket>) -> bool {
+        let guest_wants_tick = self.guest().is_some_and(Guest::tick);
         let mut log = self.view.change();
         // An idle journal leaves the shared memory to busy ones.
         let is_empty = idle.is_some_and(|durable| log.drop_cache(durable));
@@ -160,6 +166,6 @@ impl Client for Writer {
                 self.is_saving.store(false, SeqCst);
             }));
         }
-        has_unsaved || !is_empty
+        has_unsaved || !is_empty || guest_wants_tick
     }
 }

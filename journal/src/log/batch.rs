@@ -157,6 +157,29 @@ impl Batch {
         }
     }
 
+    /// Appends a record of about `len` bytes, which `write` adds to the buffer that it is given.
+    #[inline]
+    pub(crate) fn push_with(&mut self, len: usize, write: impl FnOnce(&mut Vec<u8>)) {
+        self.records += 1;
+        if !self.reserve(record::MAX_OVERHEAD + len) {
+            return;
+        }
+        let start = self.encoded.len();
+        record::put_with(&mut self.encoded, write);
+        let end = self.encoded.len();
+        match self.requests.last_mut() {
+            Some(Request::Append(run)) => (run.count, run.bytes.end) = (run.count + 1, end),
+            _ => {
+                let run = Run { count: 1, term: None, bytes: start..end, positions: None };
+                self.requests.push(Request::Append(run));
+            }
+        }
+    }
+
+    pub(crate) fn encoded_len(&self) -> usize {
+        self.encoded.len()
+    }
+
     /// Makes room for `more` bytes, or else notes that the batch must fail.
     #[inline]
     fn reserve(&mut self, more: usize) -> bool {

@@ -22,7 +22,7 @@ pub(crate) struct Part<F> {
     /// The index from which the marks count.
     pub(crate) floor: u64,
     /// The highest position before `indexes`.
-    position_before: Option<u64>,
+    pub(super) position_before: Option<u64>,
     /// Where its frames end.
     pub(crate) end: u32,
     /// Absent once the segment is sealed on disk, where the footer has them.
@@ -108,6 +108,46 @@ impl<F> Log<F> {
         terms.thin(part.indexes.clone());
         self.terms.prepend(terms);
         self.earlier.push_front(part);
+    }
+
+    /// For a set's member, whose active part stands for its records in the shared journal: that now
+    /// follows `header` and starts at `start`. `own` has the member's segments that are new or have
+    /// grown, before an active part that is ignored.
+    /// Returns the files that it no longer has.
+    pub(super) fn rebase(
+        &mut self,
+        header: Header,
+        start: u64,
+        position: Option<u64>,
+        own: Option<Self>,
+    ) -> Vec<F> {
+        let active = &mut self.active;
+        (active.header, active.indexes.start) = (header, start);
+        (active.floor, active.position_before) = (start, position);
+        let newest = Terms::from_iter(self.terms.since(start));
+        let Some(Self { earlier: mut parts, mut terms, .. }) =
+            own.filter(|it| !it.earlier.is_empty())
+        else {
+            if self.earlier.is_empty() {
+                self.terms = newest;
+            }
+            return Vec::new();
+        };
+        parts.iter_mut().for_each(|part| part.clip(start, position));
+        let kept = self.earlier.partition_point(|part| part.header.seq < parts[0].header.seq);
+        let replaced = self.earlier.drain(kept..).map(|part| part.file).collect();
+        self.terms.cut(parts[0].indexes.start);
+        terms.cut(start);
+        self.terms.append(terms);
+        self.terms.append(newest);
+        self.earlier.append(&mut parts);
+        replaced
+    }
+
+    /// Forgets all segments before the active one, and returns them.
+    pub(super) fn unload(&mut self) -> Vec<F> {
+        self.terms.trim(self.active.indexes.start);
+        std::mem::take(&mut self.earlier).into_iter().map(|part| part.file).collect()
     }
 
     /// Lets no reader have the records that were compacted before it came.

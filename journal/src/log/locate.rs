@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::addresses::Address;
 use super::tail::Tail;
 use super::{Log, Part, Piece, Span};
 
@@ -32,6 +33,14 @@ pub(crate) struct Location<F> {
 pub(crate) enum Home<F> {
     Tail { piece: Piece, term: u64 },
     File(InFile<F>),
+    Shared(InShared),
+}
+
+/// Records of a set's member that lie in one record of the shared journal.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct InShared {
+    pub(crate) address: Address,
+    pub(crate) term: u64,
 }
 
 #[derive(Debug)]

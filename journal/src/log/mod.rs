@@ -6,6 +6,7 @@
 //! A [`Log`] is what the frames say, and recovery builds one from them. An [`OpenLog`] adds what a
 //! running journal needs: the tail, what is durable, and who is reading.
 
+mod addresses;
 mod base;
 mod batch;
 mod entry;
@@ -20,16 +21,17 @@ pub(crate) mod terms;
 mod unsaved;
 mod watch;
 
+pub(crate) use addresses::{Addresses, SharedAt};
 pub use base::Base;
 pub use batch::Batch;
 pub(crate) use batch::{Frozen, Request, check_size};
 pub use entry::Entry;
 pub(crate) use index::{Log, Part};
 pub use locate::Visibility;
-pub(crate) use locate::{Home, InFile, Location, READ_AHEAD, Whereabouts};
+pub(crate) use locate::{Home, InFile, InShared, Location, READ_AHEAD, Whereabouts};
 pub(crate) use marks::{Marks, Span};
 pub(crate) use open::OpenLog;
-pub(crate) use resolve::{Lookups, Resolved};
+pub(crate) use resolve::{Lookups, Resolved, resolve};
 pub(crate) use state::{HoldState, Identity, State};
 pub(crate) use tail::Piece;
 pub(crate) use terms::Terms;

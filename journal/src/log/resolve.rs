@@ -62,7 +62,7 @@ impl Resolved {
 }
 
 /// Gives nothing if the record that `lookups` then wants must be read first.
-pub(super) fn resolve<F>(
+pub(crate) fn resolve<F>(
     batch: &Frozen,
     log: &Log<F>,
     lookups: &mut Lookups,

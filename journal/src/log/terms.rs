@@ -27,6 +27,11 @@ impl Terms {
         }
     }
 
+    /// Adds the runs of the records after these.
+    pub(super) fn append(&mut self, later: Self) {
+        later.0.into_iter().for_each(|run| self.push_run(run));
+    }
+
     /// Adds the runs of the records before these.
     pub(super) fn prepend(&mut self, mut earlier: Self) {
         if let Some(&(first, term)) = self.0.front() {

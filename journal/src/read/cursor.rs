@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cairnlog_base::{Error, ErrorKind, Result};
 
 use super::fetch::{Purpose, fetch};
+use super::shared::fetch_cached;
 use super::window::Window;
 use super::{Contents, Record, View};
 use crate::log::{Home, Location, Visibility, Watch};
@@ -101,10 +102,15 @@ impl Cursor {
         }
         let location = log.locate(self.next..end);
         drop(log);
-        match location.home {
-            Home::Tail { .. } => self.take(location).map(Next::Record),
-            Home::File(_) => Ok(Next::Stored(location)),
-        }
+        let cached = match location.home {
+            Home::Tail { piece, term } => Window::in_tail(piece, location.indexes, term),
+            Home::Shared(at) => match fetch_cached(&self.view, at, location.indexes.clone()) {
+                Some(found) => found,
+                None => return Ok(Next::Stored(location)),
+            },
+            Home::File(_) => return Ok(Next::Stored(location)),
+        };
+        Ok(Next::Record(self.take(cached)))
     }
 
     /// Checks that the log is still the one being read, and returns how far it can be read now.
@@ -135,24 +141,29 @@ impl Cursor {
         })
     }
 
-    fn take(&mut self, location: Location<Arc<Segment>>) -> Result<Record> {
-        let (record, window) = fetch(&self.view, location, Purpose::Scan)?;
+    fn take(&mut self, (record, window): (Record, Window)) -> Record {
         (self.next, self.window) = (self.next + 1, Some(window));
-        Ok(record)
+        record
     }
 
-    /// Blocks.
-    fn load(&mut self, location: Location<Arc<Segment>>) -> Result<Record> {
+    /// Nothing, if the record must be located again. Blocks.
+    fn load(&mut self, location: Location<Arc<Segment>>) -> Result<Option<Record>> {
         self.view.repin()?;
-        self.take(location)
+        Ok(fetch(&self.view, location, Purpose::Scan)?.map(|found| self.take(found)))
     }
 
     /// Blocks.
     pub(crate) fn next(&mut self) -> Result<Option<Record>> {
-        match self.try_next()? {
-            Next::Record(record) => Ok(Some(record)),
-            Next::End => Ok(None),
-            Next::Stored(location) => self.load(location).map(Some),
+        loop {
+            match self.try_next()? {
+                Next::Record(record) => return Ok(Some(record)),
+                Next::End => return Ok(None),
+                Next::Stored(location) => {
+                    if let Some(record) = self.load(location)? {
+                        return Ok(Some(record));
+                    }
+                }
+            }
         }
     }
 
@@ -175,7 +186,7 @@ impl Cursor {
             match self.load(location) {
                 // The read that starts there will hear of it.
                 Err(error) if may_not_fit && error.kind() == ErrorKind::Damaged => break,
-                loaded => page.add(loaded?),
+                loaded => loaded?.into_iter().for_each(|record| page.add(record)),
             }
         }
         Ok(())
@@ -204,8 +215,12 @@ impl Page {
 
     /// Whether the record at `location` could be too large for what is left.
     fn may_refuse(&self, location: &Location<Arc<Segment>>) -> bool {
-        let Home::File(file) = &location.home else { return false };
-        !self.records.is_empty() && self.room < file.frames_end as usize
+        let most = match &location.home {
+            Home::Tail { .. } => return false,
+            Home::File(file) => file.frames_end,
+            Home::Shared(shared) => shared.address.at.len,
+        };
+        !self.records.is_empty() && self.room < most as usize
     }
 
     /// Adds `record` if it fits. Otherwise the page is full.

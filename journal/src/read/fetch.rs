@@ -30,15 +30,18 @@ pub(super) enum Purpose {
     Position,
 }
 
-/// The located record, and a window on those after it. Blocks, unless it is in the tail.
+/// The located record, and a window on those after it. Nothing, if a set has moved the record
+/// since it was located. Blocks, unless it is in the tail.
 pub(super) fn fetch(
     view: &View,
     Location { indexes, home }: Location<Arc<Segment>>,
     purpose: Purpose,
-) -> Result<(Record, Window)> {
+) -> Result<Option<(Record, Window)>> {
     match home {
-        Home::Tail { piece, term } => Ok(Window::in_tail(piece, indexes, term)),
+        Home::Tail { piece, term } => Ok(Some(Window::in_tail(piece, indexes, term))),
+        Home::Shared(at) => super::shared::fetch(view, at, indexes, purpose),
         Home::File(at) => fetch_stored(view, &at, indexes.clone(), purpose)
+            .map(Some)
             .map_err(|error| view.explain(error, &at.file, indexes.start)),
     }
 }

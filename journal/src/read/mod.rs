@@ -2,12 +2,14 @@
 //!
 //! The `view` says where a record lies. `fetch` does the I/O on that location alone, and a `window`
 //! walks on from there with neither a lock nor I/O. A `cursor` strings windows together.
+//! A set's member finds its newest records in the `shared` journal.
 
 mod cursor;
 mod fetch;
 mod point;
 mod record;
 mod seek;
+mod shared;
 mod values;
 mod view;
 mod window;
@@ -16,5 +18,5 @@ pub(crate) use cursor::{Cursor, Next, Page};
 pub(crate) use point::{get, stamp_of, term};
 pub use record::Record;
 pub(crate) use seek::find_position;
-pub(crate) use values::values_at;
-pub(crate) use view::{Contents, View};
+pub(crate) use values::{Values, values_at};
+pub(crate) use view::{Contents, Host, View};

@@ -6,7 +6,7 @@ use super::fetch::{Purpose, fetch};
 use super::window::Window;
 use super::{Record, View};
 use crate::format::Stamp;
-use crate::log::{Home, Visibility};
+use crate::log::{Home, InShared, Visibility};
 
 pub(crate) fn get(view: &View, index: u64, visibility: Visibility) -> Result<Record> {
     Ok(fetch_one(view, index, visibility, Purpose::Point)?.0)
@@ -30,7 +30,7 @@ pub(crate) fn term(view: &View, index: u64, visibility: Visibility) -> Result<Op
         return Ok(Some(term));
     }
     let at = match log.locate(index..index + 1).home {
-        Home::Tail { term, .. } => return Ok(Some(term)),
+        Home::Tail { term, .. } | Home::Shared(InShared { term, .. }) => return Ok(Some(term)),
         Home::File(at) => at,
     };
     drop(log);
@@ -52,5 +52,5 @@ fn fetch_one(view: &View, index: u64, shown: Visibility, why: Purpose) -> Result
     }
     let location = log.locate(index..index + 1);
     drop(log);
-    fetch(view, location, why)
+    fetch(view, location, why)?.map_or_else(|| fetch_one(view, index, shown, why), Ok)
 }

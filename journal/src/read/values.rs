@@ -9,7 +9,7 @@ use crate::log::{InFile, State, Visibility};
 use crate::recovery::scan;
 use crate::segment::{PAST_THE_CACHE, SegmentFile};
 
-type Values = Vec<(String, Bytes)>;
+pub(crate) type Values = Vec<(String, Bytes)>;
 
 /// The values as the batch of the durable record `index` left them. Blocks.
 pub(crate) fn values_at(view: &View, index: u64) -> Result<Values> {
@@ -18,6 +18,10 @@ pub(crate) fn values_at(view: &View, index: u64) -> Result<Values> {
     if index >= log.visible(Visibility::Durable).end {
         let message = format!("there is no durable record {index}");
         return Err(Error::new(ErrorKind::NotFound, message));
+    }
+    if let Some(host) = view.host.as_ref().filter(|_| log.addresses().of(index).is_some()) {
+        drop(log);
+        return host.values_at(index)?.map_or_else(|| values_at(view, index), Ok);
     }
     let at = InFile::of(log.part_of(index), index..index + 1);
     drop(log);

@@ -1,5 +1,6 @@
 //! The log as readers share it, and the way from it to the files.
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
@@ -7,6 +8,7 @@ use cairnlog_base::internal::DamageExt;
 use cairnlog_base::{Damage, Error, ErrorKind, Result};
 use cairnlog_disk::{Disk, Open};
 
+use super::Values;
 use crate::log::{InFile, Marks, OpenLog, Span, Whereabouts};
 use crate::options::Options;
 use crate::recovery;
@@ -23,7 +25,21 @@ pub(crate) struct View {
     pub(crate) status: Arc<Status>,
     pins: Arc<Pins>,
     /// Readers share this just long enough to get a location. It is never held across I/O.
-    log: RwLock<Contents>,
+    log: Arc<RwLock<Contents>>,
+    /// Present if the log is a set's member.
+    pub(crate) host: Option<Box<dyn Host>>,
+}
+
+/// A set, as the readers of one of its members need it.
+pub(crate) trait Host: fmt::Debug + Send + Sync {
+    fn shared(&self) -> &View;
+
+    /// Brings a read-only set up to date. Blocks.
+    fn catch_up(&self) -> Result<()>;
+
+    /// The named values as the batch of record `index` left them. Nothing, if that has been moved
+    /// to the member's own segments. Blocks.
+    fn values_at(&self, index: u64) -> Result<Option<Values>>;
 }
 
 impl View {
@@ -33,7 +49,20 @@ impl View {
         pins: Arc<Pins>,
         log: Contents,
     ) -> Arc<Self> {
-        Arc::new(Self { dir, options, status: Arc::default(), pins, log: RwLock::new(log) })
+        let log = Arc::new(RwLock::new(log));
+        Arc::new(Self { dir, options, status: Arc::default(), pins, log, host: None })
+    }
+
+    /// The view of a set's member, whose `log` outlives it.
+    pub(crate) fn hosted(
+        dir: Directory,
+        options: Options,
+        pins: Pins,
+        log: Arc<RwLock<Contents>>,
+        host: Box<dyn Host>,
+    ) -> Arc<Self> {
+        let status = Arc::new(Status::within(&host.shared().status));
+        Arc::new(Self { dir, options, status, pins: pins.into(), log, host: Some(host) })
     }
 
     pub(crate) fn disk(&self) -> &Disk {
@@ -62,8 +91,10 @@ impl View {
         }
         let log = self.log();
         let seq = log.part_of(log.lowest_reader().unwrap_or(log.readable_from())).header.seq;
+        // A member's last segment may yet take records that are now in the shared journal.
+        let growing = self.host.as_ref().map(|_| log.active().header.seq.previous());
         drop(log);
-        self.pins.pin_from(seq)
+        self.pins.pin_from(growing.map_or(seq, |growing| growing.min(seq)))
     }
 
     /// The marks and the map of a sealed segment whose frames end at `end`. Blocks.
@@ -113,7 +144,10 @@ impl View {
     /// out of reach only because a compaction, a truncation or a close got there first.
     pub(super) fn explain(&self, error: Error, segment: &Segment, index: u64) -> Error {
         let log = self.log();
-        let is_garbage = segment.header.seq < log.state().first_segment;
+        let is_garbage = match self.host {
+            Some(_) => segment.header.seq < log.part_of(log.state().first).header.seq,
+            None => segment.header.seq < log.state().first_segment,
+        };
         match (self.status.check_open(), error.damage()) {
             (Err(closed), _) => closed,
             (_, Some(_)) if is_garbage && index < log.state().first => log.compacted(index),
@@ -136,7 +170,9 @@ impl View {
         drop(log);
         segments.iter().for_each(|segment| segment.close());
         self.pins.release();
-        self.disk().leave();
+        if self.host.is_none() {
+            self.disk().leave();
+        }
         self.status.end_close(outcome);
     }
 }

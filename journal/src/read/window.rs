@@ -101,12 +101,23 @@ pub(super) struct Window {
 impl Window {
     /// The first of `wanted`, from a piece of the tail, and the window after it.
     pub(super) fn in_tail(piece: Piece, wanted: Range<u64>, term: u64) -> (Record, Self) {
-        let Range { start: index, end } = wanted;
-        let Piece { indexes, records, position_before: position, .. } = piece;
-        let mut walk = Walk { origin: 0, at: 0, index: indexes.start, position, salt: None };
-        let record = walk.take(&records, usize::MAX, index, term, false);
-        let record = record.expect("a piece holds the records that it names");
-        (record, Self { source: Source::Copy(records), walk, end: end.min(indexes.end), term })
+        let Piece { indexes, records, position_before, .. } = piece;
+        let wanted = wanted.start..wanted.end.min(indexes.end);
+        let found = Self::over(records, (indexes.start, position_before), wanted, term);
+        found.expect("a piece holds the records that it names")
+    }
+
+    /// The same for `records` that lie end to end and need no check. They start at `first`, before
+    /// which positions had come to `position`.
+    pub(super) fn over(
+        records: Bytes,
+        (first, position): (u64, Option<u64>),
+        Range { start: index, end }: Range<u64>,
+        term: u64,
+    ) -> Option<(Record, Self)> {
+        let mut walk = Walk { origin: 0, at: 0, index: first, position, salt: None };
+        let record = walk.take(&records, usize::MAX, index, term, false).ok()?;
+        Some((record, Self { source: Source::Copy(records), walk, end, term }))
     }
 
     /// The next record. Nothing if that takes I/O, or a closer look.

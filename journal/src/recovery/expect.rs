@@ -6,6 +6,7 @@ use cairnlog_base::internal::DamageExt;
 use cairnlog_base::{Damage, Error, ErrorKind, Result};
 
 use super::no_journal;
+use crate::format::set;
 use crate::log::{Identity, State};
 use crate::options::{Existence, Options};
 
@@ -35,6 +36,9 @@ pub(crate) fn short_of_snapshot(dir: &Path, state: &State, index: u64) -> Option
 }
 
 pub(crate) fn check_identity(dir: &Path, options: &Options, found: &Identity) -> Result<()> {
+    if found.label == set::LABEL && !options.is_shared {
+        return Err(super::listing::within_a_set(dir));
+    }
     let dir = dir.display();
     if let Some(label) = options.label.as_ref().filter(|&label| *label != found.label) {
         let message = format!("the journal in {dir} is labelled {:?}, not {label:?}", found.label);

@@ -3,14 +3,18 @@
 use std::io;
 use std::path::Path;
 
-use cairnlog_base::internal::{IoContext, LockFile, PINS};
+use cairnlog_base::internal::{ErrorExt, IoContext, LockFile, PINS};
 use cairnlog_base::{Error, ErrorKind, Result};
 use cairnlog_disk::{Disk, FileKind, Lock, Open};
 
 use crate::format::Seq;
+use crate::format::marker::Marker;
 use crate::format::name::Name;
 use crate::format::watermark::{self, Watermark};
 use crate::segment::{Directory, missing, open_if_present, read_range, retry_briefly};
+
+/// The directory within a set's that holds one for each member.
+pub(crate) const MEMBERS: &str = "stores";
 
 #[derive(Debug, Default)]
 pub(crate) struct Listing {
@@ -63,7 +67,59 @@ pub(crate) fn read_watermark(disk: &Disk, dir: &Path) -> Result<Option<Watermark
     let path = Name::Watermark.within(dir);
     let Some(file) = open_if_present(disk, &path, Open::READ)? else { return Ok(None) };
     let bytes = read_range(&*file, &path, 0..watermark::LEN as u64)?;
+    refuse_marker(dir, &bytes)?;
     Watermark::parse(&bytes).map(Some).map_err(|flaw| flaw.into_error(&path, 0, None))
+}
+
+/// Fails if what stands in the watermark's place in `dir` says that a set has the directory.
+pub(crate) fn refuse_marker(dir: &Path, bytes: &[u8]) -> Result<()> {
+    match Marker::parse(bytes) {
+        Some(marker) if marker.is_of_a_member() => Err(within_a_set(dir)),
+        Some(_) => Err(is_a_set(dir)),
+        None => Ok(()),
+    }
+}
+
+/// The marker in `dir`, if it has a sound one.
+pub(crate) fn read_marker(disk: &Disk, dir: &Path) -> Result<Option<Marker>> {
+    let path = Name::Watermark.within(dir);
+    // Here the name may be a stranger's, and anything.
+    let found = match disk.metadata(&path).at("inspect", &path) {
+        Err(error) if error.is_gone() => return Ok(None),
+        found => found?,
+    };
+    if found.kind != FileKind::File || found.len == 0 {
+        return Ok(None);
+    }
+    let Some(file) = open_if_present(disk, &path, Open::READ)? else { return Ok(None) };
+    Ok(Marker::parse(&read_range(&*file, &path, 0..watermark::LEN as u64)?))
+}
+
+/// Fails if `dir` is a set's, or is where a set keeps the files of a member.
+pub(crate) fn refuse_set(disk: &Disk, dir: &Path) -> Result<()> {
+    let is_set = |dir: &Path| {
+        Result::<_>::Ok(read_marker(disk, dir)?.is_some_and(|it| !it.is_of_a_member()))
+    };
+    if is_set(dir)? {
+        return Err(is_a_set(dir));
+    }
+    let absolute = std::path::absolute(dir).at("find", dir)?;
+    for members in absolute.ancestors().take(3).filter(|above| above.ends_with(MEMBERS)) {
+        if members.parent().map_or(Ok(false), is_set)? {
+            return Err(within_a_set(dir));
+        }
+    }
+    Ok(())
+}
+
+fn is_a_set(dir: &Path) -> Error {
+    let message = format!("{} is a set: open it as one, and name a member", dir.display());
+    Error::new(ErrorKind::InvalidInput, message)
+}
+
+pub(super) fn within_a_set(dir: &Path) -> Error {
+    let message = format!("{} is part of a set, and can be used only through that", dir.display());
+    Error::new(ErrorKind::InvalidInput, message)
 }
 
 pub(crate) fn no_journal(dir: &Path) -> Error {

@@ -15,7 +15,7 @@ use crate::format::header::Header;
 use crate::format::name::Name;
 use crate::format::watermark::Watermark;
 use crate::format::{Flaw, Found, Seq, block_end};
-use crate::log::Log;
+use crate::log::{Log, Part};
 use crate::segment::{Directory, Maker, Segment, SegmentFile, missing};
 
 /// A journal that has been judged sound.
@@ -159,22 +159,31 @@ impl Loader<'_> {
 
     /// Adds the segment before the oldest that is loaded.
     fn prepend(&self, Loaded { log, report, .. }: &mut Loaded) -> Result<()> {
-        let (later, link) = (log.oldest(), log.oldest().header.previous);
-        let mut file = self.open(later.header.seq.previous(), Open::READ)?;
-        if file.header.salt != link.salt {
-            return Err(
-                Damage::new(file.path(), 0, "it is not the one that the next follows").into()
-            );
-        }
-        let (summary, flaw) = summary(&mut file, link.end)?;
-        report.harmless_damage.extend(flaw.map(|flaw| footer_damage(&file, link.end, &flaw)));
-        if summary.state.next < later.indexes.start {
-            let damage = Damage::new(file.path(), 0, "it ends before the next segment begins");
-            return Err(damage.affecting(summary.state.next..later.indexes.start).into());
-        }
-        log.prepend(self.segment(file.header), file.header, summary);
-        Ok(())
+        let segment = |header| self.segment(header);
+        prepend(self.dir, log, segment).map(|harmless| report.harmless_damage.extend(harmless))
     }
+}
+
+/// Adds to `log` the segment before its oldest. Returns any damage to that one's footer.
+pub(crate) fn prepend<F>(
+    dir: &Directory,
+    log: &mut Log<F>,
+    segment: impl FnOnce(Header) -> F,
+) -> Result<Option<Damage>> {
+    let Part { header: Header { journal, seq, previous: link, .. }, ref indexes, .. } =
+        *log.oldest();
+    let gone = || missing(&dir.path_of(Name::Segment(seq.previous())));
+    let mut file = SegmentFile::open(dir, journal, seq.previous(), Open::READ)?.ok_or_else(gone)?;
+    if file.header.salt != link.salt {
+        return Err(Damage::new(file.path(), 0, "it is not the one that the next follows").into());
+    }
+    let (summary, flaw) = summary(&mut file, link.end)?;
+    if summary.state.next < indexes.start {
+        let damage = Damage::new(file.path(), 0, "it ends before the next segment begins");
+        return Err(damage.affecting(summary.state.next..indexes.start).into());
+    }
+    log.prepend(segment(file.header), file.header, summary);
+    Ok(flaw.map(|flaw| footer_damage(&file, link.end, &flaw)))
 }
 
 fn footer_damage(file: &SegmentFile, end: u32, flaw: &Flaw) -> Damage {

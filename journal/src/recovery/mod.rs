@@ -14,8 +14,11 @@ use std::path::{Path, PathBuf};
 use cairnlog_base::Damage;
 pub(crate) use expect::{check_existence, check_identity, check_log, short_of_snapshot};
 pub(crate) use judge::Evidence;
-pub(crate) use listing::{Listing, enter, no_journal, pin_all, read_watermark, survey};
-pub(crate) use load::{Loaded, Loader, last_seq};
+pub(crate) use listing::{
+    Listing, MEMBERS, enter, no_journal, pin_all, read_marker, read_watermark, refuse_marker,
+    refuse_set, survey,
+};
+pub(crate) use load::{Loaded, Loader, last_seq, prepend};
 pub(crate) use scan::{rescan, scan, scan_durable, summary};
 
 /// What an open found and did.

@@ -1,6 +1,7 @@
 //! Mending a journal as a check has planned: `rebuild` copies what is sound through an ordinary
 //! journal, and `swap` puts the copy in the original's place.
 
+mod copier;
 mod rebuild;
 mod swap;
 
@@ -10,6 +11,8 @@ use cairnlog_base::internal::IoContext;
 use cairnlog_base::{Progress, Result};
 use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{Disk, Lane};
+pub(crate) use copier::Copier;
+pub(crate) use rebuild::{batch_of, close_copy};
 pub use swap::Repair;
 
 use crate::check::{Loss, Report, ReportExt};

@@ -101,13 +101,27 @@ impl Repair {
     /// originals went. It must be polled to its end.
     pub async fn apply(&self, plan: &Plan, progress: &Progress) -> Result<Vec<PathBuf>> {
         let Site { disk, dir, sibling, options, .. } = &*self.0;
+        let build = rebuild(disk, dir, sibling, options, plan, progress);
+        self.replace((!plan.report.is_sound()).then_some(build)).await
+    }
+
+    /// Where the journal that takes this one's place must be built.
+    pub(crate) fn sibling(&self) -> &Path {
+        &self.0.sibling
+    }
+
+    /// Works like [`apply`](Self::apply), with the closed journal that `build` leaves in the
+    /// [`sibling`](Self::sibling).
+    pub(crate) async fn replace(
+        &self,
+        build: Option<impl Future<Output = Result<()>>>,
+    ) -> Result<Vec<PathBuf>> {
+        let Site { disk, sibling, options, .. } = &*self.0;
         let mut quarantined = Vec::from_iter(self.run(Site::tidy).await?);
-        if plan.report.is_sound() {
-            return Ok(quarantined);
-        }
+        let Some(build) = build else { return Ok(quarantined) };
         let swapped = async {
             self.run(Site::prepare).await?;
-            rebuild(disk, dir, sibling, options, plan, progress).await?;
+            build.await?;
             let copy = check_locked(disk, sibling, options, &Progress::default()).await?;
             if let Some(finding) = copy.plan(&[]).report.findings().first() {
                 let message = format!("cannot repair: the copy is unsound: {}", finding.damage());

@@ -38,7 +38,6 @@ pub(crate) struct Segment {
 /// that: overlayfs drops a lock that only a map holds. So a writer reuses only the segments that
 /// it made itself, whose maps it can count, and nobody else maps those while it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(clippy::enum_variant_names, reason = "`Maker::This` would say less")]
 pub(crate) enum Maker {
     /// The journal that has this value.
     ThisWriter,
@@ -46,6 +45,8 @@ pub(crate) enum Maker {
     PastWriter,
     /// Another journal, which may still be open.
     OtherWriter,
+    /// A set's mover. It never changes a frame or reuses a file, but it writes over footers.
+    Mover,
 }
 
 #[derive(Debug, Default)]
@@ -96,16 +97,18 @@ impl Sealed {
         <[Mark]>::ref_from_bytes(&self.marks).unwrap_or_default()
     }
 
-    /// Maps the file if it is given the token that counts its maps.
+    /// Maps the file if it is given the token that counts its maps, and its footer if that stays.
     fn load(
         file: &mut SegmentFile,
         end: u32,
         counted: Option<Arc<()>>,
+        footer_stays: bool,
         rebuild: impl FnOnce(&mut SegmentFile) -> Result<Vec<Mark>>,
     ) -> Result<Self> {
         let head = file.scanner.footer_head(file.header.link(end))?.sound();
         // A file that was cut short still serves the records that it has.
-        let len = head.map_or(file.scanner.len().min(end.into()), |head| head.marks_range().end);
+        let footer_end = head.filter(|_| footer_stays).map(|head| head.marks_range().end);
+        let len = footer_end.unwrap_or(file.scanner.len().min(end.into()));
         let map = match counted.map(|counted| Map::new(&file.scanner, len, counted)).transpose() {
             // Out of address space or of maps. Copies need little of either.
             Err(error) if error.shortage().is_some() => None,
@@ -113,7 +116,7 @@ impl Sealed {
         };
         if let Some(head) = head {
             let range = head.marks_range();
-            let marks = match &map {
+            let marks = match map.as_ref().filter(|_| footer_stays) {
                 Some(map) => {
                     let range = range.start as usize..range.end as usize;
                     map.populate(range.clone(), file.path())?;
@@ -190,7 +193,8 @@ impl Segment {
         }
         let mut file = self.scan(disk, Open::READ)?;
         let counted = lock(&self.maps).clone().filter(|_| options.mmap);
-        let sealed = Arc::new(Sealed::load(&mut file, end, counted, rebuild)?);
+        let sealed =
+            Arc::new(Sealed::load(&mut file, end, counted, self.maker != Maker::Mover, rebuild)?);
         // A map needs no descriptor. Without one, the marks in memory go with the descriptor.
         let file = sealed.map.is_none().then(|| Arc::clone(file.scanner.file()));
         let resource = if file.is_some() { Resource::Descriptor } else { Resource::Map };

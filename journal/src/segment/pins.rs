@@ -1,5 +1,6 @@
 //! How a reader in one process keeps the writer in another from removing segments.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use cairnlog_base::Result;
@@ -8,9 +9,12 @@ use cairnlog_disk::Lock;
 
 use crate::format::Seq;
 
-/// The lock file of an open journal. Its calls block.
+/// The bytes of a lock file that stand for one journal's segments. Its calls block.
 #[derive(Debug)]
-pub(crate) struct Pins(Mutex<State>);
+pub(crate) struct Pins {
+    bytes: Range<u64>,
+    state: Mutex<State>,
+}
 
 #[derive(Debug)]
 struct State {
@@ -22,13 +26,23 @@ struct State {
 }
 
 impl Pins {
+    /// For a journal that has the file to itself.
     pub(crate) fn new(file: Option<LockFile>) -> Self {
-        Self(Mutex::new(State { file: file.map(Arc::new), from: Seq(0), moving: false }))
+        Self::within(file.map(Arc::new), 0..PINS)
+    }
+
+    /// For a set's member, which has only some `bytes` of it.
+    pub(crate) fn within(file: Option<Arc<LockFile>>, bytes: Range<u64>) -> Self {
+        Self { bytes, state: Mutex::new(State { file, from: Seq(0), moving: false }) }
+    }
+
+    fn byte_of(&self, seq: Seq) -> u64 {
+        (self.bytes.start + seq.0).min(self.bytes.end - 1)
     }
 
     /// For a reader: pins the segments from `to` on, and no others.
     pub(crate) fn pin_from(&self, to: Seq) -> Result<()> {
-        let mut state = lock(&self.0);
+        let mut state = lock(&self.state);
         let from = state.from;
         let Some(file) = state.file.clone().filter(|_| from != to && !state.moving) else {
             return Ok(());
@@ -37,10 +51,10 @@ impl Pins {
         drop(state);
         // A pin that is refused is on a file that is being removed, which its reader will find.
         let moved = match to > from {
-            true => file.unlock(0..to.0).map(|()| true),
-            false => file.try_lock(to.0..PINS, Lock::Shared),
+            true => file.unlock(self.bytes.start..self.byte_of(to)).map(|()| true),
+            false => file.try_lock(self.byte_of(to)..self.bytes.end, Lock::Shared),
         };
-        let mut state = lock(&self.0);
+        let mut state = lock(&self.state);
         state.moving = false;
         if moved? {
             state.from = to;
@@ -54,20 +68,26 @@ impl Pins {
         seq: Seq,
         remove: impl FnOnce() -> Result<T>,
     ) -> Result<Option<T>> {
-        let file = lock(&self.0).file.clone().expect("a writer has its lock until it is closed");
-        if !file.try_lock(seq.0..seq.0 + 1, Lock::Exclusive)? {
+        let file =
+            lock(&self.state).file.clone().expect("a writer has its lock until it is closed");
+        let byte = self.byte_of(seq);
+        if !file.try_lock(byte..byte + 1, Lock::Exclusive)? {
             return Ok(None);
         }
         let removed = remove();
-        if let Err(error) = file.unlock(seq.0..seq.0 + 1) {
+        if let Err(error) = file.unlock(byte..byte + 1) {
             tracing::warn!("{error}");
         }
         removed.map(Some)
     }
 
-    /// Lets go of all locks, the writer's too, and closes the file.
+    /// Lets go of its pins and of the file, and if that is its own, of the writer's lock too.
     pub(crate) fn release(&self) {
-        let file = lock(&self.0).file.take();
-        file.into_iter().for_each(|file| file.release());
+        let Some(file) = lock(&self.state).file.take() else { return };
+        if self.bytes == (0..PINS) {
+            file.release();
+        } else if let Err(error) = file.unlock(self.bytes.clone()) {
+            tracing::warn!("{error}");
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! The log of a running journal.
 
+mod member;
+
 use std::collections::VecDeque;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
@@ -11,7 +13,9 @@ use super::resolve::resolve;
 use super::tail::Tail;
 use super::unsaved::Unsaved;
 use super::watch::Watches;
-use super::{Frozen, Location, Log, Lookups, Resolved, State, Visibility, Watch};
+use super::{
+    Addresses, Frozen, Home, InShared, Location, Log, Lookups, Resolved, State, Visibility, Watch,
+};
 use crate::format::frame::{Draft, Frame};
 use crate::format::header::{Header, Rollover};
 use crate::format::op::Op;
@@ -24,6 +28,7 @@ use crate::ticket::Ticket;
 pub(crate) struct OpenLog<F> {
     log: Log<F>,
     tail: Tail,
+    addresses: Addresses,
     watches: Watches,
     unsaved: Unsaved,
     /// The records before this are durable.
@@ -50,7 +55,18 @@ impl<F: Clone> OpenLog<F> {
         log.hide_compacted();
         let (watches, unsaved, queued, compaction_floor, bytes_appended) = Default::default();
         let (tail, durable_end) = (Tail::new(options), log.state().next);
-        Self { log, tail, watches, unsaved, durable_end, queued, compaction_floor, bytes_appended }
+        let addresses = Addresses::default();
+        Self {
+            log,
+            tail,
+            addresses,
+            watches,
+            unsaved,
+            durable_end,
+            queued,
+            compaction_floor,
+            bytes_appended,
+        }
     }
 
     pub(crate) fn visible(&self, visibility: Visibility) -> Range<u64> {
@@ -65,12 +81,20 @@ impl<F: Clone> OpenLog<F> {
 
     /// Locates the first of `wanted`, which is in the log, reaching for the rest.
     pub(crate) fn locate(&self, wanted: Range<u64>) -> Location<F> {
-        Location::find(&self.log, &self.tail, wanted)
+        match self.addresses.of(wanted.start) {
+            Some((address, end)) => {
+                let (term, _) =
+                    self.terms().at(wanted.start).expect("only sealed terms are thinned");
+                let indexes = wanted.start..wanted.end.min(end);
+                Location { indexes, home: Home::Shared(InShared { address, term }) }
+            }
+            None => Location::find(&self.log, &self.tail, wanted),
+        }
     }
 
-    /// An index in the tail before which no record reaches `position`.
+    /// An index in the tail, or among the addresses, before which no record reaches `position`.
     pub(crate) fn seek_in_tail(&self, position: u64) -> Option<u64> {
-        self.tail.seek(position)
+        self.tail.seek(position).or_else(|| self.addresses.seek(position))
     }
 
     /// The error for a record before the first.
@@ -182,13 +206,18 @@ impl<F: Clone> OpenLog<F> {
 
     /// Notes that the batches through `ticket` are durable, in frames that reach `place`.
     pub(crate) fn durable(&mut self, ticket: Ticket, place: Place) {
-        while let Some((_, end)) = self.queued.pop_front_if(|(queued, _)| *queued <= ticket) {
-            self.durable_end = end;
-        }
+        self.durable_through(ticket);
         if place.segment == self.active().header.seq {
             self.log.extend_to(place.offset);
         }
         self.tail.evict(ticket);
+    }
+
+    /// Notes that the batches through `ticket` are durable.
+    pub(crate) fn durable_through(&mut self, ticket: Ticket) {
+        while let Some((_, end)) = self.queued.pop_front_if(|(queued, _)| *queued <= ticket) {
+            self.durable_end = end;
+        }
     }
 
     /// Frees the memory of the batches through `durable`. Says whether that was all.
@@ -265,6 +294,13 @@ impl<F: Clone> OpenLog<F> {
 
     /// Forgets the compacted records that no reader needs, and returns their segments.
     pub(crate) fn trim_behind_readers(&mut self) -> Vec<F> {
-        self.log.trim(self.lowest_reader().unwrap_or(u64::MAX).min(self.state().first))
+        self.trim(self.lowest_reader().unwrap_or(u64::MAX).min(self.state().first))
+    }
+
+    /// Forgets the records before `first`, and returns the segments that are left without any.
+    fn trim(&mut self, first: u64) -> Vec<F> {
+        let garbage = self.log.trim(first);
+        self.addresses.trim(self.readable_from(), self.log.state().next);
+        garbage
     }
 }

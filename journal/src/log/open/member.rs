@@ -1,0 +1,84 @@
+//! The log of a set's member. Its active part has no file: those records have addresses instead.
+
+use bytes::Bytes;
+
+use super::OpenLog;
+use crate::format::header::Header;
+use crate::format::op::Op;
+use crate::log::{Addresses, Log, SharedAt};
+use crate::ticket::Ticket;
+
+impl<F: Clone> OpenLog<F> {
+    pub(crate) fn addresses(&self) -> &Addresses {
+        &self.addresses
+    }
+
+    /// Whether it still needs any record from before its addresses. Once it does not, only a
+    /// [rebase](Self::rebase) can change that.
+    pub(crate) fn needs_own_segments(&self) -> bool {
+        self.active().indexes.start > self.state().first
+    }
+
+    /// Carries out a change that was just accepted.
+    pub(crate) fn accept_change(&mut self, ops: &[(Op, Bytes)], at: SharedAt) {
+        for (op, records) in ops {
+            self.apply_at(op, at);
+            self.bytes_appended += records.len() as u64;
+        }
+    }
+
+    /// Ends the changes of the batch `ticket`.
+    pub(crate) fn end_batch(&mut self, ticket: Ticket) {
+        self.unsaved.clear();
+        self.queued.push_back((ticket, self.state().next));
+    }
+
+    /// Carries out a durable change that the state admits.
+    pub(crate) fn replay_change(&mut self, ops: &[Op], at: SharedAt) {
+        ops.iter().for_each(|op| self.apply_at(op, at));
+        self.durable_end = self.state().next;
+    }
+
+    fn apply_at(&mut self, op: &Op, at: SharedAt) {
+        self.addresses.apply(op, self.log.state(), at);
+        self.apply(op, &[], 0);
+    }
+
+    /// Forgets the compacted records, and returns the segments that held only those.
+    pub(crate) fn trim_compacted(&mut self) -> Vec<F> {
+        self.trim(self.state().first)
+    }
+
+    /// Notes that the changes before the shared record `cut` have left their places: the last of
+    /// them are `carried`, and the others are in segments that `successor` would follow. `own` has
+    /// those that are new or have grown, unless the log is unloaded. Returns the files that it drops.
+    pub(crate) fn rebase(
+        &mut self,
+        cut: u64,
+        carried: Addresses,
+        successor: Header,
+        own: Option<Log<F>>,
+    ) -> Vec<F> {
+        let (next, last) = (self.state().next, self.state().last);
+        self.addresses.rebase(cut, carried, next);
+        let front = self.addresses.front().map(|first| (first.first, first.position_before()));
+        let (start, position) = front.unwrap_or((next, last.position));
+        let mut dropped = self.log.rebase(successor, start, position, own);
+        dropped.extend(self.trim(0));
+        dropped
+    }
+
+    /// Adds the member's own segments, for a handle that is being opened.
+    pub(crate) fn load(&mut self, own: Log<F>) {
+        let (header, start) = (self.active().header, self.active().indexes.start);
+        self.log.rebase(header, start, self.active().position_before, Some(own));
+        self.trim_compacted();
+        (self.compaction_floor, self.bytes_appended) = Default::default();
+    }
+
+    /// Forgets them again, and returns them.
+    pub(crate) fn unload(&mut self) -> Vec<F> {
+        self.queued.shrink_to_fit();
+        self.log.unload()
+    }
+}

@@ -1,0 +1,71 @@
+//! Turns a member's batch into changes, each of which is one record of the shared journal. No I/O.
+
+use bytes::Bytes;
+
+use super::member::Member;
+use crate::format::op::Op;
+use crate::format::set::Change;
+use crate::format::{Stamp, record};
+use crate::log::{Batch, State};
+
+/// A long append is split into pieces of about this size, which bounds the walk to a record, and
+/// what a read of one must check.
+const PIECE: usize = 16 << 10;
+
+type Ops = [(Op, Bytes)];
+
+/// Splits the long appends among `ops`, which find the log in `state`.
+pub(super) fn split(ops: &mut Vec<(Op, Bytes)>, state: &State) {
+    if ops.iter().all(|(_, records)| records.len() <= PIECE) {
+        return;
+    }
+    let mut state = state.clone();
+    for (op, records) in std::mem::take(ops) {
+        let mut position = state.last.position;
+        state.apply(&op);
+        let Op::Append { mut first, next, last } = op else {
+            ops.push((op, records));
+            continue;
+        };
+        let mut start = 0;
+        for (index, slot) in (first..next).zip(record::slots(&records)) {
+            if index > first && slot.data.end - start > PIECE {
+                let last = Stamp { position, ..last };
+                ops.push((
+                    Op::Append { first, next: index, last },
+                    records.slice(start..slot.start),
+                ));
+                (first, start) = (index, slot.start);
+            }
+            position = slot.position.or(position);
+        }
+        ops.push((Op::Append { first, next, last }, records.slice(start..)));
+    }
+}
+
+/// The operations of each change. All but the first start with their append.
+pub(super) fn each(mut ops: &Ops) -> impl Iterator<Item = &Ops> {
+    std::iter::from_fn(move || {
+        let mut appends = ops.iter().enumerate().filter(|(_, (op, _))| op.appended().is_some());
+        let change;
+        (change, ops) = ops.split_at(appends.nth(1).map_or(ops.len(), |(at, _)| at));
+        (!change.is_empty()).then_some(change)
+    })
+}
+
+/// The size of a change's record, near enough.
+pub(super) fn len(change: &Ops) -> usize {
+    Change::OVERHEAD
+        + change.iter().map(|(op, records)| op.encoded_len() + records.len()).sum::<usize>()
+}
+
+/// Adds the changes of `ops` to `shared`, for a member that they find in `state`.
+pub(super) fn encode(shared: &mut Batch, member: &Member, state: &State, ops: &Ops) {
+    let (mut sequence, mut cuts) = (member.sequence(), state.cuts);
+    for change in each(ops) {
+        let is_cut = |(op, _): &&(Op, Bytes)| matches!(op, Op::Cut { .. } | Op::Reset { .. });
+        cuts = cuts.wrapping_add(change.iter().filter(is_cut).count() as u32);
+        sequence = sequence.next();
+        shared.push_with(len(change), |out| Change::put(out, (member.id, sequence, cuts), change));
+    }
+}
