@@ -8,10 +8,15 @@ use tempfile::TempDir;
 
 use crate::device::DEVICE;
 use crate::figures::{Figures, short};
+use crate::groups::{self, Groups};
 use crate::logs::{BARE, CAIRNLOG, PEERS};
+use crate::meter::Cost;
 use crate::trial::Job;
 use crate::{Trial, Workload, reads};
 
+const MANY_LOGS: usize = 1000;
+/// Enough to pass through a set's shared journal three times.
+pub const MANY_RECORDS: f64 = 1.25e6;
 const POINT_READS: f64 = 200_000.0;
 /// A round of the workloads that move gibibytes is slow and varies little, so they get no more.
 const LONG_ROUNDS: u32 = 3;
@@ -72,12 +77,16 @@ pub fn in_turn<T: Copy>(contenders: &[T], round: u32) -> Vec<T> {
 /// Measures `contenders` on `workloads`. An empty list stands for all.
 pub fn compare(effort: &Effort, workloads: &[Workload], contenders: &[String]) -> Result<Figures> {
     let workloads = if workloads.is_empty() { Workload::value_variants() } else { workloads };
+    let (many, workloads): (Vec<Workload>, Vec<Workload>) =
+        workloads.iter().partition(|it| it.has_many_logs());
+    let mut engines = [&[CAIRNLOG, BARE], groups::PEERS].concat();
+    engines.retain(|name| contenders.is_empty() || contenders.iter().any(|it| it == name));
     let mut contenders: Vec<_> = contenders.iter().map(String::as_str).collect();
     if contenders.is_empty() {
         contenders = [&[CAIRNLOG, BARE], PEERS, &[DEVICE]].concat();
     }
     let (scratch, mut figures, mut reading) = (effort.scratch()?, Figures::default(), Vec::new());
-    for &workload in workloads {
+    for workload in workloads {
         let Some(load) = workload.load(effort.scale) else {
             reading.push(workload);
             continue;
@@ -94,7 +103,48 @@ pub fn compare(effort: &Effort, workloads: &[Workload], contenders: &[String]) -
     if !reading.is_empty() && !contenders.is_empty() {
         compare_reads(effort, &reading, &contenders, scratch.path(), &mut figures)?;
     }
-    Ok(figures)
+    compare_many(effort, &many, &engines, &mut figures).map(|()| figures)
+}
+
+fn compare_many(
+    effort: &Effort,
+    workloads: &[Workload],
+    engines: &[&str],
+    figures: &mut Figures,
+) -> Result<()> {
+    let mut add = |workload: Workload, name: &str, cost: Cost| {
+        eprintln!("{workload}: {name} {} {}", short(cost.figure(workload)), workload.unit());
+        figures.add(workload, name, cost);
+    };
+    let (writing, opening): (Vec<Workload>, Vec<Workload>) =
+        workloads.iter().partition(|&&it| it < Workload::ManyLogsOpen);
+    for workload in writing {
+        let groups = Groups::new(MANY_LOGS, effort.scaled(MANY_RECORDS));
+        let job = Job::WriteMany { groups, batched: workload == Workload::ManyLogsBatched };
+        for name in (0..effort.long_rounds()).flat_map(|round| in_turn(engines, round)) {
+            add(workload, name, Trial::spawn_fresh(name, effort.scratch()?.path(), job.clone())?);
+        }
+    }
+    // Neither preparing nor purging changes an open.
+    for name in engines
+        .iter()
+        .filter(|name| !opening.is_empty() && **name != BARE && !name.ends_with("purging"))
+    {
+        for cost in open_many(effort, name, effort.scaled(1e7))? {
+            opening.iter().for_each(|&workload| add(workload, name, cost));
+        }
+    }
+    Ok(())
+}
+
+/// Fills many logs with `records` in all, and gives the cost of each round's open.
+pub fn open_many(effort: &Effort, name: &str, records: u64) -> Result<Vec<Cost>> {
+    let (dir, groups) = (effort.scratch()?, Groups::new(MANY_LOGS, records));
+    Trial::new(name, dir.path(), Job::FillMany(groups)).spawn()?;
+    // The first open after the fill may find the logs out of the page cache.
+    let opens = (0..=effort.long_rounds())
+        .map(|_| Ok(Trial::new(name, dir.path(), Job::OpenMany(groups)).spawn()?[0]));
+    opens.collect::<Result<Vec<_>>>().map(|mut costs| costs.split_off(1))
 }
 
 /// The first contender takes turns with each of the others, so only two logs exist at once.

@@ -148,10 +148,13 @@ impl Figures {
             }),
             ("peak resident MiB", |cost| Some(cost.peak_resident)),
         ];
+        let appends = |it: &Workload| {
+            it.load(1.0).is_some() || matches!(it, Workload::ManyLogs | Workload::ManyLogsBatched)
+        };
         let head = ["cost", "workload"].into_iter().chain(self.contenders());
         let mut rows = vec![head.map(str::to_owned).collect()];
         for (kind, figure) in kinds {
-            for workload in self.workloads().filter(|workload| workload.load(1.0).is_some()) {
+            for workload in self.workloads().filter(appends) {
                 let cell = |name| self.spread_by(workload, name, figure).map(|s| short(s.median));
                 let cells = self.contenders().map(|name| cell(name).unwrap_or_default());
                 rows.push(

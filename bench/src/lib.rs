@@ -8,6 +8,7 @@ pub mod chart;
 pub mod compare;
 pub mod device;
 pub mod figures;
+pub mod groups;
 pub mod latency;
 pub mod logs;
 pub mod meter;

@@ -33,8 +33,8 @@ impl Cost {
     /// The figure in the unit of `workload`.
     pub fn figure(&self, workload: Workload) -> f64 {
         match workload {
-            Workload::Open => self.seconds,
-            Workload::Memory => self.resident,
+            Workload::Open | Workload::ManyLogsOpen => self.seconds,
+            Workload::Memory | Workload::ManyLogsMemory => self.resident,
             Workload::BigBatches | Workload::Pipelined | Workload::Scan => {
                 self.bytes as f64 / MIB / self.seconds
             }

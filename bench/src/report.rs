@@ -4,8 +4,11 @@ use anyhow::Result;
 use clap::ValueEnum;
 
 use crate::compare::{Effort, compare, in_turn};
+use crate::compare::{MANY_RECORDS, open_many};
 use crate::figures::{Spread, short, table};
+use crate::groups::{self, Groups};
 use crate::latency::{Meanwhile, RATE};
+use crate::logs::MEMBER;
 use crate::logs::{BARE, CAIRNLOG, COMPACTING, PEERS, SYSCALLS, URING};
 use crate::trial::Job;
 use crate::writes::Load;
@@ -26,6 +29,12 @@ pub enum Topic {
     Latency,
     /// Appends and point reads on a log and on one ten times its size.
     Size,
+    /// 16, 256 and 10,000 logs in one engine.
+    Logs,
+    /// A set's latency during moves, its open with fewer records, and its footprint.
+    Sets,
+    /// Streaming and scanning, in a set's one member and in a lone journal.
+    Member,
 }
 
 impl Topic {
@@ -43,6 +52,17 @@ impl Topic {
                 )?
                 .table());
             }
+            Self::Member => {
+                let contenders = [BARE, MEMBER].map(String::from);
+                let streams = compare(effort, &[Pipelined], &contenders)?.table();
+                let contenders = [CAIRNLOG, MEMBER].map(String::from);
+                return Ok(streams
+                    + "\n"
+                    + &compare(effort, &[Workload::Scan, Workload::PointReads], &contenders)?
+                        .table());
+            }
+            Self::Logs => logs(effort, &mut sheet)?,
+            Self::Sets => sets(effort, &mut sheet)?,
             Self::Steady => steady(effort, &mut sheet)?,
             Self::Cold => cold(effort, &mut sheet)?,
             Self::Stores => stores(effort, &mut sheet)?,
@@ -185,5 +205,50 @@ fn size(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
             );
         }
     }
+    Ok(())
+}
+
+fn logs(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
+    let contenders = [&[CAIRNLOG], groups::PEERS].concat();
+    for (logs, batched) in
+        [16, 256, 10_000].into_iter().flat_map(|logs| [(logs, false), (logs, true)])
+    {
+        let job =
+            Job::WriteMany { groups: Groups::new(logs, effort.scaled(MANY_RECORDS)), batched };
+        let row = format!(
+            "{logs} logs, {}, records/s",
+            if batched { "one batch over all" } else { "a writer each" }
+        );
+        for name in (0..effort.long_rounds()).flat_map(|round| in_turn(&contenders, round)) {
+            let cost = Trial::spawn_fresh(name, effort.scratch()?.path(), job.clone())?;
+            sheet.add(&row, name, cost.figure(Workload::ManyLogs));
+        }
+    }
+    Ok(())
+}
+
+fn sets(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
+    for (logs, _) in [16, 256, 1000, 10_000]
+        .into_iter()
+        .flat_map(|logs| (0..effort.long_rounds()).map(move |round| (logs, round)))
+    {
+        let groups = Groups::new(logs, effort.scaled(MANY_RECORDS));
+        for (when, p99) in ["quiet", "during a move"]
+            .into_iter()
+            .zip(groups::latency(effort.scratch()?.path(), groups)?)
+        {
+            sheet.add(format!("{logs} logs, commit p99 {when}, µs"), CAIRNLOG, p99);
+        }
+    }
+    for name in [CAIRNLOG].iter().chain(groups::PEERS.first()) {
+        for cost in open_many(effort, name, effort.scaled(1e6))? {
+            sheet.add("1 million records, open, s", *name, cost.seconds);
+            sheet.add("1 million records, memory, MiB", *name, cost.resident);
+        }
+    }
+    let job = Job::Footprint(Groups { logs: effort.scaled(1e4) as usize, each: 4 });
+    let cost = Trial::spawn_fresh(CAIRNLOG, effort.scratch()?.path(), job)?;
+    sheet.add("10,000 open stores, memory, MiB", CAIRNLOG, cost.resident);
+    sheet.add("10,000 open stores, disk, MiB", CAIRNLOG, cost.bytes as f64 / crate::MIB);
     Ok(())
 }

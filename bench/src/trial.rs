@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::device::{self, DEVICE};
+use crate::groups::{self, Groups};
 use crate::logs::{self, Plan};
 use crate::meter::Cost;
 use crate::records::Tally;
@@ -53,6 +54,19 @@ pub enum Job {
         /// How long it is.
         records: u64,
     },
+    /// Appends to many new logs.
+    WriteMany {
+        /// How many, and how much to each.
+        groups: Groups,
+        /// Whether one batch has a record for each.
+        batched: bool,
+    },
+    /// Makes many logs for the next job.
+    FillMany(Groups),
+    /// Opens them, and then checks them.
+    OpenMany(Groups),
+    /// Gives what a cairnlog set takes: its memory as `resident`, and its disk as `bytes`.
+    Footprint(Groups),
 }
 
 impl Job {
@@ -108,6 +122,12 @@ impl Trial {
                 return Ok(vec![device::measure(&load, dir)?]);
             }
             Job::Write { load, warm_up } => return Ok(vec![load.measure(name, dir, &warm_up)?]),
+            Job::WriteMany { groups, batched } => {
+                return Ok(vec![groups.measure(name, dir, batched)?]);
+            }
+            Job::FillMany(groups) => return groups.fill(name, dir).map(|()| Vec::new()),
+            Job::OpenMany(groups) => return Ok(vec![groups.reopen(name, dir)?]),
+            Job::Footprint(groups) => return Ok(vec![groups::footprint(dir, groups)?]),
             Job::Extend { load } => {
                 let plan = Plan { prefill: load.records(0).bytes(), ..Plan::default() };
                 let log = logs::open(name, dir, plan)?;

@@ -1,4 +1,4 @@
-//! The ten workloads: their sizes, units and targets.
+//! The workloads: their sizes, units and targets.
 
 use std::fmt;
 
@@ -33,10 +33,19 @@ pub enum Workload {
     Open,
     /// Resident memory after that open.
     Memory,
+    /// 1,000 logs in one engine, each with its own writer of 256 B, each awaited.
+    ManyLogs,
+    /// One thread, with a record for each of those logs in every batch.
+    ManyLogsBatched,
+    /// Opening 1,000 logs that hold 10 million records.
+    ManyLogsOpen,
+    /// Resident memory after that open.
+    ManyLogsMemory,
 }
 
 impl Workload {
-    /// What it appends, with its number of records multiplied by `scale`. Nothing if it reads.
+    /// What it appends, with its number of records multiplied by `scale`. Nothing if it reads,
+    /// or has many logs.
     pub fn load(self, scale: f64) -> Option<Load> {
         let (style, writers, batch, len, batches) = match self {
             Self::LoneWriter => (Style::Threads, 1, 1, SMALL, 8000),
@@ -45,25 +54,30 @@ impl Workload {
             Self::ManyThreads => (Style::Threads, 64, 1, SMALL, 1500),
             Self::BigBatches => (Style::Threads, 1, 256, 4096, 512),
             Self::Pipelined => (Style::Stream, 1, 1024, SMALL, 8192),
-            Self::Scan | Self::PointReads | Self::Open | Self::Memory => return None,
+            _ => return None,
         };
         let batches = (f64::from(batches) * scale).ceil() as u64;
         Some(Load { style, logs: 1, writers, batch, len, batches })
+    }
+
+    /// Whether it has many logs in one engine.
+    pub fn has_many_logs(self) -> bool {
+        self >= Self::ManyLogs
     }
 
     /// What its figures count.
     pub fn unit(self) -> &'static str {
         match self {
             Self::BigBatches | Self::Pipelined | Self::Scan => "MiB/s",
-            Self::Open => "s",
-            Self::Memory => "MiB",
+            Self::Open | Self::ManyLogsOpen => "s",
+            Self::Memory | Self::ManyLogsMemory => "MiB",
             _ => "records/s",
         }
     }
 
     /// How many times better `figure` is than `other`.
     pub fn advantage(self, figure: f64, other: f64) -> f64 {
-        if matches!(self, Self::Open | Self::Memory) { other / figure } else { figure / other }
+        if self.unit().ends_with("/s") { figure / other } else { other / figure }
     }
 
     /// The advantage that cairnlog aims for over the best peer.
@@ -72,9 +86,9 @@ impl Workload {
             Self::LoneWriter | Self::LoneAsync | Self::ManyThreads => Some(1.1),
             Self::ManyWriters => Some(2.5),
             Self::BigBatches => Some(1.5),
-            Self::Pipelined => None,
             Self::Scan | Self::PointReads => Some(3.0),
             Self::Open | Self::Memory => Some(5.0),
+            _ => None,
         }
     }
 

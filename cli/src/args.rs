@@ -3,11 +3,13 @@
 use std::ops::RangeInclusive;
 use std::path::Path;
 
+use cairnlog::StoreSet;
 use cairnlog::{Existence, Io, Options, Store};
 use clap::{Args, ValueEnum};
 use indicatif::HumanBytes;
 
 use crate::failure::{Failure, Result};
+use crate::text;
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Options of every command")]
@@ -18,6 +20,9 @@ pub(crate) struct Common {
     /// Refuse a store with another label; a new store gets this one
     #[arg(long, global = true)]
     label: Option<String>,
+    /// Work on this member of the set in DIR; what creates a store creates a member
+    #[arg(long = "store", global = true, value_name = "NAME")]
+    pub(crate) member: Option<String>,
     /// Say what is being done, also when stderr is no terminal
     #[arg(short, long, global = true)]
     pub(crate) verbose: bool,
@@ -74,9 +79,30 @@ impl Common {
         }
     }
 
+    /// Whether `dir` is a set of which no member is named. If that cannot be told, opening it as a
+    /// store says why.
+    pub(crate) fn means_a_whole_set(&self, dir: &Path) -> bool {
+        self.member.is_none() && StoreSet::exists(dir, &self.options()).unwrap_or(false)
+    }
+
+    /// Opens the store in `dir`, or the member that is named together with its set.
+    fn open(&self, dir: &Path, options: Options) -> Result<(Store, Option<StoreSet>)> {
+        let Some(name) = &self.member else {
+            if self.means_a_whole_set(dir) {
+                let dir = dir.display();
+                return Err(Failure::failed(format_args!(
+                    "{dir} is a set: name a member with --store"
+                )));
+            }
+            return Ok((Store::open_blocking(directory(dir)?, options)?, None));
+        };
+        let set = open_set(dir, options.clone())?;
+        Ok((set.store_blocking(name, options)?, Some(set)))
+    }
+
     /// Opens a store without changing it, also beside a writer.
     pub(crate) fn open_live(&self, dir: &Path) -> Result<Store> {
-        Ok(Store::open_blocking(directory(dir)?, self.options().read_only(true))?)
+        Ok(self.open(dir, self.options().read_only(true))?.0)
     }
 
     /// Changes a store that exists.
@@ -85,8 +111,42 @@ impl Common {
         dir: &Path,
         work: impl FnOnce(&Store) -> Result<T>,
     ) -> Result<T> {
-        with_store(dir, self.options().existence(Existence::MustExist), work)
+        self.with_store(dir, self.options().existence(Existence::MustExist), work)
     }
+
+    /// Opens a store for `work`, and closes it whatever comes of that.
+    pub(crate) fn with_store<T>(
+        &self,
+        dir: &Path,
+        options: Options,
+        work: impl FnOnce(&Store) -> Result<T>,
+    ) -> Result<T> {
+        let (store, set) = self.open(dir, options)?;
+        let outcome = work(&store);
+        let closed = store.close_blocking().and(set.map_or(Ok(()), |set| set.close_blocking()));
+        outcome.and_then(|value| Ok(closed.map(|()| value)?))
+    }
+
+    /// The store in `dir` as arguments that can be pasted into a shell.
+    pub(crate) fn words(&self, dir: &Path) -> String {
+        text::store_words(dir, self.member.as_deref())
+    }
+}
+
+/// Opens a set that exists.
+pub(crate) fn open_set(dir: &Path, options: Options) -> Result<StoreSet> {
+    Ok(StoreSet::open_blocking(directory(dir)?, options.existence(Existence::MustExist))?)
+}
+
+/// Opens a set that exists for `work`, and closes it whatever comes of that.
+pub(crate) fn with_set<T>(
+    dir: &Path,
+    options: Options,
+    work: impl FnOnce(&StoreSet) -> Result<T>,
+) -> Result<T> {
+    let set = open_set(dir, options)?;
+    let (outcome, closed) = (work(&set), set.close_blocking());
+    outcome.and_then(|value| Ok(closed.map(|()| value)?))
 }
 
 /// Refuses a file where a store's directory is meant, as when two arguments are swapped.
@@ -96,18 +156,6 @@ pub(crate) fn directory(dir: &Path) -> Result<&Path> {
         return Err(Failure::failed(format_args!("{dir} is not a directory, so it is no store")));
     }
     Ok(dir)
-}
-
-/// Opens a store for `work`, and closes it whatever comes of that.
-pub(crate) fn with_store<T>(
-    dir: &Path,
-    options: Options,
-    work: impl FnOnce(&Store) -> Result<T>,
-) -> Result<T> {
-    let store = Store::open_blocking(directory(dir)?, options)?;
-    let outcome = work(&store);
-    let closed = store.close_blocking();
-    outcome.and_then(|value| Ok(closed.map(|()| value)?))
 }
 
 /// A parser of sizes within `range`.

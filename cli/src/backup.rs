@@ -1,16 +1,20 @@
 //! `cairnlog backup`.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::path::PathBuf;
 use std::time::SystemTime;
+use std::{fs, io};
 
 use cairnlog::backup::{BackupId, BackupInfo, Backups, Deleted, Verified};
 use cairnlog::limits::journal::{MAX_SEGMENT_SIZE, MIN_SEGMENT_SIZE};
 use cairnlog::{Disk, ErrorKind};
+use cairnlog::{Existence, Options, StoreSet};
 use clap::{Args, Subcommand};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
+use crate::args::with_set;
 use crate::args::{Common, size_within};
 use crate::failure::{Failure, Result, Status};
 use crate::progress::Bar;
@@ -80,7 +84,7 @@ pub(crate) enum Command {
     Restore {
         #[command(flatten)]
         location: Location,
-        /// The new store's directory, which must be absent or empty
+        /// The new store's directory, which must be absent or empty; with --store, the set's
         #[arg(long, value_name = "DIR")]
         to: PathBuf,
         /// This one, and not the latest
@@ -114,6 +118,10 @@ impl Pace {
 }
 
 impl Command {
+    pub(crate) fn takes_a_store(&self) -> bool {
+        matches!(self, Self::Create { .. } | Self::Restore { .. })
+    }
+
     pub(crate) fn run(self, common: &Common) -> Result {
         // Not every command here opens a store, and `--io uring` must fail in all of them alike.
         if common.io() == cairnlog::Io::Uring {
@@ -152,12 +160,44 @@ impl Command {
                 let options = segment_size
                     .into_iter()
                     .fold(common.options(), |all, size| all.segment_size(size));
-                let restored = pace.apply(backups, &bar).restore_blocking(id, to, options)?;
+                let backups = pace.apply(backups, &bar);
+                let restore = |to: &Path| Ok(backups.restore_blocking(id, to, options)?);
+                let restored = match &common.member {
+                    Some(name) => {
+                        with_set(&to, common.options(), |set| restore_member(set, name, restore))?
+                    }
+                    None => restore(&to)?,
+                };
                 messages::note(format_args!("restored backup {id}: {}", contents(&restored)));
                 Ok(())
             }
         }
     }
+}
+
+/// Has `restore` make a lone store within the set's directory, which the set then adopts.
+fn restore_member(
+    set: &StoreSet,
+    name: &str,
+    restore: impl FnOnce(&Path) -> Result<BackupInfo>,
+) -> Result<BackupInfo> {
+    // Before a long download. This also refuses a name that no member can have.
+    match set.store_blocking(name, Options::default().existence(Existence::MustExist)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        Err(error) if error.kind() == ErrorKind::InvalidInput => return Err(error.into()),
+        _ => return Err(Failure::failed(format_args!("the set has a member {name:?} already"))),
+    }
+    let lone = set.dir().join("restoring");
+    let clear = || match fs::remove_dir_all(&lone) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed
+            .map_err(|error| Failure::cannot(format_args!("remove {}", lone.display()), error)),
+    };
+    // Only a restore that was killed can have left it, since this process has the set.
+    clear()?;
+    let restored = restore(&lone)
+        .and_then(|restored| Ok(set.adopt_blocking(name, &lone).map(|()| restored)?));
+    restored.inspect_err(|_| _ = clear())
 }
 
 fn no_backup(backups: &Backups) -> Failure {

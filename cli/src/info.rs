@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 use crate::args::Common;
 use crate::failure::Result;
 use crate::jsonl::Data;
+use crate::set;
 use crate::text::{self, Escaped};
 use crate::{hold, output, snapshot};
 
-/// Describe a store, and what keeps its compaction back (live)
+/// Describe a set, or a store and what keeps its compaction back (live)
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  cairnlog info data --json | jq .last_index")]
 pub(crate) struct Info {
@@ -26,12 +27,25 @@ pub(crate) struct Info {
 
 impl Info {
     pub(crate) fn run(self, common: &Common) -> Result {
+        if common.means_a_whole_set(&self.dir) {
+            return set::describe(common, &self.dir, self.json);
+        }
         let store = common.open_live(&self.dir)?;
         let usage = store.disk_usage_blocking()?;
         // Closed before printing, so that a pager keeps nothing from the writer.
         let (object, rows) = (object(&store, usage), rows(&store, usage));
         drop(store);
         output::print(|output| if self.json { output.json(&object) } else { output.table(&rows) })
+    }
+}
+
+pub(crate) fn health(health: &Health) -> &'static str {
+    match health {
+        Health::Sound => "sound",
+        Health::CatchingUp { .. } => "catching_up",
+        Health::NeedsSnapshot { .. } => "needs_snapshot",
+        Health::Damaged(_) => "damaged",
+        _ => "failed",
     }
 }
 
@@ -57,13 +71,7 @@ fn object(store: &Store, usage: DiskUsage) -> Value {
         "commit_index": journal.commit_index(),
         "commit_by": commit_by(store),
         "label": journal.label(),
-        "health": match store.health() {
-            Health::Sound => "sound",
-            Health::CatchingUp { .. } => "catching_up",
-            Health::NeedsSnapshot { .. } => "needs_snapshot",
-            Health::Damaged(_) => "damaged",
-            _ => "failed",
-        },
+        "health": health(&store.health()),
         "io": stats.journal.driver.to_string(),
         "segments": stats.journal.segments,
         "snapshots": ids(false),

@@ -67,6 +67,8 @@ impl<'a> From<&'a Record> for Printed<'a> {
 /// What a line of input says.
 #[derive(Debug, Default)]
 pub(crate) struct Parsed<'a> {
+    /// The member of a set that it is for.
+    pub(crate) store: Option<String>,
     pub(crate) index: Option<u64>,
     pub(crate) term: Option<u64>,
     pub(crate) position: Option<u64>,
@@ -77,6 +79,7 @@ pub(crate) struct Parsed<'a> {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Fields {
+    store: Option<String>,
     index: Option<Whole>,
     term: Option<Whole>,
     position: Option<Whole>,
@@ -136,7 +139,7 @@ pub(crate) fn parse(line: &[u8]) -> Result<Option<Parsed<'static>>, String> {
     };
     let numbers = [fields.index, fields.term, fields.position];
     let [index, term, position] = numbers.map(|number| number.map(|Whole(number)| number));
-    Ok(Some(Parsed { index, term, position, data: data.into() }))
+    Ok(Some(Parsed { store: fields.store, index, term, position, data: data.into() }))
 }
 
 /// The encoding that a text's first bytes give away, if it is a wide one.

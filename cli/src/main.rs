@@ -15,6 +15,7 @@ mod messages;
 mod output;
 mod progress;
 mod read;
+mod set;
 mod snapshot;
 mod text;
 
@@ -67,13 +68,28 @@ enum Command {
     Snapshot(snapshot::Command),
     #[command(subcommand)]
     Backup(backup::Command),
+    #[command(subcommand)]
+    Set(set::Command),
     Bench(bench::Bench),
     Completions(manual::Completions),
     Man(manual::Man),
 }
 
+impl Command {
+    fn takes_a_store(&self) -> bool {
+        match self {
+            Self::Backup(command) => command.takes_a_store(),
+            Self::Set(_) | Self::Bench(_) | Self::Completions(_) | Self::Man(_) => false,
+            _ => true,
+        }
+    }
+}
+
 fn run(Program { command, common }: Program) -> Result {
     messages::listen(common.verbose);
+    if common.member.is_some() && !command.takes_a_store() {
+        return Err(Failure::new(Status::Usage, "this command takes no store, and so no --store"));
+    }
     match command {
         Command::Append(command) => command.run(&common),
         Command::Read(command) => command.run(&common),
@@ -85,6 +101,7 @@ fn run(Program { command, common }: Program) -> Result {
         Command::Hold(command) => command.run(&common),
         Command::Snapshot(command) => command.run(&common),
         Command::Backup(command) => command.run(&common),
+        Command::Set(command) => command.run(&common),
         Command::Bench(command) => command.run(&common),
         Command::Completions(command) => command.run(),
         Command::Man(command) => command.run(),

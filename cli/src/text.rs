@@ -46,6 +46,15 @@ pub(crate) fn records(Range { start, end }: Range<u64>) -> String {
 pub(crate) fn shell_word(path: &Path) -> String {
     let text = path.to_string_lossy();
     let text = if text.starts_with('-') { format!("./{text}") } else { text.into_owned() };
+    quoted(&text)
+}
+
+fn quoted(text: &str) -> String {
     let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+:@".contains(c));
-    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// The arguments that name a store, or a member of a set.
+pub(crate) fn store_words(dir: &Path, member: Option<&str>) -> String {
+    shell_word(dir) + &member.map(|name| format!(" --store={}", quoted(name))).unwrap_or_default()
 }

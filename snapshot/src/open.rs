@@ -153,22 +153,20 @@ pub(crate) fn activate(shared: &Arc<Shared>) -> Result<()> {
 }
 
 /// Sees to it that a snapshot can be begun. A set's member gets its directories only now.
-pub(crate) fn make_ready(shared: &Shared) -> Result<()> {
-    let Some(nest) = &shared.options.nest else { return Ok(()) };
-    (nest.make)()?;
-    if shared.has_dirs.load(SeqCst) { Ok(()) } else { make_dirs(shared) }
+pub(crate) async fn make_ready(shared: &Arc<Shared>) -> Result<()> {
+    let Some(nest) = shared.options.nest.clone() else { return Ok(()) };
+    let make = move |shared: &Arc<Shared>, _: &_| {
+        (nest.make)()?;
+        if shared.has_dirs.load(SeqCst) { Ok(()) } else { make_dirs(shared) }
+    };
+    shared.change(make).await
 }
 
 fn make_dirs(shared: &Shared) -> Result<()> {
     let disk = &shared.disk;
     for dir in [&shared.snapshots, &shared.pending] {
         if !disk.exists(dir).at("inspect", dir)? {
-            match disk.create_dir(dir) {
-                // Another snapshot was begun at the same moment.
-                Err(error)
-                    if error.kind() == io::ErrorKind::AlreadyExists && shared.gate.is_active() => {}
-                created => created.at("create", dir)?,
-            }
+            disk.create_dir(dir).at("create", dir)?;
         }
     }
     let quarantine = shared.root.join("quarantine");

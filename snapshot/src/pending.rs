@@ -26,9 +26,9 @@ pub struct Pending {
 impl Pending {
     pub(crate) async fn begin(shared: &Arc<Shared>) -> Result<Self> {
         shared.check_writable()?;
+        crate::open::make_ready(shared).await?;
         let create = |shared: &Arc<Shared>| {
             shared.location.refresh(&shared.disk)?;
-            crate::open::make_ready(shared)?;
             let work = Arc::new(WorkDir::unique(shared, TAKE));
             let data = work.path.join(DATA);
             for dir in [&work.path, &data] {

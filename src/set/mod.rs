@@ -141,6 +141,11 @@ impl StoreSet {
         disk.block_on(Self::open(dir, options.disk(disk.clone())))
     }
 
+    /// Whether `dir` holds a set, sound or not, on the disk that `options` select. May block.
+    pub fn exists(dir: impl AsRef<Path>, options: &Options) -> Result<bool> {
+        JournalSet::exists(dir, &options.journal)
+    }
+
     fn journals(&self) -> &JournalSet {
         &self.0.parts.journals
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use cairnlog::{Covers, Director, Store, Triggers};
+use cairnlog_journal::JournalSet;
 use cairnlog_journal::{Batch, Journal, Options};
 
 use super::{Appending, Log, Plan};
@@ -29,6 +30,11 @@ impl Cairnlog {
             journal.preallocate_blocking(plan.prefill + plan.prefill.min(SEGMENT) * 2)?;
         }
         Ok(Self { journal, store: None })
+    }
+
+    pub(super) fn member(dir: &Path) -> Result<Self> {
+        let set = JournalSet::open_blocking(dir, Options::default())?;
+        Ok(Self { journal: set.journal_blocking("only", Options::default())?, store: None })
     }
 
     /// A store with a director. Its state is a few bytes, so that the cost is the store's own.

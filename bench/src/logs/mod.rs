@@ -6,7 +6,7 @@ mod commonware;
 #[cfg(feature = "peers")]
 mod okaywal;
 #[cfg(feature = "peers")]
-mod raft_engine;
+pub(crate) mod raft_engine;
 #[cfg(feature = "peers")]
 mod raft_log;
 mod several;
@@ -31,6 +31,9 @@ pub const URING: &str = "cairnlog-uring";
 pub const SYSCALLS: &str = "cairnlog-syscalls";
 /// A cairnlog store in a steady state: it takes snapshots, compacts, and recycles its segments.
 pub const COMPACTING: &str = "cairnlog-compacting";
+
+/// The one member of a cairnlog set, with nothing prepared.
+pub const MEMBER: &str = "cairnlog-member";
 
 /// The peers that this build has.
 pub const PEERS: &[&str] = &[
@@ -117,6 +120,7 @@ pub fn open(name: &str, dir: &Path, plan: Plan) -> Result<Arc<dyn Log>> {
         BARE => Arc::new(Cairnlog::open(dir, Options::default(), Plan::default())?),
         URING => Arc::new(Cairnlog::open(dir, Options::default().io(Io::Uring), plan)?),
         SYSCALLS => Arc::new(Cairnlog::open(dir, Options::default().io(Io::Blocking), plan)?),
+        MEMBER => Arc::new(Cairnlog::member(dir)?),
         COMPACTING => Arc::new(Cairnlog::compacting(dir)?),
         #[cfg(feature = "peers")]
         "raft-engine" => Arc::new(raft_engine::RaftEngine::open(dir, plan)?),

@@ -17,24 +17,28 @@ const PAGE: u64 = 1024;
 
 pub(super) struct RaftEngine(Engine);
 
+pub(crate) fn config(dir: &Path, prefill: u64) -> Result<Config> {
+    let defaults = Config::default();
+    // It prefills half as much again as the limit, in whole files.
+    let limit = (prefill * 2).div_ceil(3).next_multiple_of(defaults.target_file_size.0);
+    Ok(Config {
+        dir: dir.to_str().context("raft-engine needs a UTF-8 path")?.to_owned(),
+        batch_compression_threshold: ReadableSize(0),
+        enable_log_recycle: true,
+        prefill_for_recycle: limit > 0,
+        prefill_limit: (limit > 0).then_some(ReadableSize(limit)),
+        ..defaults
+    })
+}
+
 impl RaftEngine {
     pub(super) fn open(dir: &Path, plan: Plan) -> Result<Self> {
-        let defaults = Config::default();
-        // It prefills half as much again as the limit, in whole files.
-        let limit = (plan.prefill * 2 / 3).next_multiple_of(defaults.target_file_size.0);
-        Ok(Self(Engine::open(Config {
-            dir: dir.to_str().context("raft-engine needs a UTF-8 path")?.to_owned(),
-            batch_compression_threshold: ReadableSize(0),
-            enable_log_recycle: true,
-            prefill_for_recycle: limit > 0,
-            prefill_limit: (limit > 0).then_some(ReadableSize(limit)),
-            ..defaults
-        })?))
+        Ok(Self(Engine::open(config(dir, plan.prefill)?)?))
     }
 
     fn write(&self, group: u64, records: &Records, sync: bool) -> Result<()> {
         let first = self.0.last_index(group).unwrap_or(0) + 1;
-        let entry = |(index, data)| Entry { index, data: Cow::Borrowed(data), ..Entry::default() };
+        let entry = |(index, data)| Entry::new(index, Cow::Borrowed(data));
         let entries: Vec<_> = (first..).zip(records.iter()).map(entry).collect();
         let mut batch = LogBatch::default();
         batch.add_entries::<Entry>(group, &entries)?;
@@ -83,10 +87,16 @@ impl Log for RaftEngine {
 
 /// The least that raft-engine takes for an entry. Written out, so that building needs no `protoc`.
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Entry {
+pub(crate) struct Entry {
     index: u64,
-    data: Cow<'static, [u8]>,
+    pub(crate) data: Cow<'static, [u8]>,
     unknown: UnknownFields,
+}
+
+impl Entry {
+    pub(crate) fn new(index: u64, data: Cow<'static, [u8]>) -> Self {
+        Self { index, data, ..Self::default() }
+    }
 }
 
 impl MessageExt for Entry {

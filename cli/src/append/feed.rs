@@ -1,11 +1,13 @@
 //! Turning lines into batches. Each read's lines are submitted at once, and the journal gathers
 //! the batches that wait into commits.
 
+use std::collections::BTreeMap;
 use std::sync::mpsc::SyncSender;
 
-use cairnlog::{Accepted, Batch, Entry, ErrorKind, Journal};
+use cairnlog::{Accepted, Batch, Entry, Error, ErrorKind};
 
 use super::input::{Arrived, Input};
+use super::target::Target;
 use crate::args::Format;
 use crate::failure::{Failure, Result};
 use crate::jsonl::{self, Parsed};
@@ -16,21 +18,24 @@ const RECORD_OVERHEAD: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct Feed {
-    pub(super) journal: Journal,
-    pub(super) accepted: SyncSender<Accepted>,
+    pub(super) target: Target,
+    /// Each with how many lines have been read through its last.
+    pub(super) accepted: SyncSender<(Accepted, u64)>,
     pub(super) format: Format,
     pub(super) term: Option<u64>,
     pub(super) batch_bytes: usize,
     pub(super) max_record: usize,
 }
 
-/// A batch of the first lines of some text.
+/// Batches of the first lines of some text.
 struct Packed {
-    batch: Batch,
+    /// By the number of their journal, each with the index that it has made sure its next record
+    /// gets.
+    batches: BTreeMap<usize, (Batch, Option<u64>)>,
     bytes: usize,
     lines: u64,
     /// What is wrong with the line after them.
-    bad: Option<String>,
+    bad: Option<Error>,
 }
 
 impl Feed {
@@ -42,7 +47,7 @@ impl Feed {
             Format::Lines => self.max_record,
             Format::Jsonl => jsonl::longest_line(self.max_record),
         };
-        let (mut line, mut done) = (1_u64, 0);
+        let (mut line, mut done, mut last) = (1_u64, 0, None);
         loop {
             let mut text = match input.next(longest_line)? {
                 Arrived::Lines(text) => text,
@@ -60,8 +65,18 @@ impl Feed {
             done += text.len() as u64;
             while !text.is_empty() {
                 let packed = self.pack(text);
-                match self.submit(packed.batch) {
-                    Ok(()) => (text, line) = (&text[packed.bytes..], line + packed.lines),
+                match self
+                    .target
+                    .submit(packed.batches.into_iter().map(|(number, (it, _))| (number, it)))
+                {
+                    Ok(accepted) => {
+                        (text, line) = (&text[packed.bytes..], line + packed.lines);
+                        // Blank lines are as durable as what came before them.
+                        last = accepted.or(last.filter(|_| matches!(self.target, Target::Set(_))));
+                        // If nobody listens the store is being closed, which the next submit hears.
+                        last.iter()
+                            .for_each(|last| _ = self.accepted.send((last.clone(), line - 1)));
+                    }
                     Err(error) if !blames_input(error.kind()) => return Err(error.into()),
                     Err(error) if packed.lines == 1 => return Err(bad(line, error.to_string())),
                     // A refused batch leaves no trace, so its lines can be tried one by one.
@@ -70,53 +85,60 @@ impl Feed {
                         continue;
                     }
                 }
-                if let Some(why) = packed.bad {
-                    return Err(bad(line, why));
+                if let Some(error) = packed.bad {
+                    return Err(Failure::from(error)
+                        .reworded(|why| format!("line {line} of {name}: {why}")));
                 }
             }
             progress(done, total.max(done));
         }
     }
 
-    fn submit(&self, batch: Batch) -> cairnlog::Result<()> {
-        if !batch.is_empty() {
-            // If nobody listens the store is being closed, which the next submit hears.
-            _ = self.accepted.send(self.journal.submit_blocking(batch)?);
-        }
-        Ok(())
-    }
-
-    fn pack(&self, text: &[u8]) -> Packed {
-        let mut batch = Batch::with_capacity(1, self.batch_bytes.min(2 * text.len()));
-        let (mut bytes, mut lines, mut size, mut bad) = (0, 0, 0, None);
-        // The index that the batch has made sure its next record gets.
-        let mut assured = None;
+    fn pack(&mut self, text: &[u8]) -> Packed {
         let unterminated = (!text.ends_with(b"\n")).then_some(text.len());
+        let (mut parsed, mut start, mut size, mut bad) = (Vec::new(), 0, 0, None);
         for end in memchr::memchr_iter(b'\n', text).chain(unterminated) {
-            let line = &text[bytes..end];
-            size += line.len() + RECORD_OVERHEAD;
-            if size > self.batch_bytes && lines > 0 {
+            size += end - start + RECORD_OVERHEAD;
+            if size > self.batch_bytes && !parsed.is_empty() {
                 break;
             }
-            match self.parse(line) {
-                Ok(Some(Parsed { index, term, position, data })) => {
-                    if let Some(index) = index.filter(|_| index != assured) {
-                        (batch, assured) = (batch.start_at(index), Some(index));
-                    }
-                    let entry = Entry::new(&data);
-                    let entry = term.or(self.term).map_or(entry, |term| entry.term(term));
-                    batch.push(position.map_or(entry, |position| entry.position(position)));
-                    assured = assured.and_then(|index| index.checked_add(1));
-                }
-                Ok(None) => {}
+            match self.parse(&text[start..end]) {
+                Ok(line) => parsed.push((text.len().min(end + 1), line)),
                 Err(why) => {
-                    bad = Some(why);
+                    bad = Some(Error::new(ErrorKind::InvalidInput, why));
                     break;
                 }
             }
-            (bytes, lines) = (text.len().min(end + 1), lines + 1);
+            start = end + 1;
         }
-        Packed { batch, bytes, lines, bad }
+        self.target.prepare(parsed.iter().filter_map(|(_, line)| line.as_ref()?.store.as_deref()));
+        let mut packed = Packed { batches: BTreeMap::new(), bytes: 0, lines: 0, bad };
+        let capacity = if matches!(self.target, Target::One(..)) {
+            self.batch_bytes.min(2 * text.len())
+        } else {
+            0
+        };
+        for (end, line) in parsed {
+            if let Some(Parsed { store, index, term, position, data }) = line {
+                let number = match self.target.number_of(store.as_deref()) {
+                    Ok(number) => number,
+                    Err(error) => return Packed { bad: Some(error), ..packed },
+                };
+                let (batch, assured) = packed
+                    .batches
+                    .entry(number)
+                    .or_insert_with(|| (Batch::with_capacity(1, capacity), None));
+                if let Some(index) = index.filter(|_| index != *assured) {
+                    (*batch, *assured) = (std::mem::take(batch).start_at(index), Some(index));
+                }
+                let entry = Entry::new(&data);
+                let entry = term.or(self.term).map_or(entry, |term| entry.term(term));
+                batch.push(position.map_or(entry, |position| entry.position(position)));
+                *assured = assured.and_then(|index| index.checked_add(1));
+            }
+            (packed.bytes, packed.lines) = (end, packed.lines + 1);
+        }
+        packed
     }
 
     fn parse<'a>(&self, line: &'a [u8]) -> Result<Option<Parsed<'a>>, String> {

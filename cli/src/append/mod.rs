@@ -2,6 +2,7 @@
 
 mod feed;
 mod input;
+mod target;
 
 use std::io::{self, IsTerminal};
 use std::ops::Range;
@@ -10,12 +11,14 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
 use cairnlog::limits::journal::{MAX_BATCH_BYTES, MAX_SEGMENT_SIZE, MIN_SEGMENT_SIZE};
-use cairnlog::{Accepted, Journal};
+use cairnlog::{Accepted, Options, StoreSet};
 use clap::Args;
 
 use self::feed::Feed;
 use self::input::Input;
-use crate::args::{CommitBy, Common, Format, size_within, with_store};
+use self::target::Target;
+use crate::args::with_set;
+use crate::args::{CommitBy, Common, Format, size_within};
 use crate::failure::{Failure, Result, Status};
 use crate::output::Output;
 use crate::progress::Bar;
@@ -30,7 +33,8 @@ const EXAMPLES: &str = "\
 Examples:
   cairnlog append data events.txt
   tail -F app.log | cairnlog append data --ack
-  cairnlog read old --format jsonl | cairnlog append new --format jsonl";
+  cairnlog read old --format jsonl | cairnlog append new --format jsonl
+  echo '{\"store\":\"orders\",\"data\":\"paid\"}' | cairnlog append set --format jsonl";
 
 /// Append a file or stdin, creating the store if there is none
 #[derive(Debug, Args)]
@@ -57,7 +61,7 @@ pub(crate) struct Append {
     /// Who commits in a new store; the caller, for a replica [default: journal]
     #[arg(long, value_enum, value_name = "WHO")]
     commit_by: Option<CommitBy>,
-    /// Print the last durable index after each commit
+    /// Print the last durable index after each commit; for a whole set, how many lines are durable
     #[arg(long)]
     ack: bool,
 }
@@ -68,20 +72,40 @@ impl Append {
         let input = Input::open(self.file.as_deref())?;
         let options = common.options().segment_size(self.segment_size);
         let options = CommitBy::apply(self.commit_by, options.max_batch_bytes(MAX_BATCH_BYTES));
-        with_store(&self.dir, options, |store| {
+        if common.means_a_whole_set(&self.dir) && self.format == Format::Jsonl {
+            return with_set(&self.dir, options.clone(), |set| {
+                self.append_to_set(set, options, input)
+            });
+        }
+        common.with_store(&self.dir, options, |store| {
             let journal = store.journal();
-            let appended = self.append(journal, input).map_err(|failure| {
+            let (target, mut done) =
+                (Target::One(journal.clone(), common.member.clone()), Done::default());
+            self.append(target, input, &mut done).map_err(|failure| {
                 failure.reworded(|why| match journal.last_index() {
                     Some(last) => format!("{why}; the last index stored is {last}"),
                     None => format!("{why}; nothing was stored"),
                 })
             })?;
-            messages::note(format_args!("appended {}", text::records(appended)));
+            messages::note(format_args!(
+                "appended {}",
+                text::records(done.indexes.unwrap_or_default())
+            ));
             Ok(())
         })
     }
 
-    fn append(&self, journal: &Journal, input: Input) -> Result<Range<u64>> {
+    fn append_to_set(&self, set: &StoreSet, options: Options, input: Input) -> Result {
+        let mut done = Done::default();
+        let outcome = self.append(Target::set(set.clone(), options), input, &mut done);
+        let lines = text::count(done.lines, "line");
+        outcome.map_err(|failure| failure.reworded(|why| format!("{why}; {lines} stored")))?;
+        messages::note(format_args!("appended {lines}"));
+        Ok(())
+    }
+
+    fn append(&self, target: Target, input: Input, done: &mut Done) -> Result {
+        let counts_lines = matches!(target, Target::Set(_));
         let bar = match input.len() {
             _ if input.is_terminal() || (self.ack && io::stdout().is_terminal()) => Bar::hidden(),
             Some(_) => Bar::bytes("appending"),
@@ -89,7 +113,7 @@ impl Append {
         };
         let (sender, accepted) = mpsc::sync_channel(BATCHES_AHEAD);
         let feed = Feed {
-            journal: journal.clone(),
+            target,
             accepted: sender,
             format: self.format,
             term: self.term,
@@ -101,28 +125,43 @@ impl Append {
         let feeding = thread::Builder::new().spawn(move || feed.run(input, mover));
         let feeding = feeding.map_err(|error| Failure::cannot("start a thread", error))?;
         // After a failure here the thread is left behind, since its input may never end.
-        let appended = acknowledge(&accepted, self.ack.then(Output::new).transpose()?)?;
-        feeding.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-        Ok(appended)
+        acknowledge(&accepted, self.ack.then(Output::new).transpose()?, counts_lines, done)?;
+        feeding.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }
 
+/// What is durable.
+#[derive(Debug, Default)]
+struct Done {
+    /// Those of the records, if they go to one journal.
+    indexes: Option<Range<u64>>,
+    lines: u64,
+}
+
 /// Waits until every batch is durable, and prints one line for those that became so together.
-fn acknowledge(accepted: &Receiver<Accepted>, mut output: Option<Output>) -> Result<Range<u64>> {
-    let (mut waiting, mut first, mut end) = (None, None, 0);
+fn acknowledge(
+    accepted: &Receiver<(Accepted, u64)>,
+    mut output: Option<Output>,
+    counts_lines: bool,
+    done: &mut Done,
+) -> Result {
+    let mut waiting = None;
     while let Some(mut batch) = waiting.take().or_else(|| accepted.recv().ok()) {
-        batch.durable_blocking()?;
-        first.get_or_insert(batch.indexes().start);
+        batch.0.durable_blocking()?;
+        let first = done.indexes.take().unwrap_or(batch.0.indexes()).start;
         for later in accepted.try_iter().take(BATCHES_AHEAD) {
-            if !later.is_durable() {
+            if !later.0.is_durable() {
                 waiting = Some(later);
                 break;
             }
             batch = later;
         }
-        end = batch.indexes().end;
+        let end = batch.0.indexes().end;
+        *done = Done { indexes: Some(first..end), lines: batch.1 };
         if let Some(output) = &mut output {
-            let printed = output.line(end - 1).and_then(|()| output.flush());
+            let printed = output
+                .line(if counts_lines { done.lines } else { end - 1 })
+                .and_then(|()| output.flush());
             // The rest of the input is not stored, so this must not pass for success.
             let cut_short = |failure: Failure| match failure.is_closed_pipe() {
                 true => Failure::quiet(Status::Failed),
@@ -131,5 +170,5 @@ fn acknowledge(accepted: &Receiver<Accepted>, mut output: Option<Output>) -> Res
             printed.map_err(cut_short)?;
         }
     }
-    Ok(first.unwrap_or(end)..end)
+    Ok(())
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use cairnlog::{Covers, Existence, PersistOutcome, SnapshotId, Store};
 use clap::Args;
 
-use crate::args::{Common, with_store};
+use crate::args::Common;
 use crate::failure::{Failure, Result};
 use crate::progress::Bar;
 use crate::{messages, output};
@@ -46,7 +46,7 @@ impl Create {
     pub(crate) fn run(self, common: &Common) -> Result {
         let options = common.options().existence(Existence::MustExist);
         let options = options.keep_snapshots(self.keep.get());
-        let id = with_store(&self.dir, options, |store| self.create(store))?;
+        let id = common.with_store(&self.dir, options, |store| self.create(store))?;
         output::print(|output| output.line(id))
     }
 

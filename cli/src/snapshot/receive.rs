@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use cairnlog::{Error, ErrorKind, PersistOutcome, Store};
 use clap::Args;
 
-use crate::args::{CommitBy, Common, with_store};
+use crate::args::{CommitBy, Common};
 use crate::failure::{Failure, Result, Status};
 use crate::progress::Bar;
 use crate::{messages, output};
@@ -41,27 +41,28 @@ impl Receive {
         let stdin = output::unbuffered(io::stdin())?;
         let mut answers = Answers { stdout: output::unbuffered(io::stdout())?, used: false };
         let options = CommitBy::apply(self.commit_by, common.options());
-        let id = with_store(&self.dir, options.keep_snapshots(self.keep.get()), |store| {
-            let installed =
-                store.receive_blocking(stdin, &mut answers, Bar::bytes("receiving").progress());
-            let installed = installed.map_err(|error| refusal(store, error))?;
-            let (id, next) = (installed.snapshot.id(), store.journal().next_index());
-            match installed.outcome {
-                PersistOutcome::Superseded => {
-                    messages::warn(format_args!(
-                        "nothing was installed, as snapshot {id} is newer"
-                    ));
+        let id =
+            common.with_store(&self.dir, options.keep_snapshots(self.keep.get()), |store| {
+                let installed =
+                    store.receive_blocking(stdin, &mut answers, Bar::bytes("receiving").progress());
+                let installed = installed.map_err(|error| refusal(store, error))?;
+                let (id, next) = (installed.snapshot.id(), store.journal().next_index());
+                match installed.outcome {
+                    PersistOutcome::Superseded => {
+                        messages::warn(format_args!(
+                            "nothing was installed, as snapshot {id} is newer"
+                        ));
+                    }
+                    PersistOutcome::Existing => {
+                        messages::note(format_args!("snapshot {id} is here already"))
+                    }
+                    _ if installed.log_reset => messages::note(format_args!(
+                        "installed snapshot {id}, and reset the log to go on at index {next}"
+                    )),
+                    _ => messages::note(format_args!("installed snapshot {id}")),
                 }
-                PersistOutcome::Existing => {
-                    messages::note(format_args!("snapshot {id} is here already"))
-                }
-                _ if installed.log_reset => messages::note(format_args!(
-                    "installed snapshot {id}, and reset the log to go on at index {next}"
-                )),
-                _ => messages::note(format_args!("installed snapshot {id}")),
-            }
-            Ok(id)
-        })?;
+                Ok(id)
+            })?;
         // A sender that asks questions reads stdout, and expects only answers there.
         if answers.used { Ok(()) } else { output::print(|output| output.line(id)) }
     }

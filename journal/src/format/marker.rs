@@ -70,6 +70,12 @@ impl Marker {
         file.chunks(BLOCK).take(2).rev().find_map(Self::parse_slot)
     }
 
+    /// Whether `file` was a marker, sound or not.
+    pub(crate) fn was_begun(file: &[u8]) -> bool {
+        file.chunks(BLOCK)
+            .any(|slot| slot.starts_with(Preamble::needing(MAGIC, PART_OF_A_SET).as_bytes()))
+    }
+
     fn parse_slot(bytes: &[u8]) -> Option<Self> {
         let rest = bytes.strip_prefix(Preamble::needing(MAGIC, PART_OF_A_SET).as_bytes())?;
         let (slot, _) = Slot::ref_from_prefix(rest).ok()?;

@@ -135,6 +135,11 @@ impl JournalSet {
         disk.block_on(Self::open(dir, options.disk(disk.clone())))
     }
 
+    /// Whether `dir` holds a set, sound or not, on the disk that `options` select. May block.
+    pub fn exists(dir: impl AsRef<Path>, options: &Options) -> Result<bool> {
+        open::is_set(&options.open_disk()?, dir.as_ref())
+    }
+
     fn set(&self) -> &Arc<Set> {
         &self.0.set
     }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use cairnlog_base::internal::{DamageExt, IoContext, LockFile, PINS};
@@ -28,8 +29,6 @@ use crate::segment::{
 
 /// The directory within a member's that holds its segments and its marker.
 const JOURNAL: &str = "journal";
-/// The marker, until it is whole.
-const UNFINISHED: Name = Name::Spare(0);
 /// Each member has this many bytes of the set's lock file, in the lower half of its pins.
 const PINS_EACH: u64 = 1 << 32;
 
@@ -90,7 +89,9 @@ impl Home {
         Ok(match (Marker::parse(&bytes), Watermark::parse(&bytes)) {
             (Some(marker), _) => Sign::Marker(marker),
             (_, Ok(watermark)) => Sign::Watermark(watermark),
-            (_, Err(newer @ Flaw::Newer(_))) => return Err(newer.into_error(&path, 0, None)),
+            (_, Err(newer @ Flaw::Newer(_))) if !Marker::was_begun(&bytes) => {
+                return Err(newer.into_error(&path, 0, None));
+            }
             _ => Sign::Unreadable,
         })
     }
@@ -139,7 +140,7 @@ impl Home {
 
     /// Whether there is no more than an unfinished making leaves.
     fn holds_nothing(&self) -> Result<bool> {
-        let is_unfinished = |name: &OsString| Name::parse(name) == Some(UNFINISHED);
+        let is_unfinished = |name: &OsString| matches!(Name::parse(name), Some(Name::Spare(_)));
         Ok(!self.holds_more_than_a_journal()?
             && self.names_in(&self.journal.path)?.iter().all(is_unfinished))
     }
@@ -178,26 +179,22 @@ impl Home {
 
     fn draft_marker(&self, marker: &Marker) -> Result<()> {
         [self.root(), &self.journal.path].into_iter().try_for_each(|dir| self.create_dir(dir))?;
-        let path = self.journal.path_of(UNFINISHED);
+        let path = self.draft_of(marker);
         let file = self.disk().open(&path, Open::CREATE).at("create", &path)?;
         file.write_all_at(&marker.encode().repeat(2), 0).at("write", &path)
     }
 
-    fn publish_marker(&self, _: &Marker) -> Result<()> {
+    fn publish_marker(&self, marker: &Marker) -> Result<()> {
         self.sync(self.parent())?;
         self.sync(self.root())?;
-        let (from, to) = (self.journal.path_of(UNFINISHED), self.journal.path_of(Name::Watermark));
-        let file = self.disk().open(&from, Open::WRITE);
-        match file.and_then(|file| file.sync_data()).and_then(|()| self.disk().rename(&from, &to)) {
-            // The mover and a snapshot were both making it.
-            Err(error)
-                if error.kind() == io::ErrorKind::NotFound
-                    && matches!(self.sign()?, Sign::Marker(_)) =>
-            {
-                Ok(())
-            }
-            published => published.at("write", &from),
-        }
+        let (from, to) = (self.draft_of(marker), self.journal.path_of(Name::Watermark));
+        self.disk().open(&from, Open::WRITE).and_then(|file| file.sync_data()).at("sync", &from)?;
+        self.disk().rename(&from, &to).at("rename", &from)
+    }
+
+    /// The mover and a first snapshot may make the home at once, and only the mover has changes.
+    fn draft_of(&self, marker: &Marker) -> PathBuf {
+        self.journal.path_of(Name::Spare(u64::from(marker.sequence != Sequence::default())))
     }
 
     /// Notes how far the directory has come. It need not be durable, and so costs no sync.

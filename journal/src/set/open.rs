@@ -44,15 +44,24 @@ pub(super) fn no_set(dir: &Path) -> Error {
     Error::new(ErrorKind::NotFound, format!("there is no set in {}", dir.display()))
 }
 
-/// Whether `dir` holds a set whose creation has ended. Fails if it holds a lone store. Blocks.
-pub(super) fn exists(disk: &Disk, dir: &Path) -> Result<bool> {
+/// Whether `dir` holds a set whose creation has ended. Blocks.
+pub(super) fn is_set(disk: &Disk, dir: &Path) -> Result<bool> {
     let has = |path: PathBuf| disk.exists(&path).at("inspect", &path);
-    let marker = recovery::read_marker(disk, dir)?;
-    if marker.is_some_and(|marker| !marker.is_of_a_member()) {
-        return has(dir.join(MEMBERS));
-    } else if has(dir.join(MEMBERS))? && has(dir.join(PINS_FILE))? {
-        // It has lost its marker, which says nothing that is needed.
+    // It may have lost its marker, which says nothing that is needed.
+    Ok(has(dir.join(MEMBERS))?
+        && (is_marked(disk, dir)? || has(dir.join(PINS_FILE))? && has(dir.join(SHARED))?))
+}
+
+fn is_marked(disk: &Disk, dir: &Path) -> Result<bool> {
+    Ok(recovery::read_marker(disk, dir)?.is_some_and(|marker| !marker.is_of_a_member()))
+}
+
+/// The same, but it fails if `dir` holds a lone store or lies within a set. Blocks.
+pub(super) fn exists(disk: &Disk, dir: &Path) -> Result<bool> {
+    if is_set(disk, dir)? {
         return Ok(true);
+    } else if is_marked(disk, dir)? {
+        return Ok(false);
     }
     recovery::refuse_set(disk, dir)?;
     let is_store = recovery::survey(disk, &dir.join("journal"))?.is_some();
@@ -219,7 +228,9 @@ pub(super) fn mark(dir: &Directory, shared_size: u64) -> Result<()> {
 async fn identify(dir: &Directory, shared: &Journal) -> Result<SetId> {
     if let Some(id) = Source(shared.view()).value(SetId::NAME, SetId::decode)? {
         return Ok(id);
-    } else if shared.next_index() != 1 || shared.writer().is_err() {
+    } else if shared.next_index() == 1 && shared.writer().is_err() {
+        return Ok(SetId::default());
+    } else if shared.next_index() != 1 {
         return Err(Damage::new(
             dir.path.join(SHARED),
             0,
@@ -294,7 +305,8 @@ pub(super) async fn close(set: Arc<Set>, mover: Option<Task<()>>) {
     if let Some(mover) = mover {
         mover.await;
     }
-    let (_turn, members) = (set.turns.take().await, set.members());
+    // An adoption that is under way may yet add a member, but none that is open.
+    let members = set.members();
     for member in &members {
         let _right = member.opening.take().await;
         member.handle().inspect(Journal::begin_close);
@@ -303,6 +315,7 @@ pub(super) async fn close(set: Arc<Set>, mover: Option<Task<()>>) {
         // The failure of one is not the set's.
         _ = member.close().await;
     }
+    let _turn = set.turns.take().await;
     if set.shared.view().log().bytes_appended() > 0 {
         // It only makes a later report of damage more exact.
         _ = AssertUnwindSafe(set.write_with_census(Batch::new(), Claim::Records))

@@ -56,6 +56,22 @@ async fn begin(set: &Arc<Set>) -> Result<Turn> {
     settle(set, &turn).await.map(|()| turn)
 }
 
+/// Finds a member, and takes the right to open it.
+async fn claim(set: &Arc<Set>, name: &str) -> Result<(Arc<Member>, Turn)> {
+    drop(begin(set).await?);
+    let member = set.roster().named(name).ok_or_else(|| set.no_member(name))?;
+    let right = member.opening.take().await;
+    set.check_open().map(|()| (member, right))
+}
+
+/// Closes a member, and only then takes the turn: its last batch may stand in line behind one that
+/// waits for the mover.
+async fn close_and_begin(set: &Arc<Set>, member: &Member) -> Result<Turn> {
+    _ = member.close().await;
+    let turn = begin(set).await?;
+    set.roster().get(member.id).map(|_| turn).ok_or_else(|| set.no_member(&member.name))
+}
+
 /// Writes `batch` durably, in which the member `gone` is removed and the entry `new` is added.
 async fn exchange(
     set: &Set,
@@ -102,9 +118,8 @@ async fn announce(set: &Set, name: &str, member: Option<MemberId>, path: &Path) 
 }
 
 pub(super) async fn remove(set: Arc<Set>, name: String) -> Result<()> {
-    let turn = begin(&set).await?;
-    let member = set.roster().named(&name).ok_or_else(|| set.no_member(&name))?;
-    let (_right, it) = (member.opening.take().await, Arc::clone(&member));
+    let (member, _right) = claim(&set, &name).await?;
+    let it = Arc::clone(&member);
     let look = move |set: &Arc<Set>| {
         let home = set.home(it.id, &it.name);
         match home.check(|| it.sequence(), false) {
@@ -114,7 +129,7 @@ pub(super) async fn remove(set: Arc<Set>, name: String) -> Result<()> {
     };
     // Before its handle is closed for nothing, and again once that can make no directory.
     set.run(Lane::Chore, look.clone()).await?;
-    _ = member.close().await;
+    let turn = close_and_begin(&set, &member).await?;
     let mut batch = Batch::new();
     if set.run(Lane::Chore, look).await? {
         batch = batch.set_value(Transit::NAME, Transit::Removal { name }.encode());
@@ -154,12 +169,11 @@ pub(super) async fn adopt(set: Arc<Set>, name: String, from: PathBuf, unit: Unit
 }
 
 pub(super) async fn detach(set: Arc<Set>, name: String, to: PathBuf, unit: Unit) -> Result<()> {
-    let turn = begin(&set).await?;
-    let member = set.roster().named(&name).ok_or_else(|| set.no_member(&name))?;
-    let (_right, home) = (member.opening.take().await, set.home(member.id, &name));
+    let (member, _right) = claim(&set, &name).await?;
+    let home = set.home(member.id, &name);
     let (of, at) = (home.clone(), to.clone());
     set.run(Lane::Chore, move |set| check_destination(set, &of, &at, unit)).await?;
-    _ = member.close().await;
+    let turn = close_and_begin(&set, &member).await?;
     set.shared.writer()?.committer().all_accepted().durable().await?;
     let it = Arc::clone(&member);
     let watermark = set.run(Lane::Bulk, move |set| complete(set, it)).await?;

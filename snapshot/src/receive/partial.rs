@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use cairnlog_disk::Lane;
 use cairnlog_disk::internal::lock;
 
 use crate::manifest::Manifest;
@@ -51,10 +50,7 @@ enum Held {
 
 impl Lease {
     pub(super) async fn acquire(shared: &Arc<Shared>, hash: Digest) -> Result<Arc<Self>> {
-        if shared.options.nest.is_some() {
-            shared.check_writable()?;
-            shared.run(Lane::Chore, |shared| crate::open::make_ready(shared)).await?;
-        }
+        crate::open::make_ready(shared).await?;
         let attempt = || {
             if let Some(dir) = WorkDir::claim(shared, name_for(hash)) {
                 dir.keep(true);

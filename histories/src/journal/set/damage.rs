@@ -135,8 +135,9 @@ fn open_damaged(machine: &mut Machine, members: &[Expected], report: Option<&Set
             Ok((journal, records)) => {
                 _ = timeline.matches(*floor, &Outline::of(&journal), &records)
             }
-            // Nothing vouched for its creation.
-            Err(error) if error.kind() == ErrorKind::NotFound && *floor == 0 => {}
+            // Nothing vouched for its creation, or its adoption.
+            Err(error) if error.kind() == ErrorKind::NotFound && (*floor == 0 || *has_namesake) => {
+            }
             // The mover has come upon damage that the open had no need to read.
             Err(error)
                 if error.kind() == ErrorKind::Failed && report.is_none_or(|it| !it.is_sound()) => {}
@@ -180,7 +181,7 @@ fn repair(machine: &mut Machine, members: &[Expected], report: &SetReport) {
     let set = JournalSet::open_blocking(DIR, options(machine)).unwrap();
     for Expected { name, timeline, floor, has_namesake } in members {
         let Some((_, of_member)) = report.members().iter().find(|(it, _)| it == name) else {
-            assert!(report.loses_data() || *floor == 0, "{name} is gone");
+            assert!(report.loses_data() || *floor == 0 || *has_namesake, "{name} is gone");
             continue;
         };
         let (journal, records) = read(&set, name).unwrap();

@@ -332,7 +332,8 @@ impl World {
     fn check_space(&mut self) {
         let (set, journal) = (self.set(), self.journal());
         self.machine.wait_out();
-        self.machine.sim.advance(Duration::from_secs(3));
+        // What an observer has pinned is tried again ever more rarely.
+        self.machine.sim.advance(Duration::from_secs(60));
         if !self.machine.has_spared(journal.disk()) || self.observer.is_some() {
             return;
         }

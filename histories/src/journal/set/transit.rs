@@ -89,6 +89,8 @@ impl World {
                 call_back(&timeline, accepted, receipt);
             }
         }
-        self.unless_excused(journal.close_blocking())
+        let closed = journal.close_blocking();
+        self.excuse_others();
+        self.unless_excused(closed)
     }
 }

@@ -60,7 +60,7 @@ impl World {
         self.excuse_others();
     }
 
-    fn excuse_others(&mut self) {
+    pub(super) fn excuse_others(&mut self) {
         for timeline in self.company().timelines() {
             let errors = std::mem::take(&mut lock(&timeline).errors);
             // Those of an earlier run come from its death.

@@ -242,7 +242,8 @@ impl Pressure {
     }
 
     /// The first shared record that the next round leaves, if there is to be one. It keeps half of
-    /// the limit or, if space `is_tight`, takes one segment. Records before `until` must go anyway.
+    /// the limit or, if space `is_tight`, takes the least that frees more than its catalogue
+    /// fills. Records before `until` must go anyway.
     pub(super) fn choose_cut(&self, shared: &Contents, is_tight: bool, until: u64) -> Option<u64> {
         let state = lock(&self.state);
         let mut left: u64 = sizes_since(shared, state.cut).map(|(_, len)| len).sum();
@@ -250,9 +251,13 @@ impl Pressure {
             return None;
         }
         let durable = shared.visible(Visibility::Durable).end;
+        let kept = match is_tight {
+            true => left.saturating_sub(2 * state.catalogue_bytes),
+            false => state.limit() / 2,
+        };
         let is_enough = |&(end, len): &(u64, u64)| {
             left -= len;
-            end > state.cut && (is_tight || left <= state.limit() / 2)
+            end > state.cut && left <= kept
         };
         let cut = sizes_since(shared, state.cut)
             .find(is_enough)

@@ -1,8 +1,11 @@
 //! `cairnlog verify` and `cairnlog repair`.
 
+mod set;
+
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use cairnlog::Progress;
 use cairnlog::{ErrorKind, Finding, Loss, Options, RepairStep, Report};
 use clap::Args;
 use indicatif::HumanBytes;
@@ -27,8 +30,11 @@ pub(crate) struct Verify {
 
 impl Verify {
     pub(crate) fn run(self, common: &Common) -> Result {
-        let (dir, report) = (&self.dir, verify(&self.dir, common.options())?);
-        conclude(&report, |output| match self.json {
+        if common.member.is_some() || common.means_a_whole_set(&self.dir) {
+            return set::verify(common, &self.dir, self.json);
+        }
+        let (dir, report) = (&common.words(&self.dir), verify(&self.dir, common.options())?);
+        conclude(report.is_sound(), |output| match self.json {
             true => output.json(&object(dir, &report)),
             false if report.is_sound() => {
                 let (kept, bytes) =
@@ -66,10 +72,21 @@ pub(crate) struct Repair {
 
 impl Repair {
     pub(crate) fn run(self, common: &Common) -> Result {
-        let (dir, options) = (&self.dir, CommitBy::apply(self.commit_by, common.options()));
-        let report = if self.apply { self.apply(options)? } else { verify(dir, options)? };
+        let options = CommitBy::apply(self.commit_by, common.options());
+        let loss = if self.accept_loss { Loss::Accept } else { Loss::Refuse };
+        if common.member.is_some() || common.means_a_whole_set(&self.dir) {
+            return set::repair(common, &self.dir, self.apply.then_some(loss));
+        }
+        let path = directory(&self.dir)?;
+        let report = match self.apply {
+            true => {
+                apply(loss, |progress| cairnlog::repair_blocking(path, options, loss, progress))?
+            }
+            false => verify(&self.dir, options)?,
+        };
+        let dir = &common.words(&self.dir);
         if !self.apply && !report.is_sound() {
-            return conclude(&report, |output| plan(dir, &report, output));
+            return conclude(false, |output| plan(dir, &report, output));
         }
         output::print(|output| {
             if report.is_sound() {
@@ -81,18 +98,16 @@ impl Repair {
             need(dir, &report, output)
         })
     }
+}
 
-    fn apply(&self, options: Options) -> Result<Report> {
-        let loss = if self.accept_loss { Loss::Accept } else { Loss::Refuse };
-        let (dir, bar) = (directory(&self.dir)?, Bar::bytes("repairing"));
-        cairnlog::repair_blocking(dir, options, loss, bar.progress()).map_err(|error| {
-            if error.kind() == ErrorKind::Protected && loss == Loss::Refuse {
-                Failure::new(Status::Damaged, format_args!("{error}; --accept-loss allows that"))
-            } else {
-                error.into()
-            }
-        })
-    }
+fn apply<T>(loss: Loss, repair: impl FnOnce(Progress) -> cairnlog::Result<T>) -> Result<T> {
+    repair(Bar::bytes("repairing").progress()).map_err(|error| {
+        if error.kind() == ErrorKind::Protected && loss == Loss::Refuse {
+            Failure::new(Status::Damaged, format_args!("{error}; --accept-loss allows that"))
+        } else {
+            error.into()
+        }
+    })
 }
 
 fn verify(dir: &Path, options: Options) -> Result<Report> {
@@ -100,10 +115,10 @@ fn verify(dir: &Path, options: Options) -> Result<Report> {
 }
 
 /// Prints a report. Its damage decides the status, whether or not anyone reads on.
-fn conclude(report: &Report, write: impl FnOnce(&mut Output) -> Result) -> Result {
+fn conclude(is_sound: bool, write: impl FnOnce(&mut Output) -> Result) -> Result {
     match output::print(write) {
         Err(failure) if !failure.is_closed_pipe() => Err(failure),
-        _ if report.is_sound() => Ok(()),
+        _ if is_sound => Ok(()),
         _ => Err(Failure::quiet(Status::Damaged)),
     }
 }
@@ -116,10 +131,13 @@ fn cost(loses_data: bool) -> &'static str {
     if loses_data { "loses data" } else { "loses no data" }
 }
 
-fn plan(dir: &Path, report: &Report, output: &mut Output) -> Result {
-    let damage =
-        |found: &Finding| format!("{} (mending it {})", found.damage(), cost(found.loses_data()));
-    list(output, "damage", report.findings().iter().map(damage))?;
+fn describe(found: &Finding) -> String {
+    format!("{} (mending it {})", found.damage(), cost(found.loses_data()))
+}
+
+/// Here and below, `dir` is the arguments that name the store.
+fn plan(dir: &str, report: &Report, output: &mut Output) -> Result {
+    list(output, "damage", report.findings().iter().map(describe))?;
     list(output, "a repair would", report.steps())?;
     if report.steps().iter().any(|step| matches!(step, RepairStep::LoseState { .. })) {
         let receive = receive_command(dir);
@@ -127,48 +145,53 @@ fn plan(dir: &Path, report: &Report, output: &mut Output) -> Result {
             "to keep the state, first pipe a sound snapshot into `{receive}`"
         ))?;
     }
-    let (repair, cost) = (repair_command(dir, report), cost(report.loses_data()));
+    advise(dir, report.loses_data(), output)
+}
+
+fn advise(dir: &str, loses_data: bool, output: &mut Output) -> Result {
+    let (repair, cost) = (repair_command(dir, loses_data), cost(loses_data));
     output.line(format_args!("to mend it, run `{repair}`, which {cost}"))
 }
 
 /// A store may be undamaged and still unable to rebuild its state.
-fn need(dir: &Path, report: &Report, output: &mut Output) -> Result {
+fn need(dir: &str, report: &Report, output: &mut Output) -> Result {
     let Some(index) = report.needs_snapshot() else { return Ok(()) };
     let receive = receive_command(dir);
     output.line(format_args!("the state needs a snapshot through index {index}: see `{receive}`"))
 }
 
-fn repair_command(dir: &Path, report: &Report) -> String {
-    let leave = if report.loses_data() { " --accept-loss" } else { "" };
-    format!("cairnlog repair {} --apply{leave}", text::shell_word(dir))
+fn repair_command(dir: &str, loses_data: bool) -> String {
+    let leave = if loses_data { " --accept-loss" } else { "" };
+    format!("cairnlog repair {dir} --apply{leave}")
 }
 
-fn receive_command(dir: &Path) -> String {
-    format!("cairnlog snapshot receive {}", text::shell_word(dir))
+fn receive_command(dir: &str) -> String {
+    format!("cairnlog snapshot receive {dir}")
 }
 
 fn bounds(mut indexes: Range<u64>) -> Value {
     json!({ "first_index": indexes.clone().next(), "last_index": indexes.next_back() })
 }
 
-fn object(dir: &Path, report: &Report) -> Value {
-    let finding = |found: &Finding| {
-        let (damage, indexes) = (found.damage(), found.damage().indexes());
-        json!({
-            "file": damage.file().to_string_lossy(),
-            "offset": damage.offset(),
-            "first_index": indexes.as_ref().map(|indexes| indexes.start),
-            "last_index": indexes.and_then(|mut indexes| indexes.next_back()),
-            "cause": damage.cause(),
-            "loses_data": found.loses_data(),
-        })
-    };
+fn finding(found: &Finding) -> Value {
+    let (damage, indexes) = (found.damage(), found.damage().indexes());
+    json!({
+        "file": damage.file().to_string_lossy(),
+        "offset": damage.offset(),
+        "first_index": indexes.as_ref().map(|indexes| indexes.start),
+        "last_index": indexes.and_then(|mut indexes| indexes.next_back()),
+        "cause": damage.cause(),
+        "loses_data": found.loses_data(),
+    })
+}
+
+fn object(dir: &str, report: &Report) -> Value {
     let step = |step: &RepairStep| json!({ "kind": step.kind(), "text": step.to_string() });
     json!({
         "sound": report.is_sound(),
         "bytes_checked": report.bytes_checked(),
         "damage": Vec::from_iter(report.findings().iter().map(finding)),
-        "remedy": (!report.is_sound()).then(|| repair_command(dir, report)),
+        "remedy": (!report.is_sound()).then(|| repair_command(dir, report.loses_data())),
         "steps": Vec::from_iter(report.steps().iter().map(step)),
         "loses_data": report.loses_data(),
         "kept": bounds(report.kept()),
