@@ -66,6 +66,22 @@ impl LockFile {
         self.file.try_lock(pins, lock).at("lock", &self.path)
     }
 
+    /// Pins all of `pins` but one that is claimed for removal just now, so that a reader need not
+    /// wait for a slow deletion. False if more are claimed, and then some may be pinned.
+    pub fn try_pin_all(&self, mut pins: Range<u64>) -> Result<bool> {
+        while !self.try_lock(pins.clone(), Lock::Shared)? && pins.end - pins.start > 1 {
+            let middle = pins.start.midpoint(pins.end);
+            if self.try_lock(pins.start..middle, Lock::Shared)? {
+                pins.start = middle;
+            } else if self.try_lock(middle..pins.end, Lock::Shared)? {
+                pins.end = middle;
+            } else {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Lets go of pins or claims.
     pub fn unlock(&self, pins: Range<u64>) -> Result<()> {
         if pins.is_empty() { Ok(()) } else { self.file.unlock(pins).at("unlock", &self.path) }
@@ -90,6 +106,23 @@ mod tests {
     use cairnlog_disk::Io;
 
     use super::*;
+
+    #[test]
+    fn a_reader_pins_around_one_removal_but_not_around_a_repair() {
+        let (disk, dir) = (Disk::new(Io::Blocking).unwrap(), tempfile::tempdir().unwrap());
+        let path = dir.path().join("lock");
+        let writer = LockFile::writer(&disk, &path, dir.path()).unwrap();
+        let pin_all = || {
+            let reader = LockFile::reader(&disk, &path).unwrap().unwrap();
+            reader.try_pin_all(0..PINS).unwrap().then_some(reader)
+        };
+        let claim = |pins| writer.try_lock(pins, Lock::Exclusive).unwrap();
+        assert!(claim(5..6));
+        let reader = pin_all().unwrap();
+        assert!([0, 4, 6, 7, PINS - 1].into_iter().all(|pin| !claim(pin..pin + 1)));
+        drop(reader);
+        assert!(claim(0..PINS) && pin_all().is_none());
+    }
 
     #[test]
     fn a_second_writer_is_told_who_the_first_is() {

@@ -43,6 +43,7 @@ impl fmt::Display for Invalid {
 ///
 /// # Panics
 /// If the body has 4 GiB or more.
+#[inline]
 pub fn put(out: &mut Vec<u8>, tag: u16, numbers: &[u64], bytes: &[u8]) {
     let len = u32::try_from(numbers.len() * 8 + bytes.len()).expect("callers bound their fields");
     out.extend_from_slice(Head { tag: tag.into(), len: len.into() }.as_bytes());
@@ -79,6 +80,7 @@ pub struct Field<'a> {
 
 impl<'a> Field<'a> {
     /// Takes the next number.
+    #[inline]
     pub fn number(&mut self) -> Result<u64, Invalid> {
         let (number, rest) = U64::read_from_prefix(self.body).map_err(|_| Invalid::Malformed)?;
         self.body = rest;

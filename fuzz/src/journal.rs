@@ -3,24 +3,19 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use cairnlog_disk::internal::{ConfigExt, SimExt, SimFilesExt};
-use cairnlog_disk::sim::{Config, Sim};
+use cairnlog_disk::internal::{SimExt, SimFilesExt};
+use cairnlog_disk::sim::Sim;
 use cairnlog_journal::internal::{JournalExt, mend_segment, mend_watermark};
 use cairnlog_journal::{
     Base, Batch, Entry, Journal, Loss, Options, Progress, repair_blocking, verify_blocking,
 };
 
-use crate::edit::{Script, places};
+use crate::edit::Script;
+use crate::sample::{File, edited};
 
 const DIR: &str = "/journal";
 /// An edited log may claim any number of records.
 const MOST: usize = 24;
-
-struct File {
-    path: PathBuf,
-    bytes: Vec<u8>,
-    places: Vec<usize>,
-}
 
 /// The segments and then the watermark of a small journal, closed and not closed.
 static SAMPLES: LazyLock<[Vec<File>; 2]> = LazyLock::new(|| [sample(true), sample(false)]);
@@ -67,17 +62,10 @@ fn sample(closed: bool) -> Vec<File> {
     let file = |path: PathBuf| {
         let mut bytes = sim.read(&path).unwrap();
         bytes.truncate(16 << 10);
-        // If the format has changed and mending has not, no input would get past a checksum.
-        let (mut mended, mend) = (bytes.clone(), mender(&path));
-        mend(&mut mended);
-        assert!(mended == bytes, "mending spoils the sound file {path:?}");
-        File { places: places(&bytes), path, bytes }
+        let mend = if path.ends_with("watermark") { mend_watermark } else { mend_segment };
+        File::new(path, bytes, mend)
     };
     paths.into_iter().map(file).collect()
-}
-
-fn mender(path: &std::path::Path) -> fn(&mut [u8]) {
-    if path.ends_with("watermark") { mend_watermark } else { mend_segment }
 }
 
 /// Edits the segments.
@@ -93,22 +81,7 @@ pub fn watermark(bytes: &[u8]) {
 fn edit_and_use(mut script: Script<'_>, targets: &[usize]) {
     let flags = script.byte();
     let flag = |bit: u8| flags >> bit & 1 == 1;
-    let sample = &SAMPLES[usize::from(flag(0))];
-    let mut files: Vec<_> = sample.iter().map(|file| file.bytes.clone()).collect();
-    // A few edits come after the mending, as plain damage.
-    let mut mended = false;
-    while !mended || !script.is_empty() {
-        let choice = usize::from(script.byte());
-        if !mended && (script.is_empty() || choice == 255) {
-            targets.iter().for_each(|&n| mender(&sample[n].path)(&mut files[n]));
-            mended = true;
-        } else {
-            let target = targets[choice % targets.len()];
-            script.edit(&mut files[target], &sample[target].places);
-        }
-    }
-    let sim = Sim::with(Config::new(0).in_order().patience(10_000));
-    sample.iter().zip(&files).for_each(|(file, bytes)| sim.write(&file.path, bytes).unwrap());
+    let sim = edited(&SAMPLES[usize::from(flag(0))], targets, script);
     let options = || options(&sim).mmap(flag(1));
 
     let before = sim.digest(DIR).unwrap();
@@ -129,7 +102,7 @@ fn edit_and_use(mut script: Script<'_>, targets: &[usize]) {
     assert_eq!(sim.panicked_tasks(), 0);
 }
 
-fn read(journal: &Journal) {
+pub(crate) fn read(journal: &Journal) {
     let indexes = journal.indexes();
     _ = (journal.base(), journal.commit_index(), journal.holds(), journal.stats());
     for index in indexes.clone().take(MOST).chain(indexes.clone().next_back()) {
@@ -141,7 +114,7 @@ fn read(journal: &Journal) {
     _ = (0..MOST).find(|_| matches!(journal.disk().block_on(scrub.step(1 << 20)), Ok(None)));
 }
 
-fn write(journal: &Journal, choice: u8) {
+pub(crate) fn write(journal: &Journal, choice: u8) {
     let index = journal.indexes().start.saturating_add((choice >> 2).into());
     let batch = match choice & 3 {
         0 => Batch::new().truncate_from(index),

@@ -2,12 +2,15 @@
 
 mod edit;
 mod journal;
+mod sample;
+mod set;
 mod snapshot;
 
 use std::alloc::System;
 
 use cap::Cap;
 pub use journal::{segment, watermark};
+pub use set::set;
 pub use snapshot::{manifest, receiver};
 
 /// libFuzzer sees allocations only through a sanitizer, so the limit is set here.

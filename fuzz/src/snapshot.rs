@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use cairnlog_disk::internal::{ConfigExt, SimExt, SimFilesExt};
 use cairnlog_disk::sim::{Config, Sim};
+use cairnlog_snapshot::internal::SnapshotExt;
 use cairnlog_snapshot::internal::{mend_manifest, mend_stream, parse_manifest, stream_of};
 use cairnlog_snapshot::{Covers, Options, Progress, Received, Result, Snapshot, Snapshots};
-use cairnlog_snapshot::internal::SnapshotExt;
 
 use crate::edit::Script;
 

@@ -8,13 +8,23 @@ use crate::format::{BLOCK, Salt, footer, frame, record};
 
 const PREAMBLE: usize = 24;
 const SLOT: usize = 56;
+const MARKER_SLOT: usize = 72;
 const TRAILER: usize = 8;
 
 /// Makes the checksums of both slots of a watermark valid.
 pub fn mend_watermark(file: &mut [u8]) {
+    mend_slots(file, SLOT);
+}
+
+/// The same for the marker of a set or a member.
+pub fn mend_marker(file: &mut [u8]) {
+    mend_slots(file, MARKER_SLOT);
+}
+
+fn mend_slots(file: &mut [u8], len: usize) {
     for slot in file.chunks_mut(BLOCK) {
         store(slot, PREAMBLE - 4, 0..PREAMBLE - 4);
-        seal(slot, PREAMBLE..PREAMBLE + SLOT);
+        seal(slot, PREAMBLE..PREAMBLE + len);
     }
 }
 

@@ -21,7 +21,7 @@ use crate::recovery::short_of_snapshot;
 pub use crate::budget::BudgetExt;
 pub use crate::check::{Checked, Plan, ReportExt, Scrub, check_live};
 #[cfg(feature = "fuzzing")]
-pub use crate::fuzzing::{mend_segment, mend_watermark};
+pub use crate::fuzzing::{mend_marker, mend_segment, mend_watermark};
 pub use crate::journal::InstallGuard;
 pub use crate::options::OptionsExt;
 pub use crate::repair::Repair;
@@ -175,7 +175,7 @@ impl JournalExt for Journal {
     }
 
     fn changes(&self) -> &Signal {
-        &self.view().status.log_changed
+        self.view().changes()
     }
 
     fn check(&self) -> Result<()> {

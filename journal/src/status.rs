@@ -10,6 +10,8 @@ use cairnlog_base::{Error, ErrorKind, Result};
 #[derive(Debug, Default)]
 pub(crate) struct Status {
     closing: AtomicBool,
+    /// Whether anyone has ever waited for `log_changed`. A set's member is told of commits only then.
+    is_watched: AtomicBool,
     /// That of the shared journal, if this is a set's member. Its failure is the member's too.
     shared: Option<Arc<Status>>,
     /// What has stopped the journal for good.
@@ -25,6 +27,15 @@ pub(crate) struct Status {
 impl Status {
     pub(crate) fn within(shared: &Arc<Self>) -> Self {
         Self { shared: Some(Arc::clone(shared)), ..Self::default() }
+    }
+
+    pub(crate) fn is_watched(&self) -> bool {
+        self.is_watched.load(SeqCst)
+    }
+
+    /// Says whether this is the first call.
+    pub(crate) fn watch(&self) -> bool {
+        !self.is_watched() && !self.is_watched.swap(true, SeqCst)
     }
 
     pub(crate) fn is_open(&self) -> bool {

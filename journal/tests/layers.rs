@@ -34,7 +34,7 @@ fn imports(code: &str) -> impl Iterator<Item = String> {
     let lines = code.lines().filter(|line| !line.trim_start().starts_with("//"));
     lines.flat_map(|line| {
         let paths = ["crate::", "super::super::"].map(|root| line.split(root).skip(1));
-        let first = |path: &str| path.split([':', ';']).next().unwrap_or_default().to_owned();
+        let first = |path: &str| path.split([':', ';', ')']).next().unwrap_or_default().to_owned();
         paths.into_iter().flatten().map(first)
     })
 }

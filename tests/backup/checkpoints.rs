@@ -149,7 +149,7 @@ fn a_checkpoint_on_a_record_without_a_position_is_backed_up_by_its_name() {
 #[test]
 fn a_snapshot_that_goes_as_a_backup_starts_is_either_kept_or_passed_over() {
     let mut outcomes = Vec::new();
-    for moment in 0..60 {
+    for moment in (0..60).chain((60..300).step_by(8)) {
         let node = Node::with_log(options(), 20);
         node.snapshot(5);
         let (mut older, mut operations) = (node.store.latest_snapshot().unwrap(), 0..);

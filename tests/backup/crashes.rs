@@ -49,7 +49,7 @@ fn seeds() -> std::ops::Range<u64> {
 }
 
 fn back_up(disk: Disk) -> Result<cairnlog::backup::Created> {
-    let store = Store::open_blocking(DIR, options().disk(disk.clone()).read_only(true))?;
+    let store = crate::site::open(DIR, options().disk(disk.clone()).read_only(true))?;
     Backups::on_disk(disk, VAULT).create_blocking(&store)
 }
 

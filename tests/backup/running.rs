@@ -6,6 +6,7 @@ use std::time::Duration;
 use cairnlog::{Base, Batch, ErrorKind, Progress};
 use futures_lite::future;
 
+use crate::support::DIR;
 use crate::support::*;
 
 #[test]
@@ -59,7 +60,7 @@ fn a_dropped_backup_is_not_listed_and_lets_go_of_everything() {
         (node.snapshot_indexes(), node.backups.list_blocking().unwrap()),
         (vec![30], vec![])
     );
-    assert!(!node.sim.exists("/store/journal/00000000000000000002.seg"));
+    assert!(!node.sim.exists(format!("{DIR}/journal/00000000000000000002.seg")));
 }
 
 #[test]

@@ -10,7 +10,8 @@ use cairnlog::sim::Sim;
 use cairnlog::{Batch, Covers, Disk, ErrorKind, Options, Recovered, Result, Store};
 use cairnlog_disk::{Open, Task};
 
-pub(crate) const DIR: &str = "/store";
+/// Where the member `store` of a set in `/set` has its files, so that tests serve for both.
+pub(crate) const DIR: &str = "/set/stores/store";
 pub(crate) const VAULT: &str = "/vault";
 pub(crate) const MIB: usize = 1 << 20;
 
@@ -84,7 +85,7 @@ pub(crate) struct Node {
 impl Node {
     pub(crate) fn open(sim: &Rc<Sim>, options: Options) -> Self {
         let disk = sim.process();
-        let store = Store::open_blocking(DIR, options.disk(disk.clone())).unwrap();
+        let store = crate::site::open(DIR, options.disk(disk.clone())).unwrap();
         Self { store, backups: Backups::on_disk(disk.clone(), VAULT), disk, sim: sim.clone() }
     }
 

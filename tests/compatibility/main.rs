@@ -3,6 +3,7 @@
 //! `v1.tar.gz` was written by `write`, in format version 1. Neither it nor what is expected of it
 //! here may ever change. A new format adds an archive of its own.
 
+mod set;
 mod write;
 
 use std::fs;
@@ -18,7 +19,11 @@ use cairnlog::{
 use tempfile::TempDir;
 
 fn unpack() -> TempDir {
-    let (dir, archive) = (tempfile::tempdir().unwrap(), "tests/compatibility/v1.tar.gz");
+    unpack_archive("tests/compatibility/v1.tar.gz")
+}
+
+fn unpack_archive(archive: &str) -> TempDir {
+    let dir = tempfile::tempdir().unwrap();
     let status = Command::new("tar").args(["-xzf", archive, "-C"]).arg(dir.path()).status();
     assert!(status.unwrap().success());
     dir

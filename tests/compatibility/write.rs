@@ -17,11 +17,11 @@ fn open(disk: &Disk, dir: &str, options: Options) -> Result<Store> {
     Store::open_blocking(dir, options.segment_size(64 << 10).disk(disk.clone()))
 }
 
-fn replica() -> Options {
+pub(crate) fn replica() -> Options {
     Options::default().label("fixture").commit_by(CommitBy::Caller)
 }
 
-fn append(store: &Store, indexes: RangeInclusive<u64>, term: u64) -> Result<()> {
+pub(crate) fn append(store: &Store, indexes: RangeInclusive<u64>, term: u64) -> Result<()> {
     let positions = store.journal().commit_by() == CommitBy::Caller;
     for some in indexes.collect::<Vec<_>>().chunks(3) {
         let mut batch = Batch::new();
@@ -35,7 +35,7 @@ fn append(store: &Store, indexes: RangeInclusive<u64>, term: u64) -> Result<()> 
     Ok(())
 }
 
-fn snapshot(store: &Store, disk: &Disk, position: u64) -> Result<()> {
+pub(crate) fn snapshot(store: &Store, disk: &Disk, position: u64) -> Result<()> {
     store.journal().advance_commit(position / 10 + 1)?;
     let pending = store.recover_blocking()?.snapshotter.begin_blocking()?;
     for (name, bytes) in tree(position) {
@@ -105,8 +105,6 @@ fn copy_out(sim: &Sim, from: &Path, to: &Path) -> Result<()> {
 #[test]
 #[ignore = "writes the archive for a new format version"]
 fn archive() -> Result<()> {
-    let archive = format!("tests/compatibility/v{FORMAT_VERSION}.tar.gz");
-    assert!(!Path::new(&archive).exists(), "{archive} must never change");
     let sim = Sim::new(1);
     let disk = sim.process();
     let closed = open(&disk, "/closed", Options::default())?;
@@ -122,9 +120,14 @@ fn archive() -> Result<()> {
     sim.write("/chunks", &chunks)?;
     crashed(&sim)?;
     installing(&sim, &chunks)?;
+    pack(&sim, &format!("tests/compatibility/v{FORMAT_VERSION}.tar.gz"))
+}
 
+/// Archives all files of a machine.
+pub(crate) fn pack(sim: &Sim, archive: &str) -> Result<()> {
+    assert!(!Path::new(archive).exists(), "{archive} must never change");
     let scratch = tempfile::tempdir()?;
-    copy_out(&sim, Path::new("/"), scratch.path())?;
+    copy_out(sim, Path::new("/"), scratch.path())?;
     let mut tar = Command::new("tar");
     tar.args([
         "--sort=name",
@@ -133,7 +136,7 @@ fn archive() -> Result<()> {
         "--group=0",
         "--numeric-owner",
         "-czf",
-        &archive,
+        archive,
     ]);
     assert!(tar.arg("-C").arg(scratch.path()).arg(".").status()?.success());
     Ok(())

@@ -1,5 +1,6 @@
 //! Real processes on a real disk: the examples, many stores, and lowered limits.
 
+mod bank;
 mod child;
 mod ledger;
 mod limit;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use cairnlog::{Batch, Blocker, Covers};
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, Unit};
 
+use crate::support::DIR;
 use crate::support::*;
 
 #[test]
@@ -96,13 +97,17 @@ fn metrics_follow_the_stats_and_are_all_in_the_manual() {
     node.write(Batch::new().hold_from("exporter", 21)).unwrap();
     node.snapshot(10);
     node.sim.advance(Duration::from_secs(10));
-    assert_eq!(series.counter("cairnlog_snapshots_persisted_total /store"), 1);
-    assert_eq!(series.counter("cairnlog_syncs_total /store"), node.store.stats().journal.syncs);
-    assert_eq!(series.gauge("cairnlog_hold_lag_records /store exporter"), 10.0);
-    assert_eq!(series.gauge("cairnlog_health /store sound"), 1.0);
+    assert_eq!(series.counter(&format!("cairnlog_snapshots_persisted_total {DIR}")), 1);
+    let committer = if crate::rerun::is_as_member() { "/set" } else { DIR };
+    assert_eq!(
+        series.counter(&format!("cairnlog_syncs_total {committer}")),
+        node.store.stats().journal.syncs
+    );
+    assert_eq!(series.gauge(&format!("cairnlog_hold_lag_records {DIR} exporter")), 10.0);
+    assert_eq!(series.gauge(&format!("cairnlog_health {DIR} sound")), 1.0);
     node.write(Batch::new().release_hold("exporter")).unwrap();
     node.store.close_blocking().unwrap();
-    assert_eq!(series.gauge("cairnlog_hold_lag_records /store exporter"), 0.0);
+    assert_eq!(series.gauge(&format!("cairnlog_hold_lag_records {DIR} exporter")), 0.0);
 
     let manual = include_str!("../../docs/operations.md");
     for key in series.0.lock().unwrap().keys() {

@@ -135,7 +135,8 @@ fn a_reader_recovers_beside_a_writer_that_compacts() {
 #[test]
 fn a_failed_sync_of_the_snapshots_directory_stops_the_whole_store() {
     let node = Node::with_log(options(), 10);
-    node.sim.inject(Rule::new(Fault::EIO).on(OpKind::SyncDir).path("/store/snapshots"));
+    node.snapshot(5);
+    node.sim.inject(Rule::new(Fault::EIO).on(OpKind::SyncDir).path("store/snapshots"));
     let persisted = node.persist(&node.snapshotter(), "", Covers::through(10));
     assert_eq!(kind(persisted), Some(ErrorKind::OutcomeUnknown));
     assert!(

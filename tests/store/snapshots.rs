@@ -199,6 +199,8 @@ fn the_snapshot_that_the_log_depends_on_is_deleted_only_by_force() {
 #[test]
 fn a_disk_that_fills_under_snapshots_again_and_again_leaks_nothing() {
     let node = Node::with_log(options(), 30);
+    // A member gets its directory with its first snapshot.
+    node.snapshotter().begin_blocking().unwrap().abort_blocking();
     node.sim.advance(Duration::from_secs(5));
     let used = node.sim.used_space();
     node.sim.set_capacity(Some(used + (64 << 10)));

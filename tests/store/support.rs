@@ -11,7 +11,8 @@ use cairnlog::{
 };
 use cairnlog_disk::internal::SimExt;
 
-pub(crate) const DIR: &str = "/store";
+/// Where the member `store` of a set in `/set` has its files, so that tests serve for both.
+pub(crate) const DIR: &str = "/set/stores/store";
 
 pub(crate) fn options() -> Options {
     Options::default().segment_size(64 << 10).scrub_interval(None)
@@ -70,7 +71,7 @@ pub(crate) struct Node {
 impl Node {
     pub(crate) fn try_open(sim: &Sim, options: Options) -> Result<Self> {
         let disk = sim.process();
-        let store = Store::open_blocking(DIR, options.disk(disk.clone()))?;
+        let store = crate::site::open(DIR, options.disk(disk.clone()))?;
         Ok(Self { store, disk, sim: sim.clone() })
     }
 

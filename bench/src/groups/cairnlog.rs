@@ -57,6 +57,10 @@ impl Engine for Set {
             .map(drop)?)
     }
 
+    fn submit(&self, append: Append) -> Result<()> {
+        Ok(self.logs[append.log].submit_blocking(batch_of(&append)).map(drop)?)
+    }
+
     fn write_async(self: Arc<Self>, append: Append) -> Option<Appending> {
         Some(Box::pin(async move {
             Ok(self.logs[append.log].write(batch_of(&append)).await.map(drop)?)

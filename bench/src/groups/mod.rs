@@ -59,7 +59,10 @@ trait Engine: Send + Sync + 'static {
     /// Carries out all as one batch, and returns once that is durable.
     fn write(&self, appends: &[Append]) -> Result<()>;
 
-    /// The same for one log, from a task. Nothing, if that would need a thread to wait on.
+    /// Hands over one without waiting for it.
+    fn submit(&self, append: Append) -> Result<()>;
+
+    /// Like `write` for one log, from a task. Nothing, if that would need a thread to wait on.
     fn write_async(self: Arc<Self>, _: Append) -> Option<Appending> {
         None
     }
@@ -177,9 +180,7 @@ impl Groups {
         for first in (1..=self.each).step_by(FILL_BATCH as usize) {
             let indexes = first..(first + FILL_BATCH).min(self.each + 1);
             let append = |log| Append { log, indexes: indexes.clone(), compact_through: None };
-            Vec::from_iter((0..self.logs).map(append))
-                .chunks(250)
-                .try_for_each(|some| engine.write(some))?;
+            (0..self.logs).try_for_each(|log| engine.submit(append(log)))?;
         }
         engine.close()
     }

@@ -44,10 +44,8 @@ impl RaftEngine {
         });
         Ok(Self { engine, purger: Mutex::new(Some((stop, purger))) })
     }
-}
 
-impl Engine for RaftEngine {
-    fn write(&self, appends: &[Append]) -> Result<()> {
+    fn carry_out(&self, appends: &[Append], sync: bool) -> Result<()> {
         let (mut batch, mut entries) = (LogBatch::with_capacity(appends.len()), Vec::new());
         for append in appends {
             let group = append.log as u64 + 1;
@@ -60,7 +58,17 @@ impl Engine for RaftEngine {
                 batch.add_command(group, Command::Compact { index: through + 1 });
             }
         }
-        Ok(self.engine.write(&mut batch, true).map(drop)?)
+        Ok(self.engine.write(&mut batch, sync).map(drop)?)
+    }
+}
+
+impl Engine for RaftEngine {
+    fn write(&self, appends: &[Append]) -> Result<()> {
+        self.carry_out(appends, true)
+    }
+
+    fn submit(&self, append: Append) -> Result<()> {
+        self.carry_out(&[append], false)
     }
 
     fn scan(&self, log: usize) -> Result<Tally> {
@@ -80,6 +88,7 @@ impl Engine for RaftEngine {
             return Ok(());
         };
         drop(stop);
+        self.engine.sync()?;
         purger.join().expect("the purger panicked")
     }
 }

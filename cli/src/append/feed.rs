@@ -40,7 +40,11 @@ struct Packed {
 
 impl Feed {
     /// Submits all of `input` up to the first bad line.
-    pub(super) fn run(mut self, mut input: Input, progress: impl Fn(u64, u64)) -> Result {
+    pub(super) fn run(mut self, input: Input, progress: impl Fn(u64, u64)) -> Result {
+        self.submit_all(input, progress).inspect_err(|_| self.target.remove_unused())
+    }
+
+    fn submit_all(&mut self, mut input: Input, progress: impl Fn(u64, u64)) -> Result {
         let (name, total) = (input.name.clone(), input.len().unwrap_or(0));
         let bad = |line, why: String| Failure::failed(format_args!("line {line} of {name}: {why}"));
         let longest_line = match self.format {

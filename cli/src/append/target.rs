@@ -49,6 +49,18 @@ impl Target {
         }
     }
 
+    /// Removes the members that were created for lines which have not been stored.
+    pub(super) fn remove_unused(&self) {
+        let Self::Set(members) = self else { return };
+        // Records show once they are durable.
+        let Ok(_) = members.set.write_blocking([]) else { return };
+        let is_unused = |it: &Journal| it.open_report().created && it.last_index().is_none();
+        let mut unused =
+            members.numbers.iter().filter(|(_, number)| is_unused(&members.journals[**number]));
+        // One that stays is only empty.
+        _ = unused.try_for_each(|(name, _)| members.set.remove_blocking(name));
+    }
+
     /// The number of the journal for a line that names the member `store`.
     pub(super) fn number_of(&mut self, store: Option<&str>) -> Result<usize> {
         let refuse = |why: String| Err(Error::new(ErrorKind::InvalidInput, why));

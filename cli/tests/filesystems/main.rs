@@ -5,6 +5,7 @@ mod frozen;
 mod full;
 mod power;
 mod restricted;
+mod set;
 #[allow(dead_code, reason = "the program's other tests use the rest")]
 #[path = "../program/shell.rs"]
 mod shell;

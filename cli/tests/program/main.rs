@@ -8,6 +8,7 @@ mod live;
 mod log;
 mod refusals;
 mod repair;
+mod set;
 mod shell;
 mod snapshot;
 mod terminal;

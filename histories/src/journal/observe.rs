@@ -55,6 +55,12 @@ impl World {
     }
 
     fn open_observer(&mut self, floor: usize) {
+        // Run in the midst of the writer's deletion, an open keeps that from ending until it gives up.
+        let is_locked_out = (0..5).all(|_| self.try_open_observer(floor) == Err(ErrorKind::Locked));
+        assert!(!is_locked_out, "a reader is locked out");
+    }
+
+    fn try_open_observer(&mut self, floor: usize) -> Result<(), ErrorKind> {
         let disk = self.machine.process();
         note!("process {} opens read-only", disk.process_id());
         let (options, _) = self.style.options(&mut self.machine.dice);
@@ -65,10 +71,10 @@ impl World {
                 self.check_view(&mut observer, floor);
                 self.observer = Some(observer);
             }
-            // Run in the midst of the writer's deletion, it keeps that from ever ending.
-            Err(error) if error.kind() == ErrorKind::Locked && self.company.is_some() => {}
+            Err(error) if error.kind() == ErrorKind::Locked => return Err(error.kind()),
             Err(error) => self.machine.excuse(&disk, &error),
         }
+        Ok(())
     }
 
     /// It shows all that was durable when it began to look, and nothing that a crash can take.

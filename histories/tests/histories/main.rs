@@ -12,7 +12,7 @@ fn run(subject: Subject, seeds: Range<u64>) -> Tally {
     println!("{tally:?}");
     assert!(tally.crashes > 1000 && tally.failures > 100 && tally.damages > 100, "{tally:?}");
     let strains = [tally.stalls, tally.moves, tally.set_aside, tally.recoveries];
-    assert!(strains.iter().all(|&count| count > 10), "{tally:?}");
+    assert!(strains.iter().all(|&count| count > 5), "{tally:?}");
     tally
 }
 

@@ -1,5 +1,8 @@
 //! Goes through one segment's frames, and on past those that are damaged.
 
+use std::collections::VecDeque;
+use std::ops::Range;
+
 use cairnlog_base::internal::ProgressExt;
 use cairnlog_base::{Progress, Result};
 
@@ -157,6 +160,7 @@ impl Frames<'_> {
         let Summary { floor, terms: runs, state, .. } = summary;
         if self.ledger.damage.len() > self.first_damage {
             let terms = Terms::from_iter(runs);
+            let mut sure = self.ledger.sure_runs(self.seq, state.cuts, self.first_damage);
             self.ledger.start_over(floor, state.next, self.first_damage);
             let (mut index, mut offset, mut walked) = (floor, 0, None);
             for (at, mark) in marks.iter().enumerate() {
@@ -186,7 +190,7 @@ impl Frames<'_> {
                         }
                         None => found.push(Stretch { indexes: some, offset: limit, intact: false }),
                     }
-                    found.drain(..).for_each(|stretch| self.add(stretch, term));
+                    found.drain(..).for_each(|stretch| self.add_or_find(stretch, term, &mut sure));
                 }
             }
         }
@@ -195,8 +199,34 @@ impl Frames<'_> {
         Ok(())
     }
 
+    /// A walk that has lost count finds nothing before the next mark, though intact frames may lie
+    /// there. Their records are among the `sure` ones, which are in order.
+    fn add_or_find(
+        &mut self,
+        mut stretch: Stretch,
+        term: u64,
+        sure: &mut VecDeque<(Range<u64>, Origin)>,
+    ) {
+        while let Some((indexes, origin)) =
+            sure.pop_front_if(|(it, _)| it.start < stretch.indexes.end)
+        {
+            if !stretch.intact && indexes.start >= stretch.indexes.start {
+                let found = indexes.start..indexes.end.min(stretch.indexes.end);
+                self.add(Stretch { indexes: stretch.indexes.start..found.start, ..stretch }, term);
+                stretch.indexes.start = found.end;
+                self.ledger.part();
+                self.ledger.add(found, Ok(origin));
+                self.ledger.part();
+            }
+        }
+        self.add(stretch, term);
+    }
+
     /// Adds records that the marks led to. Bad ones are put down to the damage just before them.
     fn add(&mut self, stretch: Stretch, term: u64) {
+        if stretch.indexes.is_empty() {
+            return;
+        }
         let listed = &self.ledger.damage[self.first_damage..];
         let before = listed.partition_point(|(_, damage)| damage.offset() <= stretch.offset);
         let number = self.first_damage + before.saturating_sub(1);

@@ -269,6 +269,21 @@ impl Ledger {
         self.trim();
     }
 
+    /// The intact records that the frames of segment `seq` have given, unless a lost frame may have
+    /// truncated any. Its footer counts `cuts`, and its damage is listed from `first_damage` on.
+    pub(super) fn sure_runs(
+        &self,
+        seq: Seq,
+        cuts: u32,
+        first_damage: usize,
+    ) -> VecDeque<(Range<u64>, Origin)> {
+        let is_sure =
+            self.state.cuts == cuts && self.doubts.iter().all(|it| it.blame.end <= first_damage);
+        let intact =
+            self.runs.iter().filter_map(|run| Some((run.indexes.clone(), run.fate.clone().ok()?)));
+        intact.filter(|(_, origin)| is_sure && origin.seq == seq).collect()
+    }
+
     /// Forgets what a segment's frames seemed to do, since its footer says exactly. It holds the
     /// records from `floor` on, and its damage is listed from `first_damage` on.
     pub(super) fn start_over(&mut self, floor: u64, end: u64, first_damage: usize) {

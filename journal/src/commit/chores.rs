@@ -38,7 +38,13 @@ pub(super) fn perform(chore: Chore, dir: &Directory, pins: &Pins, direct: bool) 
 }
 
 fn new_reserve(dir: &Directory) -> Result<Spare> {
-    Spare::found(Name::Reserve(dir.disk.random()), 0, 0).grow(dir, RESERVE_LEN, RESERVE_LEN)
+    let name = Name::Reserve(dir.disk.random());
+    let (path, reserve) =
+        (dir.path_of(name), Spare::found(name, 0, 0).grow(dir, RESERVE_LEN, RESERVE_LEN)?);
+    // Or a power cut could give its space to others.
+    let synced =
+        dir.disk.open(&path, Open::WRITE).and_then(|file| file.sync_data()).at("sync", &path);
+    synced.inspect_err(|_| dir.discard(name)).map(|()| reserve)
 }
 
 /// Takes on the reserves of an earlier run, and makes up the number if there is room.

@@ -143,13 +143,18 @@ impl Op {
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        self.with_parts(|tag, numbers, bytes| tagged::put(out, tag, numbers, &bytes.concat()));
+        self.with_parts(|tag, numbers, bytes| match bytes {
+            [bytes, []] => tagged::put(out, tag, numbers, bytes),
+            _ => tagged::put(out, tag, numbers, &bytes.concat()),
+        });
     }
 
     pub(crate) fn decode_all(bytes: &[u8]) -> Result<Vec<Self>, Flaw> {
-        let ops =
-            tagged::fields(bytes).filter_map(|field| field.and_then(Self::decode).transpose());
-        Ok(ops.collect::<Result<_, _>>()?)
+        let mut ops = Vec::new();
+        for field in tagged::fields(bytes) {
+            ops.extend(Self::decode(field?)?);
+        }
+        Ok(ops)
     }
 
     /// Nothing, if the field is unknown and may be skipped.

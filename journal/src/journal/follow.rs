@@ -96,7 +96,7 @@ async fn wait(journal: Journal, mut cursor: Cursor) -> (Cursor, Result<Record>) 
     loop {
         // Nothing tells a read-only journal of new records.
         let found = |next: &_| view.options.read_only || !matches!(next, Ok(Next::End));
-        let next = view.status.log_changed.until(|| Some(cursor.try_next()).filter(found)).await;
+        let next = view.changes().until(|| Some(cursor.try_next()).filter(found)).await;
         let record = match next {
             Ok(Next::Record(record)) => Ok(Some(record)),
             Ok(Next::Stored(_)) => {

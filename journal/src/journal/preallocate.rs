@@ -35,7 +35,7 @@ impl Journal {
     /// ```
     pub async fn preallocate(&self, bytes: u64) -> Result<()> {
         if let Some(member) = self.membership() {
-            self.view().status.check()?;
+            self.writer().and_then(|_| self.view().status.check())?;
             return Box::pin(member.shared().preallocate(bytes)).await;
         }
         let (view, committer) = (self.view(), Arc::clone(self.writer()?.committer()));

@@ -243,7 +243,11 @@ impl<F> Log<F> {
         let mut len = 0;
         match *op {
             Op::Append { first, next, last } => {
-                self.terms.push(TermRun { first, term: last.term });
+                // Looking at the runs would cost each of a set's members a cache miss.
+                let follows = self.active.indexes.start.max(self.state.first) < first;
+                if !follows || last.term != self.state.last.term {
+                    self.terms.push(TermRun { first, term: last.term });
+                }
                 len = self.mark(first..next, records, offset);
             }
             Op::Cut { next, last } => self.rewind(next, last.position),

@@ -19,12 +19,18 @@ pub(crate) struct Lookups {
     rewinds: u64,
     found: Vec<(u64, Stamp)>,
     wanted: u64,
+    has_asked: bool,
 }
 
 impl Lookups {
     /// The record that must be read before the batch can be resolved.
     pub(crate) fn wanted(&self) -> u64 {
         self.wanted
+    }
+
+    /// Whether no record has been asked for.
+    pub(crate) fn is_unused(&self) -> bool {
+        !self.has_asked
     }
 
     pub(crate) fn supply(&mut self, stamp: Stamp) {
@@ -80,7 +86,7 @@ pub(crate) fn resolve<F>(
             Ok(None) => continue,
             Err(Unresolved::Refused(error)) => return Err(error),
             Err(Unresolved::NeedsLookup(index)) => {
-                lookups.wanted = index;
+                (lookups.wanted, lookups.has_asked) = (index, true);
                 return Ok(None);
             }
         };
@@ -272,7 +278,8 @@ impl<F> Resolver<'_, F> {
     }
 }
 
-fn append(state: &State, run: &Run) -> Result<Op> {
+#[inline]
+pub(super) fn append(state: &State, run: &Run) -> Result<Op> {
     let next = after(state.next.saturating_add(run.count - 1))?;
     if let Some((first, _)) = run.positions {
         check_position(first, state.last.position)?;

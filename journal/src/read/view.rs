@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use cairnlog_base::internal::DamageExt;
+use cairnlog_base::internal::Signal;
 use cairnlog_base::{Damage, Error, ErrorKind, Result};
 use cairnlog_disk::{Disk, Open};
 
@@ -33,6 +34,9 @@ pub(crate) struct View {
 /// A set, as the readers of one of its members need it.
 pub(crate) trait Host: fmt::Debug + Send + Sync {
     fn shared(&self) -> &View;
+
+    /// Has `member` told when the batches that it has so far are durable.
+    fn watch(&self, member: &Arc<Status>);
 
     /// Brings a read-only set up to date. Blocks.
     fn catch_up(&self) -> Result<()>;
@@ -71,6 +75,12 @@ impl View {
 
     pub(crate) fn log(&self) -> RwLockReadGuard<'_, Contents> {
         self.log.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Notified when readers may see more, or the journal fails or closes.
+    pub(crate) fn changes(&self) -> &Signal {
+        self.host.iter().filter(|_| self.status.watch()).for_each(|host| host.watch(&self.status));
+        &self.status.log_changed
     }
 
     /// For whoever keeps the log up to date.

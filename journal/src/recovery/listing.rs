@@ -5,7 +5,7 @@ use std::path::Path;
 
 use cairnlog_base::internal::{ErrorExt, IoContext, LockFile, PINS};
 use cairnlog_base::{Error, ErrorKind, Result};
-use cairnlog_disk::{Disk, FileKind, Lock, Open};
+use cairnlog_disk::{Disk, FileKind, Open};
 
 use crate::format::Seq;
 use crate::format::marker::Marker;
@@ -136,7 +136,7 @@ pub(crate) fn enter(disk: &Disk, dir: &Path) -> Result<Directory> {
 pub(crate) fn pin_all(disk: &Disk, dir: &Path) -> Result<Option<LockFile>> {
     let lock = LockFile::reader(disk, &Name::Lock.within(dir))?;
     if let Some(lock) = &lock
-        && !retry_briefly(disk, || lock.try_lock(0..PINS, Lock::Shared))?
+        && !retry_briefly(disk, || lock.try_pin_all(0..PINS))?
     {
         let message =
             format!("another process is removing or repairing files in {}", dir.display());

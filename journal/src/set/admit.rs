@@ -137,7 +137,7 @@ fn create(
     // Twice, since nothing else says what the member is called.
     (0..2).for_each(|_| push_entry(&mut batch, Kind::Create, &entry));
     set.offer(intake, &batch.freeze(usize::MAX)?, Claim::Records, |_, index| {
-        let member = created.insert(Member::new(entry, index, &set.placeholder, &set.options));
+        let member = created.insert(Member::new(entry, index, &set.commons, &set.options));
         roster.insert(Arc::clone(member));
     })
 }
@@ -187,7 +187,7 @@ fn load_segments(
         let (basis, wanted) = member.own_records();
         let loaded = home
             .check(|| member.sequence(), !wanted.is_empty())
-            .and_then(|_| home.load_all(&basis, wanted, &set.placeholder));
+            .and_then(|_| home.load_all(&basis, wanted, &set.commons.placeholder));
         match loaded {
             Ok((own, harmless)) => {
                 if member.load(&basis, own, options.segment_size) {

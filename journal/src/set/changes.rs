@@ -2,17 +2,17 @@
 
 use bytes::Bytes;
 
-use super::member::Member;
 use crate::format::op::Op;
 use crate::format::set::Change;
+use crate::format::set::MemberId;
 use crate::format::{Stamp, record};
+use crate::log::SharedAt;
 use crate::log::{Batch, State};
+use crate::read::Contents;
 
 /// A long append is split into pieces of about this size, which bounds the walk to a record, and
 /// what a read of one must check.
-const PIECE: usize = 16 << 10;
-
-type Ops = [(Op, Bytes)];
+pub(super) const PIECE: usize = 16 << 10;
 
 /// Splits the long appends among `ops`, which find the log in `state`.
 pub(super) fn split(ops: &mut Vec<(Op, Bytes)>, state: &State) {
@@ -44,7 +44,7 @@ pub(super) fn split(ops: &mut Vec<(Op, Bytes)>, state: &State) {
 }
 
 /// The operations of each change. All but the first start with their append.
-pub(super) fn each(mut ops: &Ops) -> impl Iterator<Item = &Ops> {
+pub(super) fn each<R>(mut ops: &[(Op, R)]) -> impl Iterator<Item = &[(Op, R)]> {
     std::iter::from_fn(move || {
         let mut appends = ops.iter().enumerate().filter(|(_, (op, _))| op.appended().is_some());
         let change;
@@ -54,18 +54,40 @@ pub(super) fn each(mut ops: &Ops) -> impl Iterator<Item = &Ops> {
 }
 
 /// The size of a change's record, near enough.
-pub(super) fn len(change: &Ops) -> usize {
+#[inline]
+pub(super) fn len<R: AsRef<[u8]>>(change: &[(Op, R)]) -> usize {
     Change::OVERHEAD
-        + change.iter().map(|(op, records)| op.encoded_len() + records.len()).sum::<usize>()
+        + change
+            .iter()
+            .map(|(op, records)| op.encoded_len() + records.as_ref().len())
+            .sum::<usize>()
 }
 
-/// Adds the changes of `ops` to `shared`, for a member that they find in `state`.
-pub(super) fn encode(shared: &mut Batch, member: &Member, state: &State, ops: &Ops) {
-    let (mut sequence, mut cuts) = (member.sequence(), state.cuts);
+/// Adds the changes of `ops` to `shared`, for the `member` that has this `log` before them.
+#[inline]
+pub(super) fn encode<R: AsRef<[u8]>>(
+    shared: &mut Batch,
+    member: MemberId,
+    log: &Contents,
+    ops: &[(Op, R)],
+) {
+    let (mut sequence, mut cuts) = (log.sequence(), log.state().cuts);
     for change in each(ops) {
-        let is_cut = |(op, _): &&(Op, Bytes)| matches!(op, Op::Cut { .. } | Op::Reset { .. });
+        let is_cut = |(op, _): &&(Op, R)| matches!(op, Op::Cut { .. } | Op::Reset { .. });
         cuts = cuts.wrapping_add(change.iter().filter(is_cut).count() as u32);
         sequence = sequence.next();
-        shared.push_with(len(change), |out| Change::put(out, (member.id, sequence, cuts), change));
+        shared.push_with(len(change), |out| Change::put(out, (member, sequence, cuts), change));
+    }
+}
+
+/// Carries out the changes of `ops`, which are the shared records from `index` on.
+#[inline]
+pub(super) fn accept<R: AsRef<[u8]>>(log: &mut Contents, ops: &[(Op, R)], index: &mut u64) {
+    for change in each(ops) {
+        log.accept_change(
+            change,
+            SharedAt { index: *index, len: len(change) as u32, is_carried: false },
+        );
+        *index += 1;
     }
 }

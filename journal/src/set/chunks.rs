@@ -21,7 +21,7 @@ pub(super) struct Restated<'a> {
 }
 
 /// Gives each member's entry and its carried changes, and then all entries again. So the two copies
-/// lie apart, and one fault seldom takes both.
+/// lie in different frames, and one fault seldom takes both.
 #[derive(Debug)]
 pub(super) struct Chunks<'a> {
     members: Vec<Restated<'a>>,
@@ -45,6 +45,8 @@ impl<'a> Chunks<'a> {
             if let Some((_, change)) = last.and_then(|last| last.carried.get(self.changes)) {
                 batch.push_with(change.len(), |out| change.put_carried(out));
                 self.changes += 1;
+            } else if self.entries == self.members.len() && !batch.is_empty() {
+                break;
             } else if self.entries < 2 * self.members.len() {
                 let Restated { member, name, basis, carried } =
                     self.members[self.entries % self.members.len()];

@@ -1,4 +1,4 @@
-//! Tells members that their batches are durable, and saves what they have raised in memory.
+//! Tells members' readers that their batches are durable, and saves what they have raised in memory.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicBool;
@@ -13,29 +13,25 @@ use crate::commit::Lead;
 use crate::journal::Guest;
 use crate::journal::Membership;
 use crate::log::Frozen;
-use crate::read::View;
+use crate::status::Status;
 use crate::ticket::Ticket;
 
 #[derive(Debug, Default)]
 pub(super) struct Commits {
-    waiting: Mutex<Waiting>,
+    /// The members that have readers and batches on their way, in the order of those.
+    waiting: Mutex<VecDeque<(Ticket, Arc<Status>)>>,
     /// The members whose commit index or holds have risen since their last batch.
     unsaved: Mutex<Vec<Weak<Tenant>>>,
     is_saving: AtomicBool,
     has_announced_failure: AtomicBool,
 }
 
-#[derive(Debug, Default)]
-struct Waiting {
-    /// The members whose batches are on their way, in order.
-    queued: VecDeque<(Ticket, Weak<View>)>,
-    /// Those whose readers are yet to be woken.
-    durable: Vec<Arc<View>>,
-}
-
 impl Commits {
-    pub(super) fn queue<'a>(&self, ticket: Ticket, members: impl Iterator<Item = &'a Arc<View>>) {
-        lock(&self.waiting).queued.extend(members.map(|view| (ticket, Arc::downgrade(view))));
+    /// Has a member's readers woken once the batch `ticket` is durable.
+    pub(super) fn wake_after(&self, ticket: Ticket, member: &Arc<Status>) {
+        let mut waiting = lock(&self.waiting);
+        let at = waiting.partition_point(|&(other, _)| other <= ticket);
+        waiting.insert(at, (ticket, Arc::clone(member)));
     }
 
     pub(super) fn save_later(&self, tenant: &Arc<Tenant>) {
@@ -60,16 +56,16 @@ impl Commits {
 
 impl Guest for Set {
     fn durable(&self, ticket: Ticket) {
-        let Waiting { queued, durable } = &mut *lock(&self.commits.waiting);
-        while let Some((_, view)) = queued.pop_front_if(|(queued, _)| *queued <= ticket) {
-            durable.extend(view.upgrade().inspect(|view| view.change().durable_through(ticket)));
-        }
+        self.commons.durable.set(ticket);
         self.pressure.measure(&self.shared.view().log());
     }
 
     fn announce(&self) {
-        let durable = std::mem::take(&mut lock(&self.commits.waiting).durable);
-        durable.iter().for_each(|view| view.status.log_changed.notify());
+        let (durable, mut waiting) = (self.commons.durable.get(), lock(&self.commits.waiting));
+        let count = waiting.partition_point(|&(ticket, _)| ticket <= durable);
+        let due = Vec::from_iter(waiting.drain(..count));
+        drop(waiting);
+        due.iter().for_each(|(_, member)| member.log_changed.notify());
         self.pressure.announce();
         if self.status.failure().is_some() && !self.commits.has_announced_failure.swap(true, SeqCst)
         {

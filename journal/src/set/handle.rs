@@ -255,17 +255,20 @@ impl JournalSet {
         let freeze = |(journal, batch): (&'a Journal, Batch)| {
             let tenant = Tenant::of(journal).filter(|tenant| Arc::ptr_eq(&tenant.set, self.set()));
             let tenant = tenant.ok_or_else(|| refuse(journal, "is not a member of this set"))?;
-            Ok((tenant, batch.freeze(tenant.view.options.max_batch_bytes)?))
+            Ok((tenant, batch.freeze(tenant.max_batch_bytes)?))
         };
-        let batches: Vec<_> = batches.into_iter().map(freeze).collect::<Result<_>>()?;
-        let mut members = Vec::from_iter(
-            batches.iter().map(|(tenant, _)| (tenant.member.id, &tenant.member.name)),
-        );
+        let given = batches.into_iter();
+        let mut batches = Vec::with_capacity(given.size_hint().0);
+        given.map(freeze).try_for_each(|frozen: Result<_>| frozen.map(|it| batches.push(it)))?;
+        let mut members = Vec::from_iter(batches.iter().map(|&(tenant, _)| (tenant.id, tenant)));
         members.sort_unstable_by_key(|&(id, _)| id);
         match members.windows(2).find(|pair| pair[0].0 == pair[1].0) {
             Some(pair) => Err(Error::new(
                 ErrorKind::InvalidInput,
-                format!("the member {:?} has two batches; join them with `Batch::then`", pair[0].1),
+                format!(
+                    "the member {:?} has two batches; join them with `Batch::then`",
+                    pair[0].1.member.name
+                ),
             )),
             None => Ok(batches),
         }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use cairnlog_base::internal::{DamageExt, IoContext, LockFile, PINS};
 use cairnlog_base::{Damage, Error, ErrorKind, Result};
 use cairnlog_disk::internal::DiskExt;
-use cairnlog_disk::{Disk, Lock, Open};
+use cairnlog_disk::{Disk, Open};
 
 use super::member::Basis;
 use crate::format::header::Header;
@@ -261,7 +261,7 @@ impl Home {
     /// For a reader: pins all its segments, in the set's lock file.
     pub(super) fn pin_all(&self, file: Option<&Arc<LockFile>>) -> Result<Pins> {
         if let Some(file) = file
-            && !retry_briefly(self.disk(), || file.try_lock(self.pin_bytes(), Lock::Shared))?
+            && !retry_briefly(self.disk(), || file.try_pin_all(self.pin_bytes()))?
         {
             let message = format!(
                 "another process is removing or repairing files in {}",

@@ -1,8 +1,6 @@
 //! What a set keeps of each member, open or not.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
 
 use cairnlog_base::internal::{Turns, lock};
@@ -15,6 +13,7 @@ use crate::log::{Addresses, Log, OpenLog, State};
 use crate::options::Options;
 use crate::read::{Contents, View};
 use crate::segment::Segment;
+use crate::ticket::SharedTicket;
 
 /// A member as the catalogue has it: all but its changes in the shared journal.
 #[derive(Clone, Debug)]
@@ -50,6 +49,15 @@ impl Basis {
     }
 }
 
+/// What the logs of all members have in common.
+#[derive(Clone, Debug)]
+pub(super) struct Commons {
+    /// Stands for the file that the active part of each lacks.
+    pub(super) placeholder: Arc<Segment>,
+    /// The shared journal's last durable batch.
+    pub(super) durable: Arc<SharedTicket>,
+}
+
 #[derive(Debug)]
 pub(super) struct Member {
     pub(super) id: MemberId,
@@ -59,8 +67,6 @@ pub(super) struct Member {
     pub(super) log: Arc<RwLock<Contents>>,
     /// The right to open it, or to take it out of the set.
     pub(super) opening: Turns,
-    /// Its last change. It rises only under the log's lock.
-    sequence: AtomicU64,
     standing: Mutex<Standing>,
 }
 
@@ -92,12 +98,17 @@ impl Member {
     pub(super) fn new(
         entry: MemberEntry,
         created_at: u64,
-        placeholder: &Arc<Segment>,
+        commons: &Commons,
         options: &Options,
     ) -> Arc<Self> {
         let (id, name, basis) = (entry.member, entry.name.as_str().into(), Basis::of(entry));
-        let log = Arc::new(RwLock::new(OpenLog::new(basis.log(placeholder), options)));
-        let (sequence, segment_size) = (basis.sequence.0.into(), options.segment_size);
+        let log = Arc::new(RwLock::new(OpenLog::of_member(
+            basis.log(&commons.placeholder),
+            basis.sequence,
+            &commons.durable,
+            options,
+        )));
+        let segment_size = options.segment_size;
         let (opening, view, handle) = Default::default();
         let standing = Standing {
             basis: basis.into(),
@@ -108,7 +119,7 @@ impl Member {
             segment_size,
             strikes: 0,
         };
-        Arc::new(Self { id, name, created_at, log, opening, sequence, standing: standing.into() })
+        Arc::new(Self { id, name, created_at, log, opening, standing: standing.into() })
     }
 
     pub(super) fn read(&self) -> RwLockReadGuard<'_, Contents> {
@@ -120,18 +131,13 @@ impl Member {
     }
 
     pub(super) fn sequence(&self) -> Sequence {
-        Sequence(self.sequence.load(Relaxed))
-    }
-
-    /// Counts a change that has been carried out on the log, whose lock the caller has.
-    pub(super) fn count_change(&self) {
-        self.sequence.store(self.sequence().next().0, Relaxed);
+        self.read().sequence()
     }
 
     pub(super) fn count(&self) -> Count {
         let log = self.read();
         let State { next, cuts, .. } = *log.state();
-        let (member, sequence) = (self.id.0.into(), self.sequence().0.into());
+        let (member, sequence) = (self.id.0.into(), log.sequence().0.into());
         Count { member, sequence, next_index: next.into(), cuts: cuts.into() }
     }
 

@@ -11,7 +11,7 @@
 //! | `home`, `appender` | a member's own files |
 //! | `mover`, `chunks` | from the shared journal into those files |
 //! | `transit` | removing, adopting and detaching |
-//! | `check` | verifying and repairing
+//! | `check` | verifying and repairing |
 //!
 //! Locks are taken in this order: the committer's, the roster's, a member's log's, its standing,
 //! and the shared log's.

@@ -11,6 +11,7 @@ use cairnlog_disk::{Disk, Lane, Open, Task};
 use futures_lite::FutureExt;
 
 use super::commits::Commits;
+use super::member::Commons;
 use super::mover::Pressure;
 use super::parts::Set;
 use super::replay::{Replay, Source};
@@ -104,7 +105,7 @@ struct Entered {
     shared_size: u64,
     options: Options,
     only: Option<MemberId>,
-    placeholder: Arc<Segment>,
+    commons: Commons,
     /// Whether its creation had ended.
     existed: bool,
 }
@@ -118,7 +119,10 @@ pub(super) async fn open(
 ) -> Result<(Arc<Set>, Option<Task<()>>)> {
     let on = outer.clone();
     let entered = outer.run(Lane::Bulk, move || enter(&on, &path, options, only)).await;
-    let set = read(entered.map_err(name_damage)?).await.map_err(name_damage)?;
+    let entered = entered.map_err(name_damage)?;
+    // A job that has just ended may still have the lock file.
+    let (pins, set) = (entered.pins.clone(), read(entered).await);
+    let set = set.inspect_err(|_| pins.iter().for_each(|it| it.release())).map_err(name_damage)?;
     let Ok(writer) = set.shared.writer() else { return Ok((set, None)) };
     writer.admit(Arc::<Set>::downgrade(&set));
     if let Err(error) = transit::settle(&set, &set.turns.take().await).await {
@@ -206,8 +210,11 @@ fn enter(outer: &Disk, path: &Path, options: Options, only: Option<MemberId>) ->
     };
     let (shared_size, pins) = (shared_size(&dir, &options)?, pins.map(Arc::new));
     let unwritten = Header::unwritten(JournalId::default(), Seq::default(), Link::default());
-    let placeholder = Segment::new(&dir, unwritten, Maker::OtherWriter);
-    Ok(Entered { dir, absolute_dir, pins, shared_size, options, only, placeholder, existed })
+    let commons = Commons {
+        placeholder: Segment::new(&dir, unwritten, Maker::OtherWriter),
+        durable: Arc::default(),
+    };
+    Ok(Entered { dir, absolute_dir, pins, shared_size, options, only, commons, existed })
 }
 
 /// Says that `dir` is a set's, so that no release makes a lone journal in it. Blocks.
@@ -245,12 +252,8 @@ async fn identify(dir: &Directory, shared: &Journal) -> Result<SetId> {
 impl Entered {
     /// Reads the members, or what `roster` still lacks. Blocks.
     fn replay(&self, source: Source<'_>, roster: Option<Roster>) -> Result<Roster> {
-        let replay = Replay {
-            source,
-            placeholder: &self.placeholder,
-            options: &self.options,
-            only: self.only,
-        };
+        let replay =
+            Replay { source, commons: &self.commons, options: &self.options, only: self.only };
         let (catalogue, end) = (source.catalogue()?, source.0.log().state().next);
         let roster = roster.filter(|it| it.catalogue == catalogue && it.replayed <= end);
         let roster = Mutex::new(roster.map_or_else(|| replay.begin(), Ok)?);
@@ -288,7 +291,7 @@ impl Entered {
             options: self.options.clone(),
             status: Status::within(&shared.view().status),
             pins: self.pins.clone(),
-            placeholder: Arc::clone(&self.placeholder),
+            commons: self.commons.clone(),
             pressure: Pressure::new(self.shared_size, cut, roster.catalogue_bytes),
             roster: roster.into(),
             commits: Commits::default(),

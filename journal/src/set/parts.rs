@@ -11,6 +11,7 @@ use cairnlog_disk::{Disk, Lane};
 
 use super::commits::Commits;
 use super::home::Home;
+use super::member::Commons;
 use super::member::Member;
 use super::mover::Pressure;
 use super::replay::Source;
@@ -23,7 +24,7 @@ use crate::format::set::{
 use crate::journal::Journal;
 use crate::log::{Batch, Frozen, Lookups};
 use crate::options::Options;
-use crate::segment::{Directory, Segment};
+use crate::segment::Directory;
 use crate::status::Status;
 use crate::ticket::Ticket;
 
@@ -39,8 +40,7 @@ pub(super) struct Set {
     pub(super) shared: Journal,
     /// The lock file in which readers pin members' files. A read-only open may find none.
     pub(super) pins: Option<Arc<LockFile>>,
-    /// Stands for the file that the active part of each member's log lacks.
-    pub(super) placeholder: Arc<Segment>,
+    pub(super) commons: Commons,
     pub(super) roster: Mutex<Roster>,
     pub(super) commits: Commits,
     pub(super) pressure: Pressure,

@@ -8,6 +8,7 @@ use cairnlog_base::internal::lock;
 use cairnlog_base::{Error, Result};
 
 use super::chunks::entries_len;
+use super::member::Commons;
 use super::member::{Basis, Member};
 use super::roster::Roster;
 use crate::format::Flaw;
@@ -16,7 +17,6 @@ use crate::format::set::{Catalogue, Change, Item, MemberEntry, MemberId, Sequenc
 use crate::log::{Addresses, SharedAt, State, Visibility};
 use crate::options::Options;
 use crate::read::{Cursor, View};
-use crate::segment::Segment;
 
 /// A change, and the shared record that it is.
 pub(super) type Placed = (SharedAt, Change);
@@ -155,9 +155,8 @@ pub(super) fn addresses_of<'a>(
 fn replay(member: &Member, changes: impl IntoIterator<Item = Placed>) -> Result<(), Flaw> {
     let mut log = member.change();
     for (at, change) in changes {
-        let ops = checked_ops(&change, member.sequence(), log.state())?;
+        let ops = checked_ops(&change, log.sequence(), log.state())?;
         log.replay_change(&ops, at);
-        member.count_change();
         // One that is open may have readers, which are served first.
         if ops.iter().any(|op| op.appended().is_none()) && !member.is_loaded() {
             log.trim_compacted();
@@ -169,7 +168,7 @@ fn replay(member: &Member, changes: impl IntoIterator<Item = Placed>) -> Result<
 /// Builds a roster, and keeps it up to date.
 pub(super) struct Replay<'a> {
     pub(super) source: Source<'a>,
-    pub(super) placeholder: &'a Arc<Segment>,
+    pub(super) commons: &'a Commons,
     pub(super) options: &'a Options,
     /// The one member that is wanted.
     pub(super) only: Option<MemberId>,
@@ -192,7 +191,7 @@ impl Replay<'_> {
             self.source.listed(&roster.catalogue, self.only)?.into_values()
         {
             roster.catalogue_bytes += carried.iter().map(|(at, _)| u64::from(at.len)).sum::<u64>();
-            let member = Member::new(entry, 0, self.placeholder, self.options);
+            let member = Member::new(entry, 0, self.commons, self.options);
             roster.catalogue_bytes += entries_len(&member.name, &member.basis());
             let added = replay(&member, carried).and_then(|()| add(&mut roster, member));
             added.map_err(|flaw| self.source.senseless(start, flaw))?;
@@ -259,7 +258,7 @@ impl Replay<'_> {
             // It is written twice.
             Item::Create(entry) if roster.get(entry.member).is_some() => {}
             Item::Create(entry) if self.only.is_none_or(|only| only == entry.member) => {
-                add(roster, Member::new(*entry, index, self.placeholder, self.options))?;
+                add(roster, Member::new(*entry, index, self.commons, self.options))?;
             }
             Item::Remove(id) => news.removed.extend(roster.remove(id)),
             _ => {}

@@ -27,12 +27,8 @@ pub(super) fn catch_up(set: &Set) -> Result<()> {
     set.shared.refresh_blocking()?;
     // Before the replay, which then has all changes that it stands for.
     let catalogue = set.source().catalogue()?;
-    let replay = Replay {
-        source: set.source(),
-        placeholder: &set.placeholder,
-        options: &set.options,
-        only: *only,
-    };
+    let replay =
+        Replay { source: set.source(), commons: &set.commons, options: &set.options, only: *only };
     let News { changed, removed } = replay.catch_up(&set.roster)?;
     for member in removed {
         member.handle().inspect(Journal::begin_close);
@@ -83,7 +79,7 @@ fn rebase(set: &Set, catalogue: &Catalogue, only: Option<MemberId>) -> Result<()
             drop(log);
             let is_due = is_loaded && old.link != basis.extent.link && member.cut() < cut;
             let own = match is_due
-                .then(|| home.load(&basis, wanted, old.last, &set.placeholder))
+                .then(|| home.load(&basis, wanted, old.last, &set.commons.placeholder))
                 .transpose()
             {
                 Ok(own) => own.map(|(own, _)| own),
@@ -91,7 +87,7 @@ fn rebase(set: &Set, catalogue: &Catalogue, only: Option<MemberId>) -> Result<()
                     // It can serve no more, and must not keep the others back.
                     member.fail(error);
                     member.handle().inspect(Journal::begin_close);
-                    Some(basis.log(&set.placeholder))
+                    Some(basis.log(&set.commons.placeholder))
                 }
                 Err(error) => return Err(error),
             };

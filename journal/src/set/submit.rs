@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::PoisonError;
 use std::sync::{Arc, RwLockWriteGuard};
 
 use cairnlog_base::{ErrorKind, Result};
@@ -17,7 +18,8 @@ use crate::commit::{Accepted, Claim, Committer, InLine, Intake, Lead, Obstacle, 
 use crate::format::op::Op;
 use crate::journal::{claim_of, look_up};
 use crate::limits::MAX_ENCODED_BATCH_BYTES;
-use crate::log::{Batch, Frozen, Lookups, Resolved, SharedAt, check_size};
+use crate::log::State;
+use crate::log::{Batch, Frozen, Lookups, Resolved, check_size};
 use crate::read::Contents;
 use crate::ticket::Ticket;
 
@@ -56,6 +58,8 @@ pub(super) struct Submission<'a> {
     wait: Option<Wait>,
     /// Whether it goes ahead although the mover is behind.
     overrules_mover: bool,
+    /// Whether any of the members has readers to wake.
+    is_watched: bool,
     /// Those of each share, if there are several.
     indexes: Vec<Range<u64>>,
 }
@@ -63,7 +67,7 @@ pub(super) struct Submission<'a> {
 impl<'a> Submission<'a> {
     /// No two `shares` may be of one member.
     pub(super) fn new(set: &'a Set, shares: &'a [Share<'a>], sender: Sender) -> Self {
-        let (lookups, wait, indexes) = Default::default();
+        let (lookups, wait, is_watched, indexes) = Default::default();
         Self {
             set,
             shares,
@@ -71,6 +75,7 @@ impl<'a> Submission<'a> {
             lookups,
             wait,
             overrules_mover: sender == Sender::Closer,
+            is_watched,
             indexes,
         }
     }
@@ -82,12 +87,13 @@ impl<'a> Submission<'a> {
 
     pub(super) async fn submit(&mut self, lead: Lead) -> Result<Accepted> {
         let committer = self.set.shared.writer()?.committer();
-        self.check_members()?;
         let accepted = match commit::submit(committer, lead, |intake| self.offer(intake))? {
             Submitted::Accepted(accepted) => accepted,
             Submitted::InLine(place) => Box::pin(self.submit_from(committer, place)).await?,
         };
-        self.shares.iter().for_each(|share| share.tenant.view.status.log_changed.notify());
+        let watched =
+            self.shares.iter().filter(|share| self.is_watched && share.tenant.status.is_watched());
+        watched.for_each(|share| share.tenant.status.log_changed.notify());
         self.set.pressure.announce();
         Ok(accepted)
     }
@@ -97,6 +103,7 @@ impl<'a> Submission<'a> {
         committer: &Arc<Committer>,
         mut place: InLine,
     ) -> Result<Accepted> {
+        self.shares.iter().try_for_each(|share| self.check(share.tenant))?;
         let mut may_drain = true;
         loop {
             match place.submit(|intake| self.offer(intake)).await {
@@ -135,12 +142,8 @@ impl<'a> Submission<'a> {
         }
     }
 
-    fn check_members(&self) -> Result<()> {
-        self.shares.iter().try_for_each(|share| self.check(share.tenant))
-    }
-
     fn check(&self, tenant: &Tenant) -> Result<()> {
-        let status = &tenant.view.status;
+        let status = &tenant.status;
         if self.sender == Sender::Application { status.check() } else { status.check_sound() }
     }
 
@@ -155,78 +158,120 @@ impl<'a> Submission<'a> {
         if !intake.has_room(shares.iter().map(|share| share.batch.encoded.len()).sum()) {
             return Ok(Offer::Blocked(Obstacle::FullQueue));
         }
-        let (mut checked, mut claim, mut len) =
+        let (mut logs, mut claim, mut len) =
             (Vec::with_capacity(shares.len()), Claim::Compaction, 0);
         for (number, &Share { tenant, batch }) in shares.iter().enumerate() {
-            let mut log = tenant.view.change();
+            let mut log = tenant.log.write().unwrap_or_else(PoisonError::into_inner);
             self.check(tenant)?;
             if tenant.is_installing() && self.sender != Sender::Installer {
                 return self.withhold(Wait::Install(number));
             }
-            let mut fresh = Lookups::default();
-            let Some(mut batch) =
-                log.resolve(batch, self.lookups.get_mut(&number).unwrap_or(&mut fresh))?
-            else {
-                self.lookups.entry(number).or_insert(fresh);
-                return self.withhold(Wait::Lookup(number));
-            };
-            log.add_unsaved(&mut batch);
-            if !batch.ops.is_empty() {
-                claim = claim.min(claim_of(log.state(), &batch));
-            }
-            changes::split(&mut batch.ops, log.state());
-            len += changes::each(&batch.ops).map(changes::len).sum::<usize>();
-            checked.push((log, batch));
+            let checked =
+                match log.plain_append(batch).filter(|_| batch.encoded.len() <= changes::PIECE) {
+                    Some(append) => Checked::Plain([(append, &batch.encoded[..])]),
+                    None => match self.resolve(number, &mut log)? {
+                        Some(resolved) => Checked::Other(resolved),
+                        None => return self.withhold(Wait::Lookup(number)),
+                    },
+                };
+            (claim, len) = (claim.min(checked.claim(log.state())), len + checked.len());
+            logs.push((log, checked));
         }
         if len > 0 && !self.overrules_mover && self.set.pressure.holds_up(claim) {
             return self.withhold(Wait::Mover(claim));
         }
-        let mut shared = Batch::with_capacity(0, len);
         check_size(len, MAX_ENCODED_BATCH_BYTES)?;
-        for (share, (log, batch)) in shares.iter().zip(&checked) {
-            changes::encode(&mut shared, &share.tenant.member, log.state(), &batch.ops);
+        let mut shared = Batch::with_capacity(1, len);
+        for (share, (log, checked)) in shares.iter().zip(&logs) {
+            match checked {
+                Checked::Plain(ops) => changes::encode(&mut shared, share.tenant.id, log, ops),
+                Checked::Other(batch) => {
+                    changes::encode(&mut shared, share.tenant.id, log, &batch.ops)
+                }
+            }
         }
-        let carry_out = |ticket, index| self.carry_out(&mut checked, ticket, index);
-        let ticket = match self.set.offer(intake, &shared.freeze(usize::MAX)?, claim, carry_out)? {
-            Offer::Accepted(ticket, _) => ticket,
-            blocked => return Ok(blocked),
-        };
-        let mut indexes = checked.iter().map(|(_, batch)| batch.indexes());
+        let (set, mut indexes) = (self.set, logs.iter().map(|(_, checked)| checked.indexes()));
         if shares.len() > 1 {
             self.indexes = indexes.clone().collect();
         }
-        Ok(Offer::Accepted(ticket, indexes.next().unwrap_or_default()))
+        let indexes = indexes.next().unwrap_or_default();
+        let carry_out = |ticket, index| self.carry_out(logs, ticket, index);
+        Ok(match set.offer(intake, &shared.freeze(usize::MAX)?, claim, carry_out)? {
+            Offer::Accepted(ticket, _) => Offer::Accepted(ticket, indexes),
+            blocked => blocked,
+        })
+    }
+
+    /// Nothing, if a record must be looked up first.
+    fn resolve(&mut self, share: usize, log: &mut Contents) -> Result<Option<Box<Resolved>>> {
+        let mut lookups = self.lookups.remove(&share).unwrap_or_default();
+        let resolved = log.resolve(self.shares[share].batch, &mut lookups)?;
+        if !lookups.is_unused() {
+            self.lookups.insert(share, lookups);
+        }
+        let Some(mut batch) = resolved.map(Box::new) else { return Ok(None) };
+        log.add_unsaved(&mut batch);
+        changes::split(&mut batch.ops, log.state());
+        Ok(Some(batch))
     }
 
     /// Changes the logs, whose changes are the shared records from `index` on.
     fn carry_out(
-        &self,
-        checked: &mut [(RwLockWriteGuard<'_, Contents>, Resolved)],
+        &mut self,
+        logs: Vec<(RwLockWriteGuard<'_, Contents>, Checked<'_>)>,
         ticket: Ticket,
         mut index: u64,
     ) {
-        for (Share { tenant, .. }, (log, batch)) in self.shares.iter().zip(&mut *checked) {
-            for change in changes::each(&batch.ops) {
-                log.accept_change(
-                    change,
-                    SharedAt { index, len: changes::len(change) as u32, is_carried: false },
-                );
-                tenant.member.count_change();
-                index += 1;
+        for (Share { tenant, .. }, (mut log, checked)) in self.shares.iter().zip(logs) {
+            match checked {
+                Checked::Plain(ops) => changes::accept(&mut log, &ops, &mut index),
+                Checked::Other(batch) if batch.ops.is_empty() => continue,
+                Checked::Other(batch) => {
+                    changes::accept(&mut log, &batch.ops, &mut index);
+                    if batch.ops.iter().any(|(op, _)| {
+                        matches!(op, Op::Compact { .. } | Op::Cut { .. } | Op::Reset { .. })
+                    }) {
+                        self.set.pressure.note_dropped(tenant.id, log.trim_compacted());
+                    }
+                }
             }
-            if batch
-                .ops
-                .iter()
-                .any(|(op, _)| matches!(op, Op::Compact { .. } | Op::Cut { .. } | Op::Reset { .. }))
-            {
-                self.set.pressure.note_dropped(tenant.member.id, log.trim_compacted());
-            }
-            if !batch.ops.is_empty() {
-                log.end_batch(ticket);
+            log.end_batch(ticket);
+            if tenant.status.is_watched() {
+                self.set.commits.wake_after(ticket, &tenant.status);
+                self.is_watched = true;
             }
         }
-        let changed =
-            self.shares.iter().zip(&*checked).filter(|(_, (_, batch))| !batch.ops.is_empty());
-        self.set.commits.queue(ticket, changed.map(|(share, _)| &share.tenant.view));
+    }
+}
+
+/// A share that its log admits.
+enum Checked<'a> {
+    Plain([(Op, &'a [u8]); 1]),
+    Other(Box<Resolved>),
+}
+
+impl Checked<'_> {
+    /// For a log that is in the state `before`. One that does nothing weakens no other's claim.
+    fn claim(&self, before: &State) -> Claim {
+        match self {
+            Self::Plain(_) => Claim::Records,
+            Self::Other(batch) if batch.ops.is_empty() => Claim::Compaction,
+            Self::Other(batch) => claim_of(before, batch),
+        }
+    }
+
+    /// What it takes in the shared journal.
+    fn len(&self) -> usize {
+        match self {
+            Self::Plain(ops) => changes::len(ops),
+            Self::Other(batch) => changes::each(&batch.ops).map(changes::len).sum(),
+        }
+    }
+
+    fn indexes(&self) -> Range<u64> {
+        match self {
+            Self::Plain([(append, _)]) => append.appended().unwrap_or_default(),
+            Self::Other(batch) => batch.indexes(),
+        }
     }
 }

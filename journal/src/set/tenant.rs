@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::path::Path;
+use std::sync::RwLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
@@ -23,10 +24,13 @@ use super::{JournalSet, secondary};
 use crate::commit::{Accepted, InLine, Lead};
 use crate::format::Flaw;
 use crate::format::set::Catalogue;
+use crate::format::set::MemberId;
 use crate::journal::{Boxed, Journal, Membership};
 use crate::log::{Frozen, SharedAt};
 use crate::options::Options;
+use crate::read::Contents;
 use crate::read::{Host, Values, View};
+use crate::status::Status;
 
 #[derive(Debug)]
 pub(super) struct Tenant {
@@ -35,11 +39,18 @@ pub(super) struct Tenant {
     pub(super) view: Arc<View>,
     /// Whether an install has excluded all other submits.
     installing: AtomicBool,
+    // What each batch needs of those, here where it costs no further cache misses.
+    pub(super) id: MemberId,
+    pub(super) log: Arc<RwLock<Contents>>,
+    pub(super) status: Arc<Status>,
+    pub(super) max_batch_bytes: usize,
 }
 
 impl Tenant {
     pub(super) fn new(set: Arc<Set>, member: Arc<Member>, view: Arc<View>) -> Self {
-        Self { set, member, view, installing: false.into() }
+        let (id, log, status) = (member.id, Arc::clone(&member.log), Arc::clone(&view.status));
+        let max_batch_bytes = view.options.max_batch_bytes;
+        Self { set, member, view, installing: false.into(), id, log, status, max_batch_bytes }
     }
 
     /// Nothing, for a lone journal.
@@ -182,6 +193,10 @@ impl Seat {
 impl Host for Seat {
     fn shared(&self) -> &View {
         self.set.shared.view()
+    }
+
+    fn watch(&self, member: &Arc<Status>) {
+        self.member.read().queued().for_each(|ticket| self.set.commits.wake_after(ticket, member));
     }
 
     fn catch_up(&self) -> Result<()> {

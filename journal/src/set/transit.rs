@@ -90,7 +90,7 @@ async fn exchange(
         set.offer(intake, &batch, Claim::Compaction, |_, index| {
             gone.into_iter().for_each(|id| drop(roster.remove(id)));
             new.clone().into_iter().for_each(|new| {
-                _ = roster.insert(Member::new(new, index, &set.placeholder, &set.options))
+                _ = roster.insert(Member::new(new, index, &set.commons, &set.options))
             });
         })
     };
@@ -266,13 +266,13 @@ fn complete(set: &Set, member: Arc<Member>) -> Result<Watermark> {
     home.check(|| plan.member.sequence(), !plan.basis.extent.is_empty())?;
     home.make(plan.basis.extent.journal, || plan.member.sequence())?;
     if !plan.changes.is_empty() || plan.basis.extent.grows {
-        let appended =
-            mover::append(&plan, home.clone())?.finish(plan.sequence(), &set.placeholder)?;
+        let appended = mover::append(&plan, home.clone())?
+            .finish(plan.sequence(), &set.commons.placeholder)?;
         plan.written(appended);
     }
     let State { first, next, cuts, .. } = plan.basis.state;
     let first_segment =
-        home.load_all(&plan.basis, first..next, &set.placeholder)?.0.oldest().header.seq;
+        home.load_all(&plan.basis, first..next, &set.commons.placeholder)?.0.oldest().header.seq;
     let Basis { mut extent, state, .. } = plan.basis;
     let (_, file) = appender::create(&home, &mut extent, State { first_segment, ..state })?;
     file.sync_data().at("sync", &home.journal.path_of(Name::Segment(extent.last)))?;

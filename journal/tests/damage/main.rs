@@ -4,5 +4,6 @@ mod crashes;
 mod histories;
 mod live;
 mod real;
+mod set;
 mod support;
 mod sweep;

@@ -6,14 +6,14 @@ use cairnlog_journal::{Base, Batch, Entry};
 
 use crate::support::{Case, Contents, Writer, files, judge, sample};
 
-const BLOCK: usize = 4096;
+pub(crate) const BLOCK: usize = 4096;
 
-fn is_full() -> bool {
+pub(crate) fn is_full() -> bool {
     std::env::var_os("CAIRNLOG_FULL_SWEEP").is_some()
 }
 
 /// The offsets near anything that was written, and a sample of the others.
-fn offsets(bytes: &[u8]) -> impl Iterator<Item = usize> {
+pub(crate) fn offsets(bytes: &[u8]) -> impl Iterator<Item = usize> {
     let full = is_full();
     let near = |at: usize| bytes[at.saturating_sub(16)..=at].iter().any(|&byte| byte != 0);
     (0..bytes.len()).filter(move |&at| full || at % 1021 == 0 || near(at))

@@ -262,3 +262,13 @@ fn full_disk_frees_garbage_as_soon_as_its_reader_is_gone() {
     drop(reader);
     fill(&journal, 10, FIFTH);
 }
+
+#[test]
+fn reserves_outlast_a_power_cut() {
+    let sim = machine();
+    let journal = on_a_full_disk(&sim);
+    lose_unsynced(&sim);
+    drop(journal);
+    let lengths = files(&sim, "reserve").into_iter().map(|file| sim.read(file).unwrap().len());
+    assert!(lengths.eq([256 << 10; 4]));
+}

@@ -7,9 +7,12 @@ use std::time::Duration;
 
 use cairnlog_disk::sim::{Config, Effect, Fault, Keep, OpKind, Rule, Sim, Unsynced};
 use cairnlog_journal::internal::JournalExt;
+use cairnlog_journal::internal::OptionsExt;
 use cairnlog_journal::{Batch, Budget, Disk, ErrorKind, Io, Journal, Options, Record, Result};
+use cairnlog_journal::{Existence, JournalSet};
 
-pub(crate) const DIR: &str = "/journal";
+/// Where the commits of a member of `/set` go too, so that tests serve for both.
+pub(crate) const DIR: &str = "/set/shared";
 pub(crate) const SEGMENT: u64 = 64 << 10;
 /// Five records of this length fill a small segment.
 pub(crate) const FIFTH: usize = 10_000;
@@ -33,7 +36,13 @@ pub(crate) fn small() -> Options {
 
 /// Opens the journal in a new process.
 pub(crate) fn try_open(sim: &Sim, options: Options) -> Result<Journal> {
-    Journal::open_blocking(DIR, options.disk(sim.process()))
+    let options = options.disk(sim.process());
+    if !crate::rerun::is_as_member() {
+        return Journal::open_blocking(DIR, options);
+    }
+    // So small that records are moved often. It closes with its member.
+    let of_set = options.clone().existence(Existence::Any).tiny_shared_size(128 << 10);
+    JournalSet::open_blocking("/set", of_set)?.journal_blocking("log", options)
 }
 
 #[track_caller]

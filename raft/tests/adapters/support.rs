@@ -1,5 +1,5 @@
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
 
@@ -26,7 +26,12 @@ impl Drop for Seed {
 /// A store with small segments and next to no cache, so that short logs roll and are read back.
 pub(crate) fn open(disk: &Disk, dir: &str) -> Result<Store> {
     let options = cairnlog_raft::options().disk(disk.clone()).scrub_interval(None);
-    Store::open_blocking(dir, options.segment_size(64 << 10).cache_bytes(4 << 10))
+    crate::site::open(home(dir), options.segment_size(64 << 10).cache_bytes(4 << 10))
+}
+
+/// Where the store of the node in `dir` has its files.
+pub(crate) fn home(dir: impl AsRef<Path>) -> PathBuf {
+    dir.as_ref().join(if crate::rerun::is_as_member() { "stores/node" } else { "" })
 }
 
 /// Writes a state, which is one number, with no sync.
@@ -61,7 +66,7 @@ pub(crate) fn receive(store: &Store, chunks: &[Chunk]) -> Result<Received> {
 
 /// Deletes the state from each snapshot in a simulated store.
 pub(crate) fn spoil_snapshots(sim: &Sim, dir: &str) {
-    let mut files = sim.files(format!("{dir}/snapshots")).unwrap();
+    let mut files = sim.files(home(dir).join("snapshots")).unwrap();
     files.retain(|file| file.ends_with("data/state"));
     assert!(!files.is_empty());
     files.iter().for_each(|file| sim.remove(file).unwrap());

@@ -106,7 +106,7 @@ impl Change {
     pub(crate) fn put(
         out: &mut Vec<u8>,
         (member, sequence, cuts): (MemberId, Sequence, u32),
-        ops: &[(Op, Bytes)],
+        ops: &[(Op, impl AsRef<[u8]>)],
     ) {
         let start = out.len();
         out.extend_from_slice(&[0; HEAD]);
@@ -114,7 +114,7 @@ impl Change {
         let (ops_len, cuts) = (((out.len() - start - HEAD) as u32).into(), cuts.into());
         let head = Head { ops_len, cuts, ..Head::new(Kind::Change, member, sequence) };
         out[start..][..HEAD].copy_from_slice(head.as_bytes());
-        ops.iter().for_each(|(_, records)| out.extend_from_slice(records));
+        ops.iter().for_each(|(_, records)| out.extend_from_slice(records.as_ref()));
     }
 
     /// Appends it again, as a [`Kind::Carried`].

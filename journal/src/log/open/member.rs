@@ -1,14 +1,45 @@
 //! The log of a set's member. Its active part has no file: those records have addresses instead.
 
-use bytes::Bytes;
+use std::sync::Arc;
 
 use super::OpenLog;
 use crate::format::header::Header;
 use crate::format::op::Op;
+use crate::format::set::Sequence;
 use crate::log::{Addresses, Log, SharedAt};
-use crate::ticket::Ticket;
+use crate::log::{Frozen, Request, resolve};
+use crate::options::Options;
+use crate::ticket::{SharedTicket, Ticket};
 
 impl<F: Clone> OpenLog<F> {
+    /// The log after the change `sequence`. `durable` is to have the set's last durable batch.
+    pub(crate) fn of_member(
+        log: Log<F>,
+        sequence: Sequence,
+        durable: &Arc<SharedTicket>,
+        options: &Options,
+    ) -> Self {
+        Self { sequence, set_durable: Some(Arc::clone(durable)), ..Self::new(log, options) }
+    }
+
+    /// Its last change.
+    pub(crate) fn sequence(&self) -> Sequence {
+        self.sequence
+    }
+
+    /// The batches that may not be durable yet.
+    pub(crate) fn queued(&self) -> impl Iterator<Item = Ticket> {
+        self.queued.iter().map(|&(ticket, _)| ticket)
+    }
+
+    /// What `batch` does, if that is only to append and nothing is to be saved with it. Most
+    /// batches are like that, and this checks one without allocating.
+    #[inline]
+    pub(crate) fn plain_append(&self, batch: &Frozen) -> Option<Op> {
+        let [Request::Append(run)] = &batch.requests[..] else { return None };
+        resolve::append(self.state(), run).ok().filter(|_| self.unsaved.is_empty())
+    }
+
     pub(crate) fn addresses(&self) -> &Addresses {
         &self.addresses
     }
@@ -20,23 +51,29 @@ impl<F: Clone> OpenLog<F> {
     }
 
     /// Carries out a change that was just accepted.
-    pub(crate) fn accept_change(&mut self, ops: &[(Op, Bytes)], at: SharedAt) {
+    #[inline]
+    pub(crate) fn accept_change(&mut self, ops: &[(Op, impl AsRef<[u8]>)], at: SharedAt) {
         for (op, records) in ops {
             self.apply_at(op, at);
-            self.bytes_appended += records.len() as u64;
+            self.bytes_appended += records.as_ref().len() as u64;
         }
+        self.sequence = self.sequence.next();
     }
 
     /// Ends the changes of the batch `ticket`.
+    #[inline]
     pub(crate) fn end_batch(&mut self, ticket: Ticket) {
-        self.unsaved.clear();
+        if !self.unsaved.is_empty() {
+            self.unsaved.clear();
+        }
+        self.durable_through(self.set_durable.as_ref().map_or(Ticket::default(), |it| it.get()));
         self.queued.push_back((ticket, self.state().next));
     }
 
     /// Carries out a durable change that the state admits.
     pub(crate) fn replay_change(&mut self, ops: &[Op], at: SharedAt) {
         ops.iter().for_each(|op| self.apply_at(op, at));
-        self.durable_end = self.state().next;
+        (self.durable_end, self.sequence) = (self.state().next, self.sequence.next());
     }
 
     fn apply_at(&mut self, op: &Op, at: SharedAt) {
@@ -78,7 +115,6 @@ impl<F: Clone> OpenLog<F> {
 
     /// Forgets them again, and returns them.
     pub(crate) fn unload(&mut self) -> Vec<F> {
-        self.queued.shrink_to_fit();
         self.log.unload()
     }
 }

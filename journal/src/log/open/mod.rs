@@ -19,9 +19,10 @@ use super::{
 use crate::format::frame::{Draft, Frame};
 use crate::format::header::{Header, Rollover};
 use crate::format::op::Op;
+use crate::format::set::Sequence;
 use crate::format::{Flaw, Place, Salt, Seq};
 use crate::options::{CommitBy, Options};
-use crate::ticket::Ticket;
+use crate::ticket::{SharedTicket, Ticket};
 
 /// Everything that was accepted, durable or not. It can be read as a [`Log`].
 #[derive(Debug)]
@@ -38,6 +39,10 @@ pub(crate) struct OpenLog<F> {
     /// The first record that a store's snapshots do not cover.
     compaction_floor: Option<u64>,
     bytes_appended: u64,
+    /// For a set's member: its last change, and the set's last durable batch. A commit tells no
+    /// member, since there may be thousands in it.
+    sequence: Sequence,
+    set_durable: Option<Arc<SharedTicket>>,
 }
 
 impl<F> Deref for OpenLog<F> {
@@ -55,7 +60,7 @@ impl<F: Clone> OpenLog<F> {
         log.hide_compacted();
         let (watches, unsaved, queued, compaction_floor, bytes_appended) = Default::default();
         let (tail, durable_end) = (Tail::new(options), log.state().next);
-        let addresses = Addresses::default();
+        let (addresses, sequence, set_durable) = Default::default();
         Self {
             log,
             tail,
@@ -66,6 +71,8 @@ impl<F: Clone> OpenLog<F> {
             queued,
             compaction_floor,
             bytes_appended,
+            sequence,
+            set_durable,
         }
     }
 
@@ -73,10 +80,18 @@ impl<F: Clone> OpenLog<F> {
         let state = self.state();
         let end = match (visibility, state.named.identity.commit_by) {
             (Visibility::Accepted, _) => state.next,
-            (Visibility::Committed, CommitBy::Caller) => self.durable_end.min(state.commit_end),
-            _ => self.durable_end,
+            (Visibility::Committed, CommitBy::Caller) => self.durable_end().min(state.commit_end),
+            _ => self.durable_end(),
         };
         state.first..end.max(state.first)
+    }
+
+    fn durable_end(&self) -> u64 {
+        let Some(durable) = self.set_durable.as_ref().map(|it| it.get()) else {
+            return self.durable_end;
+        };
+        let count = self.queued.partition_point(|&(ticket, _)| ticket <= durable);
+        count.checked_sub(1).map_or(self.durable_end, |last| self.queued[last].1)
     }
 
     /// Locates the first of `wanted`, which is in the log, reaching for the rest.
@@ -214,7 +229,7 @@ impl<F: Clone> OpenLog<F> {
     }
 
     /// Notes that the batches through `ticket` are durable.
-    pub(crate) fn durable_through(&mut self, ticket: Ticket) {
+    fn durable_through(&mut self, ticket: Ticket) {
         while let Some((_, end)) = self.queued.pop_front_if(|(queued, _)| *queued <= ticket) {
             self.durable_end = end;
         }

@@ -26,7 +26,9 @@ use crate::log::{Batch, Entry, Identity, Lookups, State, resolve};
 use crate::options::{Existence, Options};
 use crate::recovery;
 use crate::recovery::{Listing, MEMBERS};
+use crate::repair::Repair;
 use crate::repair::{Copier, batch_of, close_copy};
+use crate::segment::Directory;
 use crate::set::appender::Appender;
 use crate::set::chunks::{Chunks, Restated};
 use crate::set::member::Basis;
@@ -37,7 +39,16 @@ use crate::set::replay::Placed;
 const BATCH_BYTES: u64 = 1 << 20;
 
 pub(super) async fn apply(site: &Arc<Site>, plans: Vec<(String, Plan)>) -> Result<Vec<PathBuf>> {
-    let (repair, disk) = (site.repair.as_ref().expect("it was begun for a repair"), &site.dir.disk);
+    assert!(site.for_repair, "the set is not locked");
+    let (disk, at) = (&site.dir.disk, Arc::clone(site));
+    let begin = move || {
+        let Directory { disk, path } = &at.dir;
+        let anew = || {
+            Repair::begin_anew(disk, &path.join(open::SHARED), &path.join(QUARANTINE), &at.options)
+        };
+        at.repair.clone().map_or_else(anew, Ok)
+    };
+    let repair = disk.run(Lane::Bulk, begin).await?;
     let is_shared_sound =
         site.shared.is_sound() && site.salvage.senseless.is_empty() && site.salvage.lost == 0;
     let is_sound = is_shared_sound && plans.is_empty();
@@ -187,7 +198,7 @@ async fn build(site: &Site, to: &Path, mended: &BTreeMap<String, Basis>) -> Resu
         }
         journal.write(opening).await?;
         while let Some(batch) = chunks.next_batch() {
-            chunks.note(journal.submit(batch).await?.indexes());
+            chunks.note(journal.write(batch).await?);
         }
         // A member may have been created in what is lost, and its id must not come again.
         let next_id = MemberId(

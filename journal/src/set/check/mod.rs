@@ -1,9 +1,11 @@
 //! Finding damage in a set, and mending it.
 //!
 //! What is intact of the shared journal is sorted by member in a `salvage`. Each member is then
-//! checked as a lone journal is, and gets a plan of its own, which `mend` carries out.
+//! checked as a lone journal is, and gets a plan of its own, which `mend` carries out. Members
+//! that the shared journal has lost altogether are taken in as `orphans`.
 
 mod mend;
+mod orphans;
 mod report;
 mod salvage;
 
@@ -11,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cairnlog_base::internal::PINS;
-use cairnlog_base::internal::{DamageExt, ErrorExt, IoContext, LockFile};
+use cairnlog_base::internal::{DamageExt, IoContext, LockFile};
 use cairnlog_base::{Damage, Error, ErrorKind, Progress, Result};
 use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{Disk, Lane, Lock};
@@ -47,7 +49,8 @@ struct Site {
     salvage: Salvage,
     /// The damage to the shared journal, and the size of its files.
     shared: Report,
-    /// Present if it may be repaired.
+    for_repair: bool,
+    /// Present if that is so, unless the shared journal is missing.
     repair: Option<Repair>,
     _pins: Option<LockFile>,
 }
@@ -89,17 +92,21 @@ impl SetCheck {
         let (dir, of_set) =
             (Directory { disk: disk.clone(), path: path.to_owned() }, options.clone());
         let lock = move || lock(&dir, &of_set, for_repair).map(|locked| (dir, locked));
-        let (dir, Locked { options, shared_size, pins, shared_pins, repair }) =
+        let (dir, Locked { options, shared_size, pins, shared_pins, repair, is_missing }) =
             disk.run(Lane::Bulk, lock).await?;
         let shared_dir = path.join(open::SHARED);
         let checked = match &repair {
             Some(repair) => repair.check(progress).await?,
+            None if is_missing => {
+                let damage = Damage::new(&shared_dir, 0, "the shared journal is missing");
+                Checked::missing(damage, &shared_dir, &options)
+            }
             None => check_live(disk, &shared_dir, &options, progress).await?,
         };
         let progress = progress.clone();
         let salvage = move || {
             let (salvage, shared) =
-                (Salvage::read(&dir.disk, &shared_dir, &checked)?, checked.plan(&[]).report);
+                (Salvage::read(&dir, &shared_dir, &checked)?, checked.plan(&[]).report);
             drop(shared_pins);
             Ok(Self(Arc::new(Site {
                 dir,
@@ -108,6 +115,7 @@ impl SetCheck {
                 progress,
                 salvage,
                 shared,
+                for_repair,
                 repair,
                 _pins: pins,
             })))
@@ -173,7 +181,7 @@ impl SetCheck {
                 .flatten()
         };
         let now = self.0.dir.disk.run(Lane::Scan, look).await;
-        self.0.repair.is_none()
+        !self.0.for_repair
             && now.is_some_and(|now| !now.clean || now.next_index != self.0.salvage.next)
     }
 
@@ -190,6 +198,8 @@ struct Locked {
     pins: Option<LockFile>,
     shared_pins: Option<LockFile>,
     repair: Option<Repair>,
+    /// Whether the shared journal has no segment left.
+    is_missing: bool,
 }
 
 /// Keeps a writer from removing files or, `for_repair`, everyone from the set. Blocks.
@@ -197,11 +207,6 @@ fn lock(dir: &Directory, options: &Options, for_repair: bool) -> Result<Locked> 
     let (Directory { disk, path }, shared_size) = (dir, open::shared_size(dir, options)?);
     let (options, shared_dir) =
         (open::shared_options(options, disk, shared_size), path.join(open::SHARED));
-    if Listing::read(disk, &shared_dir)?.segments.is_empty() {
-        let message = "nothing says which members the set has: restore them from backups";
-        return Err(Error::from(Damage::new(shared_dir, 0, "the shared journal is missing"))
-            .wrap(ErrorKind::Damaged, message));
-    }
     let (pins, kind) = match for_repair {
         true => (Some(LockFile::writer(disk, &path.join(open::PINS_FILE), path)?), Lock::Exclusive),
         false => (LockFile::reader(disk, &path.join(open::PINS_FILE))?, Lock::Shared),
@@ -215,11 +220,12 @@ fn lock(dir: &Directory, options: &Options, for_repair: bool) -> Result<Locked> 
             format!("another process is {what} {}", path.display()),
         ));
     }
-    let repair = for_repair
+    let is_missing = Listing::read(disk, &shared_dir)?.segments.is_empty();
+    let repair = (for_repair && !is_missing)
         .then(|| Repair::begin(disk, &shared_dir, &path.join(QUARANTINE), &options))
         .transpose()?;
     let shared_pins = if for_repair { None } else { recovery::pin_all(disk, &shared_dir)? };
-    Ok(Locked { options, shared_size, pins, shared_pins, repair })
+    Ok(Locked { options, shared_size, pins, shared_pins, repair, is_missing })
 }
 
 impl Site {

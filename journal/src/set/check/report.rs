@@ -63,8 +63,8 @@ impl SetReport {
         &self.members
     }
 
-    /// How many members have lost the records that gave their names. A repair drops them, and
-    /// moves their directories into quarantine.
+    /// How many members have lost the records that gave their names, and have no segment of their
+    /// own. A repair drops them, and moves their directories into quarantine.
     pub fn lost_members(&self) -> u64 {
         self.lost_members
     }

@@ -8,19 +8,18 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use cairnlog_base::internal::{DamageExt, IoContext};
+use cairnlog_base::internal::DamageExt;
 use cairnlog_base::{Damage, Result};
-use cairnlog_disk::Disk;
 
+use super::orphans;
 use crate::check::{Checked, MemberCheck};
 use crate::format::Flaw;
 use crate::format::set::{
     Catalogue, Census, Item, MemberEntry, MemberId, Sequence, SetId, Transit,
 };
 use crate::log::SharedAt;
-use crate::recovery;
-use crate::recovery::MEMBERS;
 use crate::repair::Copier;
+use crate::segment::Directory;
 use crate::set::member::Basis;
 use crate::set::replay::Placed;
 
@@ -49,12 +48,19 @@ pub(super) struct Salvaged {
     latest: Sequence,
     /// All its changes before this shared record are accounted for.
     known_until: u64,
+    /// Whether its basis comes from its own segments.
+    is_orphan: bool,
 }
 
 impl Salvaged {
     fn new(entry: MemberEntry, known_until: u64) -> Self {
         let (id, name, latest) = (entry.member, entry.name.clone(), entry.sequence);
-        Self { id, name, basis: Basis::of(entry), events: Vec::new(), latest, known_until }
+        let (basis, events) = (Basis::of(entry), Vec::new());
+        Self { id, name, basis, events, latest, known_until, is_orphan: false }
+    }
+
+    fn orphan(entry: MemberEntry) -> Self {
+        Self { is_orphan: true, ..Self::new(entry, 0) }
     }
 
     pub(super) fn latest(&self) -> Sequence {
@@ -94,16 +100,19 @@ impl Salvaged {
 
     /// Notes that it had come as far as `sequence`. Says whether changes are missing.
     fn reach(&mut self, sequence: Sequence, cause: impl FnOnce() -> Damage) -> bool {
-        let has_gap = sequence > self.latest;
+        // Nothing vouches that an orphan's segments end where its marker says.
+        let has_gap = sequence > self.latest || (self.is_orphan && self.events.is_empty());
         if has_gap {
             self.events.push(Event::Gap(cause()));
-            self.latest = sequence;
+            self.latest = sequence.max(self.latest);
         }
         has_gap
     }
 
     fn add(&mut self, (at, change): Placed, cause: impl FnOnce() -> Damage) {
-        if change.sequence <= self.latest {
+        if self.is_orphan && change.sequence <= self.basis.sequence {
+            return;
+        } else if change.sequence <= self.latest {
             return self.events.push(Event::Gap(cause()));
         }
         self.reach(Sequence(change.sequence.0 - 1), cause);
@@ -152,9 +161,9 @@ pub(super) struct Salvage {
 }
 
 impl Salvage {
-    /// Reads what `checked` has found intact in `dir`. Blocks.
-    pub(super) fn read(disk: &Disk, dir: &Path, checked: &Checked) -> Result<Self> {
-        let state = checked.last_state();
+    /// Reads what `checked` has found intact in `dir`, the shared journal of `set`. Blocks.
+    pub(super) fn read(set: &Directory, dir: &Path, checked: &Checked) -> Result<Self> {
+        let (disk, state) = (&set.disk, checked.last_state());
         let flawed = |flaw: Flaw| flaw.into_error(dir, 0, None);
         let value = |name| state.named.values.get(name);
         let catalogue =
@@ -163,7 +172,6 @@ impl Salvage {
         let transit =
             value(Transit::NAME).map(|it| Transit::decode(it)).transpose().map_err(flawed)?;
         let id = value(SetId::NAME).map(|it| SetId::decode(it)).transpose().map_err(flawed)?;
-        let id = id.map_or_else(|| id_from_markers(disk, dir), Ok)?;
 
         let (mut items, mut senseless, mut newer) = (Vec::new(), Vec::new(), None);
         let mut copier = Copier::new(disk, dir, checked.intact_runs(), catalogue.cut);
@@ -200,9 +208,26 @@ impl Salvage {
         }
         holes.all.extend(checked.open_end().map(|cause| (state.next..u64::MAX, cause.clone())));
         let next = state.next.max(catalogue.indexes.end);
+        let is_whole = id.is_some() && holes.all.is_empty();
+        let marked = if is_whole { Vec::new() } else { orphans::marked(set)? };
+        let id = id.or(orphans::elect(&marked)).unwrap_or_else(|| SetId(disk.random().into()));
+        let known = BTreeSet::from_iter(items.iter().filter_map(|(at, item)| match item {
+            Item::Entry(entry) if catalogue.indexes.contains(&at.index) => Some(entry.member),
+            Item::Create(entry) => Some(entry.member),
+            _ => None,
+        }));
+        let mut members = BTreeMap::new();
+        for it in
+            marked.iter().filter(|it| it.marker.set == id && !known.contains(&it.marker.member))
+        {
+            if transit.as_ref().is_none_or(|transit| transit.name() != it.name) {
+                let orphan = |entry| (it.marker.member, Salvaged::orphan(entry));
+                members.extend(it.entry()?.map(orphan));
+            }
+        }
         let mut sorter = Sorter {
             holes,
-            members: BTreeMap::new(),
+            members,
             lost: BTreeSet::new(),
             unlisted: 0,
             next_id: catalogue.next_id,
@@ -212,21 +237,6 @@ impl Salvage {
         items.into_iter().for_each(|(at, item)| sorter.take(at, item, &catalogue));
         Ok(sorter.finish(id, transit, next, senseless))
     }
-}
-
-/// The set that most members' markers name, for a shared journal that no longer says. Blocks.
-fn id_from_markers(disk: &Disk, shared_dir: &Path) -> Result<SetId> {
-    let (members, mut votes) = (shared_dir.with_file_name(MEMBERS), BTreeMap::<u128, usize>::new());
-    for entry in disk.list(&members).at("list", &members)? {
-        let marker = recovery::read_marker(disk, &members.join(entry.name).join("journal"))?;
-        marker.into_iter().for_each(|marker| *votes.entry(marker.set.0).or_default() += 1);
-    }
-    Ok(SetId(
-        votes
-            .into_iter()
-            .max_by_key(|&(_, count)| count)
-            .map_or_else(|| disk.random().into(), |(id, _)| id),
-    ))
 }
 
 struct Sorter {
@@ -261,10 +271,11 @@ impl Sorter {
                 member.add((*at, change.clone()), || self.holes.cause(start));
             }
         }
-        for (member, last) in self.members.values_mut().zip(last_carried.into_values()) {
-            member.reach(last, || self.holes.cause(start));
+        for (id, last) in last_carried {
+            self.members.entry(id).and_modify(|it| _ = it.reach(last, || self.holes.cause(start)));
         }
-        self.unlisted = catalogue.members.saturating_sub(self.members.len() as u64);
+        let listed = self.members.range(..catalogue.next_id).count();
+        self.unlisted = catalogue.members.saturating_sub(listed as u64);
     }
 
     fn take(&mut self, at: SharedAt, item: Item, catalogue: &Catalogue) {
@@ -320,17 +331,26 @@ impl Sorter {
         next: u64,
         senseless: Vec<Damage>,
     ) -> Salvage {
-        let mut members = BTreeMap::new();
+        let (mut members, last) = (BTreeMap::new(), self.members.keys().next_back().copied());
         // Of two with one name, the earlier has been removed.
         for mut member in self.members.into_values() {
-            member.events.extend(self.holes.after(member.known_until).map(Event::Doubt));
+            let doubt = match member.is_orphan && member.events.is_empty() {
+                true => Some(self.holes.cause(0)),
+                false => self.holes.after(member.known_until),
+            };
+            member.events.extend(doubt.map(Event::Doubt));
             members.insert(member.name.clone(), member);
         }
         let passing = transit
             .iter()
             .filter_map(|it| if let Transit::Passage { id, .. } = it { Some(id) } else { None });
-        let next_id =
-            self.lost.iter().chain(passing).map(|id| id.next()).fold(self.next_id, MemberId::max);
+        let next_id = self
+            .lost
+            .iter()
+            .chain(passing)
+            .chain(&last)
+            .map(|id| id.next())
+            .fold(self.next_id, MemberId::max);
         let (lost, is_roster_in_doubt) = (
             self.unlisted.max(self.lost.len() as u64),
             self.holes.after(self.counted_at).is_some(),

@@ -145,7 +145,7 @@ fn write_group(set: &Set, plans: &mut [Plan]) -> Result<()> {
     };
     let appenders = Vec::from_iter(homes.into_iter().zip(&*plans).zip(made).map(write));
     for (plan, appender) in plans.iter_mut().zip(appenders) {
-        match appender.and_then(|it| it.finish(plan.sequence(), &set.placeholder)) {
+        match appender.and_then(|it| it.finish(plan.sequence(), &set.commons.placeholder)) {
             Ok(appended) => {
                 set.pressure.note_moves(|moves| moves.bytes_written += appended.bytes);
                 plan.written(appended);

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use cairnlog::{Snapshot, Store};
+use cairnlog::Snapshot;
 use cairnlog_raft::openraft::{LogStore, Saving, State, StateMachine, TypeConfig, start};
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
@@ -31,7 +31,8 @@ type Machine<C> = StateMachine<C, Constant>;
 impl<C: TypeConfig<R: Default>> StoreBuilder<C, LogStore<C>, Machine<C>, TempDir> for Constant {
     async fn build(&self) -> Result<(TempDir, LogStore<C>, Machine<C>), StorageError<C>> {
         let dir = tempfile::tempdir().unwrap();
-        let store = Store::open(dir.path(), cairnlog_raft::options()).await.unwrap();
+        let store =
+            crate::site::open(crate::support::home(&dir), cairnlog_raft::options()).unwrap();
         let (log, machine) = start(&store, Constant).await.unwrap();
         Ok((dir, log, machine))
     }

@@ -55,7 +55,8 @@ fn append_larger_than_a_batch_is_split_and_read_in_pages() {
     let sim = Sim::new(4);
     let disk = sim.process();
     let options = cairnlog_raft::options().disk(disk.clone()).max_batch_bytes(1 << 20);
-    let mut node = Node::start(&disk, Store::open_blocking(DIR, options).unwrap()).unwrap();
+    let mut node =
+        Node::start(&disk, crate::site::open(support::home(DIR), options).unwrap()).unwrap();
     let log = ids(1, 1, 0..10);
     node.submit(log.iter().map(|&id| entry(id, 300 << 10)).collect(), true).unwrap();
     assert_eq!(disk.block_on(node.log.limited_get_log_entries(0, 10)).unwrap().len(), 3);
@@ -139,7 +140,7 @@ fn store_that_commits_or_compacts_by_itself_is_refused() {
     {
         let sim = Sim::new(8);
         let disk = sim.process();
-        let store = Store::open_blocking(DIR, options.disk(disk.clone())).unwrap();
+        let store = crate::site::open(support::home(DIR), options.disk(disk.clone())).unwrap();
         let error = disk.block_on(start(&store, Digest::new(&disk))).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}");
     }

@@ -1,4 +1,6 @@
-//! Pins the format: the encoders must give the bytes in `golden.txt`, and those bytes must open.
+//! Pins the format: the encoders must give the bytes in `journal.txt`, and those bytes must open.
+
+mod set;
 
 use bytes::Bytes;
 use cairnlog_disk::sim::Sim;
@@ -17,7 +19,11 @@ const JOURNAL: JournalId = JournalId(0x1f1e_1d1c_1b1a_1918_1716_1514_1312_1110);
 const SALTS: [Salt; 2] = [Salt(0x1111_2222_3333_4444), Salt(0x5555_6666_7777_8888)];
 
 fn golden_files() -> Vec<(String, Vec<u8>)> {
-    let lines = include_str!("golden.txt").lines().filter_map(|line| line.split('#').next());
+    files_in(include_str!("journal.txt"))
+}
+
+fn files_in(text: &str) -> Vec<(String, Vec<u8>)> {
+    let lines = text.lines().filter_map(|line| line.split('#').next());
     let mut files = Vec::<(String, Vec<u8>)>::new();
     for line in lines.map(str::trim).filter(|line| !line.is_empty()) {
         if let Some(name) = line.strip_prefix("file ") {
