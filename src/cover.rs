@@ -1,5 +1,6 @@
 //! Completes what the application says of a snapshot with what the log knows. Blocks.
 
+use cairnlog_base::internal::ErrorExt;
 use cairnlog_journal::internal::JournalExt;
 use cairnlog_snapshot::internal::CoversExt;
 
@@ -68,7 +69,7 @@ impl Log {
                 let message = format!(
                     "a snapshot at index {index} would not reach the log, which starts at {first}"
                 );
-                Err(Error::new(ErrorKind::Compacted, message))
+                Err(Error::new(ErrorKind::Compacted, message).with_indexes(index, indexes))
             }
         }
     }

@@ -15,7 +15,7 @@ use cairnlog_journal::internal::{InstallGuard, JournalExt, go_on_from};
 use cairnlog_snapshot::internal::{CoversExt, ReceivedExt, SnapshotsExt};
 
 use crate::inventory::starts_after;
-use crate::retention::{self, Floor, set_compaction_floor};
+use crate::tidy::{self, Floor, set_compaction_floor};
 use crate::turn::Turn;
 use crate::{
     Base, Batch, Covers, Digest, Error, ErrorKind, Journal, PersistOutcome, Persisted, Received,
@@ -82,6 +82,7 @@ impl Store {
                 "another store received this snapshot",
             ));
         }
+        self.parts.check_has_state()?;
         let step =
             move |turn: Arc<Turn>| async move { install(&turn, received, judged, batch).await };
         Turn::change(&self.parts, step).await
@@ -199,7 +200,7 @@ async fn install(
     drop(guard);
     let Persisted { snapshot, outcome, .. } = published?;
     tracing::info!(dir = %turn.dir.display(), snapshot = %id, log_reset, "installed a snapshot");
-    retention::after_snapshot(turn, snapshot.id(), None).await;
+    tidy::after_snapshot(turn, snapshot.id(), None).await;
     Ok(Installed { snapshot, outcome, log_reset })
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_snapshot::internal::CoversExt;
 
 use crate::{Covers, Damage, Error, Hold, Journal, SnapshotId, SnapshotInfo, Visibility};
@@ -65,6 +66,8 @@ pub enum Blocker {
     Snapshot(SnapshotId),
     /// The lowest hold.
     Hold(Hold),
+    /// Nothing does, since the store is [stateless](crate::Options::stateless) and has no hold.
+    Nothing,
 }
 
 impl fmt::Display for Blocker {
@@ -75,6 +78,7 @@ impl fmt::Display for Blocker {
             Self::Hold(Hold { name, from, .. }) => {
                 write!(f, "the hold {name:?} keeps the records from {from} on")
             }
+            Self::Nothing => f.write_str("no state or hold needs the records"),
         }
     }
 }
@@ -107,6 +111,8 @@ pub(crate) struct Inventory {
     pub(crate) committed: Range<u64>,
     /// Whether the log still has every record that it ever started with.
     pub(crate) whole: bool,
+    /// Whether there is no state to rebuild.
+    pub(crate) stateless: bool,
     pub(crate) lowest_hold: Option<Hold>,
     /// Oldest first.
     pub(crate) snapshots: Vec<Listed>,
@@ -118,7 +124,8 @@ impl Inventory {
         let committed = journal.showing(Visibility::Committed).indexes();
         let whole = journal.base().is_none_or(|base| base.index >= committed.start);
         let snapshots = snapshots.list().iter().map(Listed::of).collect();
-        Self { committed, whole, lowest_hold: lowest_hold(journal), snapshots }
+        let (stateless, lowest_hold) = (journal.is_stateless(), journal.lowest_hold());
+        Self { committed, whole, stateless, lowest_hold, snapshots }
     }
 
     /// The sound snapshots from which the log goes on, oldest first.
@@ -139,7 +146,9 @@ impl Inventory {
             newest.map_or(0, |s| s.processed_index.saturating_add(1)).max(self.committed.end);
         let ahead =
             self.damaged().map(|s| s.processed_index).filter(|&index| index >= reached).max();
-        ahead.or((newest.is_none() && !self.whole).then(|| self.committed.start - 1))
+        ahead
+            .or((newest.is_none() && !self.whole).then(|| self.committed.start - 1))
+            .filter(|_| !self.stateless)
     }
 
     pub(crate) fn damaged(&self) -> impl DoubleEndedIterator<Item = &Listed> {
@@ -162,16 +171,27 @@ impl Inventory {
 
     /// The first record that the snapshots need.
     pub(crate) fn first_needed(&self) -> u64 {
-        self.usable().next().map_or(0, |oldest| oldest.id.index().saturating_add(1))
+        self.first_needed_by(self.usable().next())
+    }
+
+    /// The same, if only the newest were kept.
+    pub(crate) fn reach(&self) -> u64 {
+        self.first_needed_by(self.newest())
+    }
+
+    fn first_needed_by(&self, snapshot: Option<&Listed>) -> u64 {
+        let needed = snapshot.map_or(0, |it| it.id.index().saturating_add(1));
+        if self.stateless { u64::MAX } else { needed }
     }
 
     /// The first record that compaction must keep, and for whose sake.
     pub(crate) fn compaction(&self) -> (u64, Blocker) {
         let needed = self.first_needed();
         match (&self.lowest_hold, self.usable().next()) {
-            (Some(hold), Some(_)) if hold.from <= needed => {
+            (Some(hold), oldest) if hold.from <= needed && (oldest.is_some() || self.stateless) => {
                 (hold.from, Blocker::Hold(hold.clone()))
             }
+            _ if self.stateless => (self.committed.end, Blocker::Nothing),
             (_, Some(oldest)) => (needed, Blocker::Snapshot(oldest.id)),
             (_, None) => (needed, Blocker::NoSnapshot),
         }
@@ -182,10 +202,6 @@ impl Inventory {
 pub(crate) fn unexported_from(journal: &Journal) -> Option<u64> {
     let holds = journal.holds().into_iter();
     holds.filter(|hold| !hold.broken && hold.checkpoint.is_none()).map(|hold| hold.from).min()
-}
-
-fn lowest_hold(journal: &Journal) -> Option<Hold> {
-    journal.holds().into_iter().filter(|hold| !hold.broken).min_by_key(|hold| hold.from)
 }
 
 /// Whether the log has no base, and starts just after `index`.

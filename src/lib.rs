@@ -22,7 +22,7 @@
 //!
 //! let pending = snapshotter.begin_blocking()?;
 //! std::fs::write(pending.dir().join("total"), total.to_string())?;
-//! pending.persist_blocking(Covers::through(index))?; // retention and compaction follow
+//! pending.persist_blocking(Covers::through(index))?; // compaction follows
 //!
 //! store.close_blocking()?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
@@ -44,6 +44,7 @@
 //! | `metrics` | each store's figures through the `metrics` crate |
 //! | `sim` | a simulated disk, to crash-test a service on |
 
+mod activity;
 #[cfg(feature = "backup")]
 pub mod backup;
 mod budget;
@@ -71,30 +72,33 @@ pub mod sim;
 mod snapshotter;
 mod stats;
 mod store;
+mod tidy;
 mod transfer;
 mod turn;
 
+pub use activity::{Activity, Unfinished};
 pub use budget::Budget;
 pub use cairnlog_base::{Damage, Error, ErrorKind, FORMAT_VERSION, Progress, Result};
 pub use cairnlog_disk::{Delay, Disk, DriverKind, Io, Task};
 pub use cairnlog_journal::{
     Accepted, Base, Batch, Bytes, CommitBy, Entry, Existence, Finding, Follow, Histogram, Hold,
-    Journal, Loss, OpenReport, Reader, Record, RepairStep, Report, SetReport, SetStats,
+    Journal, Loss, OpenReport, Overview, Reader, Record, RepairStep, Report, SetReport, SetStats,
     Stats as JournalStats, TornTail, Visibility,
 };
 pub use cairnlog_snapshot::{
     Chunk, ChunkReader, Covers, Digest, Event as SnapshotEvent, FileInfo, Follower, FollowerStatus,
     PersistOutcome, Persisted, Received, Receiver, Replicator, ReplicatorOptions, Sent, Snapshot,
-    SnapshotId, SnapshotInfo, Stats as SnapshotStats,
+    SnapshotId, SnapshotInfo, Stats as SnapshotStats, Transfer,
 };
 pub use check::{repair, repair_blocking, verify, verify_blocking};
-pub use director::{Director, Triggers};
+pub use director::{Director, DirectorState, DirectorStats, Triggers};
 pub use events::{Event, Listener};
 pub use install::{Installed, LogMatch};
 pub use inventory::{Blocker, Health};
 pub use options::Options;
 pub use probe::{Probe, ProbeResult, probe_blocking};
 pub use recover::{Recovered, Replay, ReplayFollow};
+pub use retention::{Retained, Retention};
 pub use set::StoreSet;
 pub use snapshotter::{Pending, Snapshotter};
 pub use stats::{DiskUsage, HoldLag, LatestSnapshot, ScrubStats, Stats};

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use cairnlog_base::internal::{DamageExt, IoContext};
 use cairnlog_disk::Lane;
@@ -14,9 +13,9 @@ use cairnlog_snapshot::internal::{SnapshotsExt, StoreOptionsExt};
 use crate::Budget;
 use crate::figures::Timing;
 use crate::parts::Parts;
-use crate::retention::{self, Retention};
+use crate::tidy;
 use crate::turn::Turn;
-use crate::{Disk, DriverKind, Error, ErrorKind, Existence, Journal, Options, Result};
+use crate::{Disk, Error, ErrorKind, Existence, Journal, Options, Result};
 
 /// The journal's directory within a store's.
 pub(crate) const JOURNAL: &str = "journal";
@@ -108,7 +107,7 @@ async fn assemble(disk: &Disk, dir: &Path, options: &Options) -> Result<Arc<Part
             return Err(error);
         }
     };
-    Ok(Parts::new(disk.clone(), journal, snapshots, budget, Retention::new(options.auto_compact)))
+    Ok(Parts::new(disk.clone(), journal, snapshots, budget, options))
 }
 
 /// The options of the snapshots, whose work `budget` paces.
@@ -128,10 +127,9 @@ async fn start(parts: &Arc<Parts>) -> Result<()> {
         parts.snapshots.activate().await?;
         let turn = Turn::take(parts).await;
         crate::install::settle_intent(&turn).await?;
-        retention::heal(&turn).await?;
+        tidy::heal(&turn).await?;
     }
-    let this = Arc::clone(parts);
-    let latest = parts.disk().run(Lane::Read, move || date_latest(&this)).await;
+    let latest = date_latest(parts);
     parts.figures().latest = latest;
     tracing::info!(dir = %parts.dir.display(), health = %parts.health(), "opened the store");
     Ok(())
@@ -140,9 +138,8 @@ async fn start(parts: &Arc<Parts>) -> Result<()> {
 /// Dates a snapshot of an earlier run by its manifest. This is for figures only.
 fn date_latest(parts: &Parts) -> Option<Timing> {
     let disk = parts.disk();
-    let id = parts.inventory().newest().filter(|_| disk.kind() != DriverKind::Simulated)?.id;
-    let manifest = parts.dir.join("snapshots").join(id.to_string()).join("manifest");
-    let written = Duration::from_nanos(disk.metadata(&manifest).ok()?.modified.try_into().ok()?);
-    let age = (SystemTime::UNIX_EPOCH + written).elapsed().unwrap_or_default();
+    let id = parts.inventory().newest()?.id;
+    let written = parts.snapshots.list().iter().find(|it| it.id() == id)?.persisted_at()?;
+    let age = disk.clock().duration_since(written).unwrap_or_default();
     Some(Timing { id, at: disk.now(), age, took: None })
 }

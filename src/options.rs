@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use cairnlog_journal::internal::OptionsExt;
 use cairnlog_snapshot::internal::StoreOptionsExt;
 
-use crate::{Budget, CommitBy, Disk, DriverKind, Existence, Io};
+use crate::{Budget, CommitBy, Disk, DriverKind, Existence, Io, Retention};
 
-/// How a store is opened. All but the label and who commits may differ from run to run.
+/// How a store is opened. All but the label, who commits and whether it is stateless may differ from run to run.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
@@ -16,6 +17,8 @@ pub struct Options {
     pub(crate) existence: Existence,
     pub(crate) labelled: bool,
     pub(crate) auto_compact: bool,
+    pub(crate) retention: Option<Retention>,
+    pub(crate) own_metrics: bool,
     pub(crate) scrub_interval: Option<Duration>,
     pub(crate) budget: Option<Budget>,
 }
@@ -29,6 +32,8 @@ impl Default for Options {
             existence: Existence::Any,
             labelled: false,
             auto_compact: true,
+            retention: None,
+            own_metrics: false,
             scrub_interval: Some(Duration::from_secs(6 * 60 * 60)),
             budget: None,
         }
@@ -122,6 +127,26 @@ impl Options {
     /// default. A Raft library turns it off, and forces compaction when it sees fit.
     pub fn auto_compact(self, auto_compact: bool) -> Self {
         Self { auto_compact, ..self }
+    }
+
+    /// Which records the store keeps, while it is open for writing. This takes the place of
+    /// [compaction after each snapshot](Self::auto_compact): records within the limits stay.
+    pub fn retention(self, retention: impl Into<Option<Retention>>) -> Self {
+        Self { retention: retention.into(), ..self }
+    }
+
+    /// Whether the store is a plain topic, from which no state is built. It then takes no snapshot,
+    /// and needs none to be compacted, to be sound or to be backed up.
+    ///
+    /// It is recorded at creation, and a later open that names the other kind fails.
+    pub fn stateless(self, stateless: bool) -> Self {
+        Self { journal: self.journal.stateless(stateless), ..self }
+    }
+
+    /// For a set's member, with the feature `metrics`: whether it has series of its own. By default
+    /// it only counts towards its set's.
+    pub fn own_metrics(self, own_metrics: bool) -> Self {
+        Self { own_metrics, ..self }
     }
 
     /// The pause between two background scrubs, or none for no scrubs; 6 hours by default. The

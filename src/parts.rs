@@ -10,12 +10,14 @@ use cairnlog_snapshot::Snapshots;
 use cairnlog_snapshot::internal::SnapshotsExt;
 use futures_lite::FutureExt;
 
+use crate::director::Reported;
 use crate::figures::Figures;
 use crate::findings::Findings;
 use crate::inventory::Inventory;
 use crate::life::Life;
-use crate::retention::Retention;
-use crate::{Batch, Budget, Disk, Error, ErrorKind, Health, Journal, Result};
+use crate::retention::Standing;
+use crate::tidy::Tidying;
+use crate::{Batch, Budget, Disk, Error, ErrorKind, Health, Journal, Options, Result};
 
 #[derive(Debug)]
 pub(crate) struct Parts {
@@ -27,7 +29,10 @@ pub(crate) struct Parts {
     pub(crate) snapshots: Snapshots,
     pub(crate) budget: Budget,
     pub(crate) life: Life,
-    pub(crate) retention: Retention,
+    pub(crate) tidying: Tidying,
+    pub(crate) retention: Standing,
+    /// What the running director has last said.
+    pub(crate) director: Mutex<Option<Reported>>,
     /// See [`Turn`](crate::turn::Turn).
     pub(crate) turns: Turns,
     figures: Mutex<Figures>,
@@ -40,9 +45,12 @@ impl Parts {
         journal: Journal,
         snapshots: Snapshots,
         budget: Budget,
-        retention: Retention,
+        options: &Options,
     ) -> Arc<Self> {
-        let (dir, (life, turns, figures, findings)) = (snapshots.location(), Default::default());
+        let (life, turns, director, figures, findings) = Default::default();
+        let dir = snapshots.location();
+        let tidying = Tidying::new(options.auto_compact && options.retention.is_none());
+        let retention = Standing::new(journal.disk(), options.retention);
         let parts = Self {
             dir,
             outside,
@@ -50,7 +58,9 @@ impl Parts {
             snapshots,
             budget,
             life,
+            tidying,
             retention,
+            director,
             turns,
             figures,
             findings,
@@ -110,6 +120,14 @@ impl Parts {
         self.journal.failure().map_or(Ok(()), |cause| {
             Err(cause.wrap(ErrorKind::Failed, "the store has failed and must be reopened"))
         })
+    }
+
+    pub(crate) fn check_has_state(&self) -> Result<()> {
+        let message = "the store is stateless, and so has no snapshots";
+        match self.journal.is_stateless() {
+            true => Err(Error::new(ErrorKind::InvalidInput, message)),
+            false => Ok(()),
+        }
     }
 
     /// Awaits `work`. If that panics, the store fails before the panic goes on.

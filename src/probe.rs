@@ -168,6 +168,7 @@ impl Run<'_> {
         let (mut flying, mut times, began) = (VecDeque::new(), Vec::new(), disk.now());
         let mut left = MOST_BYTES / noise.len() as u64;
         while left > 0 || !flying.is_empty() {
+            self.progress.check()?;
             if left > 0 && flying.len() < in_flight {
                 flying.push_back((disk.now(), journal.submit_blocking(batch.clone())?));
                 left = if disk.now() - began < self.time { left - 1 } else { 0 };

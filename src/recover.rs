@@ -103,13 +103,15 @@ impl Store {
         let first = inventory.committed.start;
         if index < first && !inventory.whole {
             let message = format!("cannot replay from index {index}: the log starts at {first}");
-            return Err(Error::new(ErrorKind::Compacted, message));
+            return Err(
+                Error::new(ErrorKind::Compacted, message).with_indexes(index, inventory.committed)
+            );
         }
         let in_snapshot = inventory.newest().map_or(0, |it| it.processed_index.saturating_add(1));
         let end = inventory.committed.end.max(in_snapshot);
         if index > end && self.journal().commit_by() == CommitBy::Journal {
             let message = format!("cannot replay from index {index}: the next index is only {end}");
-            return Err(Error::new(ErrorKind::Conflict, message));
+            return Err(Error::new(ErrorKind::Conflict, message).with_indexes(index, first..end));
         }
         Ok(self.recovered(&turn, None, index.max(first)))
     }

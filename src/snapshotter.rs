@@ -17,7 +17,8 @@ use crate::life::Generation;
 use crate::parts::Parts;
 use crate::turn::Turn;
 use crate::{
-    Covers, Error, ErrorKind, Health, Persisted, Progress, Result, Store, Visibility, retention,
+    Covers, DirectorState, Error, ErrorKind, Health, Persisted, Progress, Result, Store,
+    Visibility, tidy,
 };
 
 /// The right to snapshot the state that [`Store::recover`] gave.
@@ -50,11 +51,12 @@ impl Snapshotter {
     /// before the state is written.
     pub async fn check(&self, covers: &Covers) -> Result<()> {
         let through = self.attempt()?.complete(covers.clone()).await?.last_written_index();
-        if through < self.store.journal().showing(Visibility::Committed).indexes().end {
+        let committed = self.store.journal().showing(Visibility::Committed).indexes();
+        if through < committed.end {
             return Ok(());
         }
         let message = format!("a snapshot cannot cover record {through} before it is committed");
-        Err(Error::new(ErrorKind::Conflict, message))
+        Err(Error::new(ErrorKind::Conflict, message).with_indexes(through, committed))
     }
 
     /// The blocking twin of [`check`](Self::check).
@@ -65,6 +67,7 @@ impl Snapshotter {
     fn attempt(&self) -> Result<Attempt> {
         let parts = &self.store.parts;
         parts.check_writable()?;
+        parts.check_has_state()?;
         parts.life.check(self.generation)?;
         if let health @ Health::CatchingUp { .. } = parts.inventory().health() {
             let message = format!("no snapshot can be taken while the store is {health}");
@@ -112,7 +115,8 @@ impl Pending {
     }
 
     /// Copies a file, or all that a directory holds, into [`dir`](Self::dir). A symbolic link or
-    /// a device in the tree is refused by name.
+    /// a device in the tree is refused by name, and so is a file that changes meanwhile. Long runs
+    /// of zeros become holes.
     ///
     /// Nothing is durable yet. An error, or dropping the future, leaves a part of the copy.
     pub async fn copy_from(&self, source: impl AsRef<Path>) -> Result<()> {
@@ -125,14 +129,14 @@ impl Pending {
     }
 
     /// Waits until the last-written record is durable and committed, makes the commit index and
-    /// then the snapshot durable, and applies retention and compaction.
+    /// then the snapshot durable, deletes older ones and compacts the log.
     ///
     /// The store fills in the term, and lowers the index to the slowest hold. Fails with
     /// [`ErrorKind::Aborted`] if a record beneath the snapshot was truncated since it began. An
     /// error costs only this attempt, unless it is [`ErrorKind::OutcomeUnknown`]. If the future is
     /// dropped, the snapshot is either aborted or persisted whole.
     pub async fn persist(self, covers: Covers) -> Result<Persisted> {
-        self.persist_holding(covers, ()).await
+        self.persist_holding(covers, (), drop).await
     }
 
     /// The blocking twin of [`persist`](Self::persist).
@@ -140,15 +144,26 @@ impl Pending {
         self.attempt.snapshotter.store.clone().block_on(self.persist(covers))
     }
 
-    /// Keeps `permit` for as long as the disk is busy with the files.
-    pub(crate) async fn persist_holding<P>(self, covers: Covers, permit: P) -> Result<Persisted> {
+    /// Keeps `permit` for as long as the disk is busy with the files, and `report`s each step.
+    pub(crate) async fn persist_holding<P>(
+        self,
+        covers: Covers,
+        permit: P,
+        report: impl Fn(DirectorState),
+    ) -> Result<Persisted> {
         let parts = Arc::clone(self.attempt.parts());
-        let persisted = self.persist_in_order(covers, permit).await;
+        let persisted = self.persist_in_order(covers, permit, report).await;
         persisted.inspect_err(|_| parts.figures().failed_snapshots += 1)
     }
 
     /// The whole of a persist.
-    async fn persist_in_order<P>(self, given: Covers, permit: P) -> Result<Persisted> {
+    async fn persist_in_order<P>(
+        self,
+        given: Covers,
+        permit: P,
+        report: impl Fn(DirectorState),
+    ) -> Result<Persisted> {
+        report(DirectorState::Sealing);
         let Self { files, attempt } = self;
         let covers = match attempt.complete(given.clone()).await {
             Ok(covers) => covers,
@@ -160,10 +175,12 @@ impl Pending {
         let sealed = files.seal().await?;
         drop(permit);
         let through = covers.last_written_index();
+        report(DirectorState::AwaitingCommit { index: through });
         if let Err(error) = attempt.decided(through).await {
             sealed.abort().await;
             return Err(error);
         }
+        report(DirectorState::Publishing);
         let (generation, began) = (attempt.snapshotter.generation, attempt.began);
         // After this nothing beneath the snapshot can be truncated, even after a crash.
         let commit = attempt.history.require_through(through).commit_through(through);
@@ -178,7 +195,7 @@ impl Pending {
             }
             let persisted = sealed.publish(covers).await?;
             let took = turn.disk().now() - began;
-            retention::after_snapshot(&turn, persisted.snapshot.id(), Some(took)).await;
+            tidy::after_snapshot(&turn, persisted.snapshot.id(), Some(took)).await;
             Ok(persisted)
         };
         Turn::change(attempt.parts(), publish).await

@@ -6,12 +6,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cairnlog_base::internal::IoContext;
-use cairnlog_disk::internal::DiskExt;
+use cairnlog_disk::internal::{DiskExt, lock};
 use cairnlog_disk::{FileKind, Lane};
 use cairnlog_snapshot::internal::SnapshotsExt;
 
 use crate::parts::Parts;
-use crate::{Blocker, Disk, Hold, JournalStats, Result, SnapshotId, SnapshotStats, Store};
+use crate::{
+    Blocker, DirectorStats, Disk, Hold, JournalStats, Result, SnapshotId, SnapshotStats, Store,
+    Transfer,
+};
 
 /// A store's figures. Totals count since it was opened.
 #[derive(Clone, Debug)]
@@ -31,6 +34,12 @@ pub struct Stats {
     pub compaction_blocker: Blocker,
     /// The last record that compaction may drop now, if there is one.
     pub compactable_through: Option<u64>,
+    /// The records that are past the [retention](crate::Options::retention), and still kept.
+    pub overdue_records: u64,
+    /// What the director is doing, if one is running.
+    pub director: Option<DirectorStats>,
+    /// The snapshots that are being sent or received, oldest first.
+    pub transfers: Vec<Transfer>,
     /// The scrub's progress.
     pub scrub: ScrubStats,
     /// The places in the journal where the scrub has found damage.
@@ -131,6 +140,9 @@ pub(crate) fn stats(parts: &Parts) -> Stats {
         holds,
         compaction_blocker,
         compactable_through: (keep_from > inventory.committed.start).then(|| keep_from - 1),
+        overdue_records: parts.retention.expired_end().saturating_sub(inventory.committed.start),
+        director: lock(&parts.director).as_ref().map(|it| it.stats(now)),
+        transfers: parts.snapshots.transfers(),
         scrub: figures.scrub,
         journal_damage: parts.findings().count(),
     }
@@ -173,7 +185,7 @@ pub(crate) fn measure_tree(
 }
 
 /// Files come and go beside a writer, and a stranger's directory (`lost+found`) may be closed.
-fn if_there<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn if_there<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     use io::ErrorKind::{NotFound, PermissionDenied};
     match result {
         Err(error) if matches!(error.kind(), NotFound | PermissionDenied) => Ok(None),

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::sync::Weak;
 use std::time::Duration;
 
-use cairnlog_base::internal::Signal;
 use cairnlog_disk::Task;
 use cairnlog_disk::internal::DiskExt;
 use cairnlog_journal::internal::{JournalExt, OptionsExt};
@@ -17,7 +16,7 @@ use crate::parts::Parts;
 use crate::turn::Turn;
 use crate::{
     Error, Health, Journal, Options, Result, Snapshot, SnapshotId, SnapshotInfo, open, retention,
-    scrub,
+    scrub, tidy,
 };
 
 /// A journal and its snapshots in one directory. Clones share it, across threads and executors.
@@ -64,12 +63,11 @@ impl WeakStore {
     }
 }
 
-/// What times a store's regular work.
-pub(crate) enum Clock {
-    /// Its own timers, with the pause between scrubs.
-    Own(Option<Duration>),
-    /// Its set scrubs it, and notifies this when figures are due.
-    Set(#[cfg_attr(not(feature = "metrics"), expect(dead_code))] Arc<Signal>),
+/// What a store does for itself, and what its set does for it.
+pub(crate) struct Duties {
+    pub(crate) scrub_interval: Option<Duration>,
+    #[cfg(feature = "metrics")]
+    pub(crate) series: crate::metrics::Series,
 }
 
 impl Owner {
@@ -102,19 +100,18 @@ impl Drop for Owner {
 }
 
 /// All that a store does by itself, and at last the closing of its snapshots.
-async fn background(parts: Arc<Parts>, clock: Clock) {
-    let scrub_interval = if let Clock::Own(interval) = clock { interval } else { None };
+async fn background(parts: Arc<Parts>, duties: Duties) {
     let work = async {
         if !parts.journal.is_read_only() {
-            let scrub = scrub::regularly(parts.disk(), &parts.dir, scrub_interval, || {
+            let scrub = scrub::regularly(parts.disk(), &parts.dir, duties.scrub_interval, || {
                 Box::pin(scrub::scrub(&parts))
             });
-            future::zip(retention::watch(&parts), scrub).await;
+            future::zip(future::zip(tidy::watch(&parts), retention::keep_up(&parts)), scrub).await;
         }
         future::pending().await
     };
     #[cfg(feature = "metrics")]
-    let work = future::or(work, crate::metrics::publish_regularly(&parts, &clock));
+    let work = future::or(work, crate::metrics::publish_regularly(&parts, &duties.series));
     let work = async {
         // After a panic the store has failed, and must still be closed.
         let _: Result<(), _> = AssertUnwindSafe(parts.guarded(work)).catch_unwind().await;
@@ -139,7 +136,12 @@ impl Store {
         let (dir, disk) = (dir.as_ref().to_owned(), options.journal.open_disk()?);
         let (near, scrub_interval) = (dir.clone(), options.scrub_interval);
         let opening = disk.spawn_near(&near, move |disk| async move {
-            Ok(Self::start(open::open(disk, dir, options).await?, Clock::Own(scrub_interval), None))
+            let duties = Duties {
+                scrub_interval,
+                #[cfg(feature = "metrics")]
+                series: crate::metrics::Series::Lone,
+            };
+            Ok(Self::start(open::open(disk, dir, options).await?, duties, None))
         });
         opening.await
     }
@@ -147,11 +149,11 @@ impl Store {
     /// Begins the background work. `set` is kept for as long as any handle.
     pub(crate) fn start(
         parts: Arc<Parts>,
-        clock: Clock,
+        duties: Duties,
         set: Option<Arc<dyn Send + Sync>>,
     ) -> Self {
         let background =
-            Some(parts.disk().spawn_task(background(Arc::clone(&parts), clock))).into();
+            Some(parts.disk().spawn_task(background(Arc::clone(&parts), duties))).into();
         Self { owner: Arc::new(Owner { parts: Arc::clone(&parts), background, set }), parts }
     }
 
@@ -176,9 +178,15 @@ impl Store {
         &self.parts.dir
     }
 
-    /// Whether it was opened to [compact by itself](Options::auto_compact).
+    /// Whether it was opened to compact by itself, [after snapshots](Options::auto_compact) or by
+    /// [retention](Options::retention).
     pub fn auto_compacts(&self) -> bool {
-        self.parts.retention.auto_compacts()
+        self.parts.tidying.auto_compacts() || self.parts.retention.option.is_some()
+    }
+
+    /// Whether it was created [stateless](Options::stateless).
+    pub fn is_stateless(&self) -> bool {
+        self.parts.journal.is_stateless()
     }
 
     /// Whether it can serve, and if not, what it needs. No I/O.
@@ -226,7 +234,7 @@ impl Store {
     }
 
     async fn delete(&self, id: SnapshotId, force: bool) -> Result<()> {
-        let step = move |turn: Arc<Turn>| async move { retention::delete(&turn, id, force).await };
+        let step = move |turn: Arc<Turn>| async move { tidy::delete(&turn, id, force).await };
         Turn::change(&self.parts, step).await
     }
 

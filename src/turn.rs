@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use crate::parts::Parts;
-use crate::{Result, retention};
+use crate::{Result, tidy};
 
 /// One at a time has it. It gives the store's parts.
 #[derive(Debug)]
@@ -29,7 +29,7 @@ impl Turn {
         let task = async move {
             let turn = Arc::new(Self::take(&this).await);
             turn.check_writable()?;
-            retention::reserve_for_checkpoints(&turn);
+            tidy::reserve_for_checkpoints(&turn);
             let outcome = turn.guarded(step(Arc::clone(&turn))).await;
             turn.share_failure();
             outcome

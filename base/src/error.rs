@@ -1,6 +1,7 @@
 //! The one error type of all cairnlog crates.
 
 use std::any::Any;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
@@ -77,12 +78,15 @@ pub enum ErrorKind {
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 
+#[derive(Clone)]
 struct Inner {
     kind: ErrorKind,
     message: String,
     damage: Option<Damage>,
     os_error: Option<i32>,
     io_kind: Option<io::ErrorKind>,
+    /// What was asked for, and what the log had.
+    indexes: Option<(Option<u64>, Range<u64>)>,
 }
 
 impl Error {
@@ -94,6 +98,7 @@ impl Error {
             damage: None,
             os_error: None,
             io_kind: None,
+            indexes: None,
         }))
     }
 
@@ -106,6 +111,17 @@ impl Error {
     /// [needs a snapshot](ErrorKind::NeedsSnapshot).
     pub fn damage(&self) -> Option<&Damage> {
         self.0.damage.as_ref()
+    }
+
+    /// The index that the call asked for, if the log's bounds have refused it with
+    /// [`Conflict`](ErrorKind::Conflict) or [`Compacted`](ErrorKind::Compacted).
+    pub fn asked_index(&self) -> Option<u64> {
+        self.0.indexes.as_ref()?.0
+    }
+
+    /// With such a refusal, the log's bounds at that moment: from its first index to its next.
+    pub fn log_indexes(&self) -> Option<Range<u64>> {
+        self.0.indexes.as_ref().map(|(_, log)| log.clone())
     }
 
     /// The `errno` behind this error, if a system call caused it.
@@ -121,7 +137,14 @@ impl Error {
 
     fn from_io(error: &io::Error, message: String) -> Self {
         let (os_error, io_kind) = (error.raw_os_error(), Some(error.kind()));
-        Self(Arc::new(Inner { kind: kind_of(error), message, damage: None, os_error, io_kind }))
+        Self(Arc::new(Inner {
+            kind: kind_of(error),
+            message,
+            damage: None,
+            os_error,
+            io_kind,
+            indexes: None,
+        }))
     }
 }
 
@@ -136,6 +159,10 @@ pub trait ErrorExt {
     /// This error as the cause of another, which reads "`what`: cause".
     #[must_use]
     fn wrap(&self, kind: ErrorKind, what: impl fmt::Display) -> Self;
+
+    /// The same, telling of the index that was `asked` for and those that the `log` had.
+    #[must_use]
+    fn with_indexes(self, asked: impl Into<Option<u64>>, log: Range<u64>) -> Self;
 }
 
 impl ErrorExt for Error {
@@ -155,7 +182,13 @@ impl ErrorExt for Error {
         let message = format!("{what}: {self}");
         // An unknown outcome must not pass for an interruption, say, which callers retry.
         let io_kind = self.0.io_kind.filter(|_| kind == self.0.kind);
-        Self(Arc::new(Inner { kind, message, damage, os_error: self.0.os_error, io_kind }))
+        let indexes = self.0.indexes.clone().filter(|_| kind == self.0.kind);
+        Self(Arc::new(Inner { kind, message, damage, os_error: self.0.os_error, io_kind, indexes }))
+    }
+
+    fn with_indexes(mut self, asked: impl Into<Option<u64>>, log: Range<u64>) -> Self {
+        Arc::make_mut(&mut self.0).indexes = Some((asked.into(), log));
+        self
     }
 }
 
@@ -186,7 +219,14 @@ impl std::error::Error for Error {}
 impl From<Damage> for Error {
     fn from(damage: Damage) -> Self {
         let (kind, message) = (ErrorKind::Damaged, damage.to_string());
-        Self(Arc::new(Inner { kind, message, damage: Some(damage), os_error: None, io_kind: None }))
+        Self(Arc::new(Inner {
+            kind,
+            message,
+            damage: Some(damage),
+            os_error: None,
+            io_kind: None,
+            indexes: None,
+        }))
     }
 }
 

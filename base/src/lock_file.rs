@@ -5,6 +5,7 @@
 //! | below [`PINS`] | one byte a segment or snapshot: shared by readers, exclusive while it is removed |
 //! | `PINS` | the writer |
 //! | above | the writer again, at an offset that tells its process id |
+//! | above those | each reader, likewise |
 
 use std::io;
 use std::ops::Range;
@@ -21,6 +22,7 @@ pub const PINS: u64 = 1 << 62;
 const WRITER: Range<u64> = PINS..PINS + 1;
 /// The byte left out keeps the kernel from merging the two locks of the writer.
 const PROCESS: Range<u64> = PINS + 2..PINS + 2 + (1 << 32);
+const READERS: Range<u64> = PROCESS.end + 1..PROCESS.end + 1 + (1 << 33);
 
 /// An open lock file. Its locks end when it is dropped.
 #[derive(Debug)]
@@ -35,8 +37,7 @@ impl LockFile {
         let file = disk.open(path, Open::CREATE).at("open for writing", path)?;
         let lock = Self { file, path: path.to_owned() };
         if !lock.try_lock(WRITER, Lock::Exclusive)? {
-            let byte = lock.file.find_lock(PROCESS).at("lock", path)?;
-            let holder = match byte.and_then(|byte| byte.checked_sub(PROCESS.start)) {
+            let holder = match lock.writing_process()? {
                 Some(id) => format!("process {id}"),
                 None => "another process".to_owned(),
             };
@@ -52,8 +53,41 @@ impl LockFile {
     pub fn reader(disk: &Disk, path: &Path) -> Result<Option<Self>> {
         match disk.open(path, Open::READ) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            opened => Ok(Some(Self { file: opened.at("open", path)?, path: path.to_owned() })),
+            opened => {
+                let lock = Self { file: opened.at("open", path)?, path: path.to_owned() };
+                // Every other byte is left out, so that each lock has its own start.
+                let byte = READERS.start + 2 * u64::from(disk.process_id());
+                lock.try_lock(byte..byte + 1, Lock::Shared).map(|_| Some(lock))
+            }
         }
+    }
+
+    /// The id of the process that writes, unless that does so through this value.
+    pub fn writing_process(&self) -> Result<Option<u32>> {
+        let byte = self.file.find_lock(PROCESS).at("lock", &self.path)?;
+        Ok(byte.and_then(|byte| byte.checked_sub(PROCESS.start)?.try_into().ok()))
+    }
+
+    /// The ids of the processes that read through other values, in order.
+    pub fn reading_processes(&self) -> Result<Vec<u32>> {
+        let (mut ids, mut ranges) = (Vec::new(), vec![READERS]);
+        // The kernel tells of any one lock within a range.
+        while let Some(range) = ranges.pop() {
+            if !range.is_empty()
+                && let Some(byte) = self.file.find_lock(range.clone()).at("lock", &self.path)?
+                && range.contains(&byte)
+            {
+                ids.push(((byte - READERS.start) / 2) as u32);
+                ranges.extend([range.start..byte, byte + 1..range.end]);
+            }
+        }
+        ids.sort_unstable();
+        Ok(ids)
+    }
+
+    /// Whether anyone else has this pin.
+    pub fn is_pinned(&self, pin: u64) -> Result<bool> {
+        Ok(self.file.find_lock(pin..pin + 1).at("lock", &self.path)?.is_some())
     }
 
     /// Which file it is.
@@ -90,7 +124,7 @@ impl LockFile {
     /// Lets go of everything, whoever else still has this value.
     pub fn release(&self) {
         // If this fails, closing the file still releases the locks.
-        _ = self.file.unlock(0..PROCESS.end);
+        _ = self.file.unlock(0..READERS.end);
     }
 }
 

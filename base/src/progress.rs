@@ -2,8 +2,11 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use crate::signal::Signal;
+use crate::{Error, ErrorKind, Result};
 
 /// Hears how far a long job has come. The default hears nothing.
 #[derive(Clone, Default)]
@@ -13,6 +16,8 @@ struct Meter {
     done: AtomicU64,
     total: AtomicU64,
     report: Box<dyn Fn(u64, u64) + Send + Sync>,
+    is_cancelled: AtomicBool,
+    cancelled: Signal,
 }
 
 impl Progress {
@@ -22,8 +27,24 @@ impl Progress {
     ///
     /// The counts add up over all jobs that are given this value or a clone.
     pub fn new(report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
-        let (done, total) = Default::default();
-        Self(Some(Arc::new(Meter { done, total, report: Box::new(report) })))
+        let (done, total, is_cancelled, cancelled) = Default::default();
+        Self(Some(Arc::new(Meter {
+            done,
+            total,
+            report: Box::new(report),
+            is_cancelled,
+            cancelled,
+        })))
+    }
+
+    /// Has the jobs that are given this value or a clone tidy up and then fail with
+    /// [`Aborted`](ErrorKind::Aborted), from now on. Backups, restores, probes, and the copying and
+    /// hashing of a snapshot's files heed it. On the default value it does nothing.
+    pub fn cancel(&self) {
+        if let Some(meter) = &self.0 {
+            meter.is_cancelled.store(true, SeqCst);
+            meter.cancelled.notify();
+        }
     }
 }
 
@@ -34,9 +55,27 @@ pub trait ProgressExt {
 
     /// Adds to the bytes done.
     fn advance(&self, bytes: u64);
+
+    /// Fails if the job is cancelled.
+    fn check(&self) -> Result<()>;
+
+    /// Resolves once it is.
+    fn cancelled(&self) -> impl Future<Output = ()> + Send;
 }
 
 impl ProgressExt for Progress {
+    fn check(&self) -> Result<()> {
+        match self.0.as_ref().is_some_and(|meter| meter.is_cancelled.load(SeqCst)) {
+            true => Err(Error::new(ErrorKind::Aborted, "the call was cancelled")),
+            false => Ok(()),
+        }
+    }
+
+    async fn cancelled(&self) {
+        let Some(meter) = &self.0 else { return std::future::pending().await };
+        meter.cancelled.until(|| self.check().err().map(drop)).await;
+    }
+
     fn expect(&self, bytes: u64) {
         if let Some(meter) = &self.0 {
             let total = meter.total.fetch_add(bytes, Relaxed).saturating_add(bytes);

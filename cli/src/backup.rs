@@ -18,7 +18,7 @@ use crate::args::with_set;
 use crate::args::{Common, size_within};
 use crate::failure::{Failure, Result, Status};
 use crate::progress::Bar;
-use crate::{messages, output, text};
+use crate::{interrupt, messages, output, text};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -42,9 +42,10 @@ pub(crate) enum Command {
         /// A path, or s3://bucket/prefix; one for each store
         #[arg(long, value_name = "URL")]
         to: OsString,
-        /// End at the committed record with this position, or without positions this index
-        #[arg(long, value_name = "P")]
-        checkpoint: Option<u64>,
+        /// End at the committed record with this position, or without positions this index; or at
+        /// the checkpoint of this name
+        #[arg(long, value_name = "P|NAME")]
+        checkpoint: Option<String>,
         #[command(flatten)]
         pace: Pace,
     },
@@ -131,10 +132,14 @@ impl Command {
             Self::Create { dir, to, checkpoint, pace } => {
                 let backups = Backups::open(to)?;
                 let store = common.open_live(&dir)?;
+                interrupt::catch()?;
                 let bar = Bar::bytes("backing up");
                 let backups = pace.apply(backups, &bar);
                 let created = match checkpoint {
-                    Some(position) => backups.create_at_blocking(&store, position),
+                    Some(at) => match at.parse() {
+                        Ok(position) => backups.create_at_blocking(&store, position),
+                        Err(_) => backups.create_at_checkpoint_blocking(&store, &at),
+                    },
                     None => backups.create_blocking(&store),
                 }?;
                 drop(bar);
@@ -160,6 +165,7 @@ impl Command {
                 let options = segment_size
                     .into_iter()
                     .fold(common.options(), |all, size| all.segment_size(size));
+                interrupt::catch()?;
                 let backups = pace.apply(backups, &bar);
                 let restore = |to: &Path| Ok(backups.restore_blocking(id, to, options)?);
                 let restored = match &common.member {

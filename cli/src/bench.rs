@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::args::Common;
 use crate::failure::{Failure, Result};
+use crate::interrupt;
 use crate::output::{self, Output};
 use crate::progress::Bar;
 
@@ -38,6 +39,7 @@ impl Bench {
         if common.io() == cairnlog::Io::Uring {
             cairnlog::Disk::new(common.io()).map_err(Failure::failed)?;
         }
+        interrupt::catch()?;
         let probe =
             cairnlog::probe_blocking(&self.dir, self.seconds, &Bar::steps("measuring").progress())?;
         output::print(|output| match self.json {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::time::SystemTime;
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
@@ -9,6 +10,8 @@ use cairnlog::Record;
 use serde::de::Unexpected::{Float, Str};
 use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::time;
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
@@ -53,14 +56,17 @@ pub(crate) struct Printed<'a> {
     term: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     position: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time: Option<String>,
     #[serde(flatten)]
     data: Data<'a>,
 }
 
-impl<'a> From<&'a Record> for Printed<'a> {
-    fn from(record: &'a Record) -> Self {
+impl<'a> Printed<'a> {
+    pub(crate) fn new(record: &'a Record, with_time: bool) -> Self {
         let (index, term, position) = (record.index(), record.term(), record.position());
-        Self { index, term, position, data: Data::of(record.data()) }
+        let time = record.time().filter(|_| with_time).map(time::show);
+        Self { index, term, position, time, data: Data::of(record.data()) }
     }
 }
 
@@ -72,6 +78,7 @@ pub(crate) struct Parsed<'a> {
     pub(crate) index: Option<u64>,
     pub(crate) term: Option<u64>,
     pub(crate) position: Option<u64>,
+    pub(crate) time: Option<SystemTime>,
     pub(crate) data: Cow<'a, [u8]>,
 }
 
@@ -83,6 +90,7 @@ struct Fields {
     index: Option<Whole>,
     term: Option<Whole>,
     position: Option<Whole>,
+    time: Option<serde_json::Value>,
     data: Option<String>,
     data_base64: Option<String>,
 }
@@ -139,7 +147,9 @@ pub(crate) fn parse(line: &[u8]) -> Result<Option<Parsed<'static>>, String> {
     };
     let numbers = [fields.index, fields.term, fields.position];
     let [index, term, position] = numbers.map(|number| number.map(|Whole(number)| number));
-    Ok(Some(Parsed { store: fields.store, index, term, position, data: data.into() }))
+    let time = fields.time.map(|it| it.as_str().map_or(Err(time::TIME_EXAMPLE), time::parse));
+    let time = time.transpose().map_err(|example| format!("cannot read its `time`: {example}"))?;
+    Ok(Some(Parsed { store: fields.store, index, term, position, time, data: data.into() }))
 }
 
 /// The encoding that a text's first bytes give away, if it is a wide one.

@@ -9,15 +9,18 @@ mod cut;
 mod failure;
 mod hold;
 mod info;
+mod interrupt;
 mod jsonl;
 mod manual;
 mod messages;
 mod output;
 mod progress;
 mod read;
+mod retain;
 mod set;
 mod snapshot;
 mod text;
+mod time;
 
 use std::process::ExitCode;
 use std::sync::LazyLock;
@@ -59,6 +62,7 @@ enum Command {
     Read(read::Read),
     Truncate(cut::Truncate),
     Compact(cut::Compact),
+    Retain(retain::Retain),
     Info(info::Info),
     Verify(check::Verify),
     Repair(check::Repair),
@@ -95,6 +99,7 @@ fn run(Program { command, common }: Program) -> Result {
         Command::Read(command) => command.run(&common),
         Command::Truncate(command) => command.run(&common),
         Command::Compact(command) => command.run(&common),
+        Command::Retain(command) => command.run(&common),
         Command::Info(command) => command.run(&common),
         Command::Verify(command) => command.run(&common),
         Command::Repair(command) => command.run(&common),
@@ -119,5 +124,6 @@ fn explain(usage: &clap::Error) -> Result {
 
 fn main() -> ExitCode {
     let outcome = Program::try_parse().map_or_else(|usage| explain(&usage), run);
+    interrupt::end_if_caught();
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

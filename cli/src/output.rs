@@ -48,6 +48,11 @@ impl Output {
         })
     }
 
+    /// The program's own text, before a record on the same line.
+    pub(crate) fn prefix(&mut self, text: &str) -> Result {
+        write!(self.out, "{text}\t").map_err(unwritten)
+    }
+
     /// A record and a newline: exact, except on a terminal.
     pub(crate) fn record(&mut self, data: &[u8]) -> Result {
         let written = match self.terminal {

@@ -50,9 +50,11 @@ impl Bar {
         }
     }
 
-    /// Lets a library call move the bar.
+    /// Lets a library call move the bar, and a signal that is caught cancel the call.
     pub(crate) fn progress(&self) -> Progress {
-        Progress::new(self.mover())
+        let progress = Progress::new(self.mover());
+        crate::interrupt::watch(&progress);
+        progress
     }
 }
 

@@ -1,14 +1,12 @@
-//! `cairnlog set`, and `cairnlog info` on a set.
+//! `cairnlog set`.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use cairnlog::limits::journal::{MAX_SHARED_SIZE, MIN_SHARED_SIZE};
-use cairnlog::{ErrorKind, Existence, SetStats, StoreSet};
+use cairnlog::{ErrorKind, Existence, Store, StoreSet};
 use clap::Subcommand;
 use indicatif::HumanBytes;
 use serde::Serialize;
-use serde_json::json;
 
 use crate::args::{Common, directory, open_set, size_within, with_set};
 use crate::failure::Result;
@@ -84,7 +82,10 @@ impl Command {
                 Ok(StoreSet::open_blocking(directory(&dir)?, options)?.close_blocking()?)
             }
             Self::List { dir, json } => {
-                let (members, _) = list(common, &dir)?;
+                // It is closed before printing, so that a pager keeps nothing from the writer.
+                let members =
+                    list(common, &open_set(&dir, common.options().read_only(true))?, |_| Ok(()))?;
+                let members = Vec::from_iter(members.into_iter().map(|(listed, ())| listed));
                 let rows = Vec::from_iter(members.iter().map(Listed::row));
                 output::print(
                     |output| if json { output.json(&members) } else { output.table(&rows) },
@@ -109,20 +110,20 @@ impl Command {
 }
 
 #[derive(Debug, Default, Serialize)]
-struct Listed {
-    name: String,
+pub(crate) struct Listed {
+    pub(crate) name: String,
     first_index: Option<u64>,
     last_index: Option<u64>,
-    records: Option<u64>,
-    health: &'static str,
+    pub(crate) records: Option<u64>,
+    pub(crate) health: &'static str,
     /// Those of its log, wherever that lies, and of its snapshots.
-    bytes: Option<u64>,
+    pub(crate) bytes: Option<u64>,
     /// Why it cannot be opened.
     error: Option<String>,
 }
 
 impl Listed {
-    fn row(&self) -> [String; 4] {
+    pub(crate) fn row(&self) -> [String; 4] {
         let indexes =
             self.first_index.zip(self.last_index).map_or(0..0, |(first, last)| first..last + 1);
         let bytes = self.bytes.map(|bytes| HumanBytes(bytes).to_string()).unwrap_or_default();
@@ -131,73 +132,46 @@ impl Listed {
     }
 }
 
-/// The set is closed on return, so that a pager keeps nothing from the writer.
-fn list(common: &Common, dir: &Path) -> Result<(Vec<Listed>, SetStats)> {
-    let options = common.options().read_only(true);
-    let (set, mut members) = (open_set(dir, options.clone())?, Vec::new());
+/// Each member, with the `details` of those that can be opened.
+pub(crate) fn list<T: Default>(
+    common: &Common,
+    set: &StoreSet,
+    details: impl Fn(&Store) -> Result<T>,
+) -> Result<Vec<(Listed, T)>> {
+    let (options, mut members) = (common.options().read_only(true), Vec::new());
     for name in set.members() {
         let store = match set.store_blocking(&name, options.clone()) {
             Ok(store) => store,
             // The writer has removed it meanwhile.
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
             Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::WrongLabel) => {
-                members.push(Listed {
-                    name,
-                    health: "damaged",
-                    error: Some(error.to_string()),
-                    ..Listed::default()
-                });
+                members.push((
+                    Listed {
+                        name,
+                        health: "damaged",
+                        error: Some(error.to_string()),
+                        ..Listed::default()
+                    },
+                    T::default(),
+                ));
                 continue;
             }
             Err(error) => return Err(error.into()),
         };
         let (journal, snapshots) =
             (store.journal(), store.snapshots().iter().map(|it| it.size()).sum::<u64>());
-        members.push(Listed {
-            name,
-            first_index: journal.first_index(),
-            last_index: journal.last_index(),
-            records: Some(journal.indexes().end - journal.indexes().start),
-            health: info::health(&store.health()),
-            bytes: Some(journal.stats().log_bytes + snapshots),
-            error: None,
-        });
+        members.push((
+            Listed {
+                name,
+                first_index: journal.first_index(),
+                last_index: journal.last_index(),
+                records: Some(journal.indexes().end - journal.indexes().start),
+                health: info::health(&store.health()),
+                bytes: Some(journal.stats().log_bytes + snapshots),
+                error: None,
+            },
+            details(&store)?,
+        ));
     }
-    Ok((members, set.stats()))
-}
-
-pub(crate) fn describe(common: &Common, dir: &Path, json: bool) -> Result {
-    let (members, SetStats { shared, shared_size, .. }) = list(common, dir)?;
-    let sum =
-        |of: fn(&Listed) -> Option<u64>| members.iter().filter_map(of).fold(0, u64::saturating_add);
-    let (records, bytes) = (sum(|it| it.records), sum(|it| it.bytes));
-    let unsound = BTreeMap::from_iter(
-        members.iter().filter(|it| it.health != "sound").map(|it| (&it.name, it.health)),
-    );
-    let health = ["damaged", "needs_snapshot", "catching_up"]
-        .into_iter()
-        .find(|worst| unsound.values().any(|it| it == worst));
-    let health = health.unwrap_or("sound");
-    let object = json!({
-        "members": members.len(),
-        "records": records,
-        "health": health,
-        "unsound_members": unsound,
-        "io": shared.driver.to_string(),
-        "shared_size": shared_size,
-        "shared_segments": shared.segments,
-        "bytes": { "members": bytes, "shared": shared.log_bytes },
-    });
-    let mut rows = vec![
-        ["health".to_owned(), health.replace('_', " ")],
-        ["members".to_owned(), format!("{}, with {}", members.len(), HumanBytes(bytes))],
-        ["records".to_owned(), records.to_string()],
-        [
-            "shared journal".to_owned(),
-            format!("{} of {}", HumanBytes(shared.log_bytes), HumanBytes(shared_size)),
-        ],
-        ["io".to_owned(), shared.driver.to_string()],
-    ];
-    rows.extend(unsound.iter().map(|(name, health)| [health.replace('_', " "), name.to_string()]));
-    output::print(|output| if json { output.json(&object) } else { output.table(&rows) })
+    Ok(members)
 }

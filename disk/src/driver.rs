@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
 use crate::{File, Open};
@@ -208,6 +208,10 @@ pub trait Driver: fmt::Debug + Send + Sync {
     fn sleep(&self, time: Duration);
     /// Monotonic time, from an arbitrary start.
     fn now(&self) -> Duration;
+    /// The time of day, which may step either way.
+    fn clock(&self) -> SystemTime {
+        SystemTime::now()
+    }
     /// 64 unpredictable bits.
     fn random(&self) -> u64;
     /// The number of the calling process.

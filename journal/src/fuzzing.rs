@@ -46,6 +46,19 @@ pub fn mend_segment(file: &mut [u8]) {
         store(footer, 24, footer::HEAD..marks);
         store(footer, 32, marks..marks + number(footer, 28));
         seal(footer, 0..footer::HEAD);
+        mend_times(footer, marks + number(footer, 28));
+    }
+}
+
+/// Mends the index of times that lies `at` some offset of a footer, if there is one.
+fn mend_times(footer: &mut [u8], at: usize) {
+    if number(footer, at + 4) == footer::TIMES_WORD as usize
+        && footer.len() >= at + footer::TIMES_HEAD
+    {
+        let body = at + footer::TIMES_HEAD;
+        footer.copy_within(0..4, at + 8);
+        store(footer, at + 20, body..body + number(footer, at + 12) + number(footer, at + 16));
+        seal(footer, at..body);
     }
 }
 

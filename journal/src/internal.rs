@@ -4,6 +4,7 @@ use std::future::Future;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use cairnlog_base::internal::Signal;
@@ -12,11 +13,13 @@ use cairnlog_disk::Disk;
 
 use crate::format::intent::Intent;
 use crate::format::name::Name;
-use crate::journal::{Journal, refreshing};
-use crate::log::{Batch, HoldState, Request, Watch};
+use crate::format::time::Time;
+use crate::journal::{Hold, Journal, refreshing};
+use crate::log::{Batch, Entry, HoldState, Request, STATELESS, Watch};
 use crate::options::Options;
-use crate::read;
+use crate::read::{self, Record};
 use crate::recovery::short_of_snapshot;
+use crate::set::PINS_FILE;
 
 pub use crate::budget::BudgetExt;
 pub use crate::check::{Checked, Plan, ReportExt, Scrub, check_live};
@@ -24,6 +27,7 @@ pub use crate::check::{Checked, Plan, ReportExt, Scrub, check_live};
 pub use crate::fuzzing::{mend_marker, mend_segment, mend_watermark};
 pub use crate::journal::InstallGuard;
 pub use crate::options::OptionsExt;
+pub use crate::read::Expiry;
 pub use crate::repair::Repair;
 pub use crate::set::{JournalSetExt, MemberHome, SetCheck, SetReportExt, Unit};
 
@@ -47,7 +51,12 @@ impl History {
         self.0.stands_through(index)
     }
 
-    /// A batch that fails with `Aborted` unless that is so.
+    /// The first record that is not, if any has been dropped.
+    pub fn dropped_from(&self) -> Option<u64> {
+        if self.0.was_reset() { Some(0) } else { Some(self.0.cut()).filter(|&cut| cut < u64::MAX) }
+    }
+
+    /// A batch that fails with `Aborted` unless the records through `index` stand.
     pub fn require_through(&self, index: u64) -> Batch {
         Batch::new().with(Request::Stands { watch: Arc::clone(&self.0), through: index })
     }
@@ -64,11 +73,45 @@ pub fn broken_hold(name: &str, from: u64) -> Batch {
     Batch::new().with(Request::Resolved(hold.op(name), Bytes::new()))
 }
 
+/// A batch that breaks the hold `name` if that keeps a record before `index`.
+pub fn break_hold(name: String, index: u64) -> Batch {
+    Batch::new().with(Request::BreakHold { name, before: index })
+}
+
+/// A record's time as one number, as it is stored.
+pub fn time_of(record: &Record) -> i64 {
+    record.time.0
+}
+
+/// The entry with that time, or without any if the record had none.
+pub fn with_time(entry: Entry<'_>, time: i64) -> Entry<'_> {
+    Entry { time: Time(time), ..entry }
+}
+
+/// What [`time_of`] gives for a record that has none.
+pub const NO_TIME: i64 = Time::NONE.0;
+
 /// A store's controls on its journal.
 pub trait JournalExt: Sized {
     fn disk(&self) -> &Disk;
 
     fn is_read_only(&self) -> bool;
+
+    /// Whether its store was made without a state.
+    fn is_stateless(&self) -> bool;
+
+    /// The hold that keeps the most, of those that are not broken.
+    fn lowest_hold(&self) -> Option<Hold>;
+
+    /// How far the committed records have expired, going on from what was `found` of this history.
+    /// Times before `young` are expired, and those after it are not credible. Blocks.
+    fn find_expiry(&self, found: Expiry, young: Range<SystemTime>) -> Result<Expiry>;
+
+    /// The first of the newest records that take no more than `bytes` on the disk together. Blocks.
+    fn find_size(&self, bytes: u64) -> Result<u64>;
+
+    /// The files whose locks tell who writes and reads it.
+    fn lock_files(&self) -> Vec<PathBuf>;
 
     /// Waits for the submits that are in line already, and holds up all others. Only a task of the
     /// library's may call this, since they then depend on its being polled.
@@ -141,6 +184,30 @@ impl JournalExt for Journal {
         self.view().options.read_only
     }
 
+    fn is_stateless(&self) -> bool {
+        self.view().log().state().is_stateless()
+    }
+
+    fn lowest_hold(&self) -> Option<Hold> {
+        let log = self.view().log();
+        let holds = log.state().named.holds.iter().filter(|(_, hold)| !hold.broken);
+        holds.min_by_key(|(_, hold)| hold.from).map(Hold::of)
+    }
+
+    fn find_expiry(&self, found: Expiry, young: Range<SystemTime>) -> Result<Expiry> {
+        read::find_expiry(self.view(), found, Time::of(young.start)..Time::of(young.end))
+    }
+
+    fn find_size(&self, bytes: u64) -> Result<u64> {
+        read::find_size(self.view(), bytes)
+    }
+
+    fn lock_files(&self) -> Vec<PathBuf> {
+        let view = self.membership().map_or(self, |member| member.shared()).view();
+        let pins = view.options.is_shared.then(|| view.dir.path.with_file_name(PINS_FILE));
+        pins.into_iter().chain([view.dir.path_of(Name::Lock)]).collect()
+    }
+
     async fn guard_install(&self) -> Result<InstallGuard> {
         InstallGuard::take(self).await
     }
@@ -204,7 +271,8 @@ impl JournalExt for Journal {
     }
 
     fn values_at(&self, index: u64) -> Result<Vec<(String, Bytes)>> {
-        refreshing(self.view(), || read::values_at(self.view(), index))
+        let values = refreshing(self.view(), || read::values_at(self.view(), index))?;
+        Ok(values.into_iter().filter(|(name, _)| name != STATELESS).collect())
     }
 
     fn scrub(&self) -> Scrub {

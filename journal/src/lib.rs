@@ -49,7 +49,7 @@ pub use cairnlog_disk::{Delay, Disk, DriverKind, Io, Task};
 pub use check::{Finding, Loss, RepairStep, Report, verify, verify_blocking};
 pub use commit::Accepted;
 pub use histogram::Histogram;
-pub use journal::{Follow, Hold, Journal, Reader, Stats};
+pub use journal::{Follow, Hold, Journal, Overview, Reader, Stats};
 pub use log::{Base, Batch, Entry, Visibility};
 pub use options::{CommitBy, Existence, Options};
 pub use read::Record;
@@ -72,7 +72,7 @@ pub mod limits {
     /// The most that all named values may take: names, contents and 22 bytes each.
     pub const MAX_VALUES_BYTES: usize = 64 << 10;
     /// The most holds that a journal keeps.
-    pub const MAX_HOLDS: usize = 256;
+    pub const MAX_HOLDS: usize = 4096;
     /// The longest name of a value, a hold or a member, and the longest label, in bytes.
     pub const MAX_NAME_BYTES: usize = 128;
     /// The most members that a set has.

@@ -50,6 +50,7 @@ pub struct Options {
     pub(crate) existence: Existence,
     pub(crate) label: Option<String>,
     pub(crate) commit_by: Option<CommitBy>,
+    pub(crate) stateless: Option<bool>,
     pub(crate) budget: Budget,
     pub(crate) must_reach: Option<u64>,
     pub(crate) shared_size: Option<u64>,
@@ -74,6 +75,7 @@ impl Default for Options {
             existence: Existence::Any,
             label: None,
             commit_by: None,
+            stateless: None,
             budget: Budget::process_wide(),
             must_reach: None,
             shared_size: None,
@@ -179,6 +181,10 @@ pub trait OptionsExt {
     /// Takes a log that ends before `index` for damaged, unless it holds an intent.
     fn must_reach(self, index: Option<u64>) -> Self;
 
+    /// Whether the store has no state. It is recorded at creation, and checked at later opens.
+    #[must_use]
+    fn stateless(self, stateless: impl Into<Option<bool>>) -> Self;
+
     /// A shared size below the limit, so that a simulation moves records often. It is not remembered.
     #[must_use]
     fn tiny_shared_size(self, bytes: u64) -> Self;
@@ -199,6 +205,10 @@ pub trait OptionsExt {
 impl OptionsExt for Options {
     fn must_reach(self, index: Option<u64>) -> Self {
         Self { must_reach: index, ..self }
+    }
+
+    fn stateless(self, stateless: impl Into<Option<bool>>) -> Self {
+        Self { stateless: stateless.into(), ..self }
     }
 
     fn tiny_shared_size(self, bytes: u64) -> Self {

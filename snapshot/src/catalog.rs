@@ -38,7 +38,14 @@ impl Entry {
 
     fn info(&self, id: SnapshotId) -> SnapshotInfo {
         let manifest = self.stored.as_ref().map(|stored| stored.manifest.clone());
-        SnapshotInfo { id, manifest, damage: self.damage.clone(), reserved: self.is_reserved() }
+        let written = self.stored.as_ref().and_then(|stored| stored.written);
+        SnapshotInfo {
+            id,
+            manifest,
+            written,
+            damage: self.damage.clone(),
+            reserved: self.is_reserved(),
+        }
     }
 }
 

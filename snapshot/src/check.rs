@@ -22,6 +22,8 @@ pub(crate) const PAST_THE_CACHE: Open = Open::READ.direct(true);
 
 /// A check ends after this many damaged files, since each is looked up in all other snapshots.
 const MOST_REPORTED: usize = 1000;
+const MISSING: &str = "it is missing";
+const MISSING_DIRECTORY: &str = "it is missing, and is a directory";
 
 /// Describes `path`. That it is missing, or of another kind, is damage.
 pub(crate) fn inspect(disk: &Disk, path: &Path, kind: FileKind) -> Result<Metadata> {
@@ -30,7 +32,7 @@ pub(crate) fn inspect(disk: &Disk, path: &Path, kind: FileKind) -> Result<Metada
         Ok(found) if found.kind == kind => return Ok(found),
         Ok(_) if kind == FileKind::File => "it is not a regular file",
         Ok(_) => "it is not a directory",
-        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => "it is missing",
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => MISSING,
         Err(error) => return Err(error).at("inspect", path),
     };
     Err(Damage::new(path, 0, cause).into())
@@ -189,10 +191,23 @@ pub(crate) fn check_frame(shared: &Shared, stored: &Arc<Stored>, how: Open) -> R
     check().inspect_err(|error| condemn(shared, stored, None, error))
 }
 
+/// Tells of a directory that is missing only if nothing worse is wrong with any.
 pub(crate) fn check_directories(disk: &Disk, stored: &Stored) -> Result<()> {
-    inspect(disk, &stored.data, FileKind::Directory)?;
-    let mut paths = stored.manifest.directories().map(|name| stored.data.join(name));
-    paths.try_for_each(|path| inspect(disk, &path, FileKind::Directory).map(drop))
+    let mut outcome = Ok(());
+    for path in stored.directories() {
+        match inspect(disk, &path, FileKind::Directory) {
+            Err(error) if error.damage().is_some_and(|it| it.cause() == MISSING) => {
+                outcome = outcome.and(Err(Damage::new(path, 0, MISSING_DIRECTORY).into()));
+            }
+            found => _ = found?,
+        }
+    }
+    outcome
+}
+
+/// If no file is missing with it, it was empty, and the manifest has all there is to know of it.
+pub fn is_missing_directory(damage: &Damage) -> bool {
+    damage.cause() == MISSING_DIRECTORY
 }
 
 /// Item 0 is the frame, and the files follow.

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use crate::manifest::{Listed, Manifest};
 use crate::{Covers, Damage, Digest, SnapshotId};
@@ -11,6 +12,7 @@ use crate::{Covers, Damage, Digest, SnapshotId};
 pub struct SnapshotInfo {
     pub(crate) id: SnapshotId,
     pub(crate) manifest: Option<Arc<Manifest>>,
+    pub(crate) written: Option<SystemTime>,
     pub(crate) damage: Option<Damage>,
     pub(crate) reserved: bool,
 }
@@ -24,6 +26,11 @@ impl SnapshotInfo {
     /// The first damage that was found in it, if any has been.
     pub fn damage(&self) -> Option<&Damage> {
         self.damage.as_ref()
+    }
+
+    /// When it was persisted here, by its manifest's date, which a copy of the files may change.
+    pub fn persisted_at(&self) -> Option<SystemTime> {
+        self.written
     }
 
     /// What it covers, unless its manifest is damaged.

@@ -53,8 +53,10 @@ mod restore;
 mod scrub;
 mod seal;
 mod shared;
+mod site;
 mod snapshot;
 mod snapshots;
+mod sparse;
 mod stored;
 mod transfer;
 mod tree;
@@ -76,11 +78,12 @@ pub use receive::{Received, Receiver};
 pub use replicate::{Follower, FollowerStatus, Replicator, ReplicatorOptions};
 pub use snapshot::Snapshot;
 pub use snapshots::Snapshots;
-pub use transfer::{Chunk, ChunkReader, Sent};
+pub use transfer::{Chunk, ChunkReader, Sent, Transfer};
 
 /// What the `cairnlog` crate needs to tie snapshots to a journal. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::check::is_missing_directory;
     pub use crate::covers::{CoversExt, Stated};
     #[cfg(feature = "fuzzing")]
     pub use crate::fuzzing::*;
@@ -93,6 +96,7 @@ pub mod internal {
     pub use crate::snapshot::SnapshotExt;
     pub use crate::snapshots::SnapshotsExt;
     pub use crate::transfer::{Chunker, Piece, PiecesExt};
+    pub use crate::workdir::is_incoming;
 }
 
 /// A simulated machine, to crash-test a service on. It needs the feature `sim`.

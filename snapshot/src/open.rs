@@ -5,11 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use cairnlog_base::internal::{DamageExt, ErrorExt, IoContext, LockFile};
-use cairnlog_disk::internal::{DiskExt, try_resize};
-use cairnlog_disk::{Disk, FileKind, Lane, Lock, Open};
+use cairnlog_disk::internal::{DiskExt, lock, try_resize};
+use cairnlog_disk::{Disk, DriverKind, FileKind, Lane, Lock, Open};
 
 use crate::gate::Gate;
 use crate::manifest::Manifest;
@@ -133,9 +133,20 @@ fn load(shared: &Shared, id: SnapshotId) -> Result<(Option<Arc<Stored>>, Option<
             }
         });
     }
-    let stored = Stored::new(dir, Arc::new(manifest), fingerprints);
-    if let Err(error) = check::check_directories(disk, &stored) {
-        damage.get_or_insert(damage_in(error)?);
+    // A simulated file's date only orders it.
+    let nanos = u64::try_from(written).ok().filter(|_| disk.kind() != DriverKind::Simulated);
+    let written = nanos.map(|nanos| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos));
+    let stored = Stored::new(dir, Arc::new(manifest), fingerprints, written);
+    match check::check_directories(disk, &stored).err().map(damage_in).transpose()? {
+        // All its files are there, so only empty ones are missing, as some ways of copying leave it.
+        Some(found)
+            if damage.is_none()
+                && check::is_missing_directory(&found)
+                && !shared.options.read_only =>
+        {
+            lock(&shared.lack_directories).push(Arc::clone(&stored));
+        }
+        found => damage = damage.or(found),
     }
     Ok((Some(stored), damage))
 }
@@ -147,19 +158,51 @@ pub(crate) fn activate(shared: &Arc<Shared>) -> Result<()> {
     if shared.options.nest.is_none() || exists(&shared.snapshots)? {
         make_dirs(shared)?;
     }
+    let lacking = std::mem::take(&mut *lock(&shared.lack_directories));
+    lacking.iter().try_for_each(|stored| make_empty_directories(&shared.disk, stored))?;
     shared.gate.set_active(true);
     workdir::sweep(shared);
     Ok(())
 }
 
+fn make_empty_directories(disk: &Disk, stored: &Stored) -> Result<()> {
+    tracing::warn!(snapshot = %stored.id(), "making the empty directories that a snapshot lacks");
+    for dir in stored.directories() {
+        if !disk.exists(&dir).at("inspect", &dir)? {
+            disk.create_dir_durably(&dir).at("create", &dir)?;
+        }
+    }
+    Ok(())
+}
+
 /// Sees to it that a snapshot can be begun. A set's member gets its directories only now.
 pub(crate) async fn make_ready(shared: &Arc<Shared>) -> Result<()> {
-    let Some(nest) = shared.options.nest.clone() else { return Ok(()) };
-    let make = move |shared: &Arc<Shared>, _: &_| {
-        (nest.make)()?;
-        if shared.has_dirs.load(SeqCst) { Ok(()) } else { make_dirs(shared) }
-    };
-    shared.change(make).await
+    if let Some(nest) = shared.options.nest.clone() {
+        let make = move |shared: &Arc<Shared>, _: &_| {
+            (nest.make)()?;
+            if shared.has_dirs.load(SeqCst) { Ok(()) } else { make_dirs(shared) }
+        };
+        shared.change(make).await?;
+    }
+    match shared.disk.kind() {
+        DriverKind::Simulated => Ok(()),
+        _ => shared.run(Lane::Chore, |shared| check_one_mount(shared)).await,
+    }
+}
+
+/// Two mounts may share a device. The kernel refuses a rename between them before it looks for the
+/// name, which here is one that nothing has.
+fn check_one_mount(shared: &Shared) -> Result<()> {
+    let (from, to, name) =
+        (&shared.pending, &shared.snapshots, format!("{:016x}", shared.disk.random()));
+    match shared.disk.rename(&from.join(&name), &to.join(&name)) {
+        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
+            let rule = "must be on one mount, since a snapshot is renamed from one into the other";
+            Err(Error::from(error)
+                .wrap(ErrorKind::Io, format!("{} and {} {rule}", from.display(), to.display())))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn make_dirs(shared: &Shared) -> Result<()> {

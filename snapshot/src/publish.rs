@@ -61,7 +61,8 @@ pub(crate) async fn publish(
     fingerprints: Vec<Fingerprint>,
 ) -> Result<Persisted> {
     let target = work.shared.snapshots.join(manifest.id().to_string());
-    let (stored, dir) = (Stored::new(target, manifest, fingerprints), work.clone());
+    let (stored, dir) =
+        (Stored::new(target, manifest, fingerprints, Some(work.shared.disk.clock())), work.clone());
     let result = work.shared.change(move |_, turn| enter(&dir, stored, turn)).await;
     match &result {
         Ok(Persisted { outcome: PersistOutcome::New, .. }) => {}

@@ -153,6 +153,7 @@ impl Work for Seal {
         at.crcs.extend((!block.is_empty()).then(|| crc32c::crc32c(block).to_le_bytes()));
         shared.catalog().stats.bytes_hashed += block.len() as u64;
         self.progress.advance(block.len() as u64);
+        self.progress.check()?;
         if at.hasher.count() < found.size {
             return Ok(Step::Again(at));
         }

@@ -17,6 +17,8 @@ use crate::gate::Gate;
 use crate::location::Location;
 use crate::receive::Receivers;
 use crate::remove::Retention;
+use crate::stored::Stored;
+use crate::transfer::Transfers;
 use crate::{Error, ErrorKind, Options, Result};
 
 pub(crate) const LOCK: &str = "snapshots.lock";
@@ -44,6 +46,9 @@ pub(crate) struct Shared {
     pub(crate) location: Location,
     pub(crate) retention: Retention,
     pub(crate) receivers: Receivers,
+    pub(crate) transfers: Transfers,
+    /// The snapshots that an open has found without their empty directories, and will mend.
+    pub(crate) lack_directories: Mutex<Vec<Arc<Stored>>>,
     /// A store has space to give back.
     pub(crate) on_disk_full: OnceLock<Box<dyn Fn() + Send + Sync>>,
     /// The right to change `snapshots/`.
@@ -90,6 +95,8 @@ impl Shared {
             gate: Gate::default(),
             retention: Retention::default(),
             receivers: Receivers::default(),
+            transfers: Transfers::default(),
+            lack_directories: Mutex::default(),
             on_disk_full: OnceLock::new(),
             turn: Turns::default(),
             catalog: Mutex::default(),

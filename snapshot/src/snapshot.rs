@@ -121,7 +121,8 @@ impl Snapshot {
     ///
     /// The copy is durable on return, and an error takes it away again. If the future is dropped,
     /// the copy is either finished or taken away, in the background. If `to` was absent, it is
-    /// whole or absent even after a crash. A mount point's `lost+found` is not in the way.
+    /// whole or absent even after a crash. In any case no file that is cut short has its real name,
+    /// and the same call finishes the job. Long runs of zeros become holes. A mount point's `lost+found` is not in the way.
     ///
     /// ```
     /// # use cairnlog_snapshot::{Covers, Options, Progress, Snapshots};

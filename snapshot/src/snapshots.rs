@@ -12,7 +12,7 @@ use crate::gate::Gate;
 use crate::shared::Shared;
 use crate::{
     Damage, Error, Listener, Options, Pending, PersistOutcome, Persisted, Progress, Result,
-    Snapshot, SnapshotId, SnapshotInfo, Stats, check, open, remove,
+    Snapshot, SnapshotId, SnapshotInfo, Stats, Transfer, check, open, remove,
 };
 
 /// The snapshots in one directory. Cheap to clone, and usable from any thread.
@@ -241,6 +241,12 @@ pub trait SnapshotsExt: Sized {
     /// What a persist comes to whose snapshot is older than the snapshot `id`.
     fn superseded_by(&self, id: SnapshotId) -> Result<Persisted>;
 
+    /// Where its lock file is, unless it is a set's member.
+    fn lock_file(&self) -> PathBuf;
+
+    /// Those under way, oldest first.
+    fn transfers(&self) -> Vec<Transfer>;
+
     /// What publishing a snapshot with this id would come to just now.
     fn outcome_for(&self, id: SnapshotId) -> PersistOutcome;
 
@@ -292,6 +298,14 @@ impl SnapshotsExt for Snapshots {
 
     fn superseded_by(&self, id: SnapshotId) -> Result<Persisted> {
         Ok(Persisted { snapshot: self.get(id)?, outcome: PersistOutcome::Superseded })
+    }
+
+    fn lock_file(&self) -> PathBuf {
+        self.0.root.join(crate::shared::LOCK)
+    }
+
+    fn transfers(&self) -> Vec<Transfer> {
+        self.0.transfers.list()
     }
 
     fn outcome_for(&self, id: SnapshotId) -> PersistOutcome {

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use cairnlog_disk::Metadata;
 
@@ -45,6 +46,8 @@ pub(crate) struct Stored {
     pub(crate) manifest: Arc<Manifest>,
     /// One for each file of the manifest.
     pub(crate) fingerprints: Vec<Fingerprint>,
+    /// When it was persisted here.
+    pub(crate) written: Option<SystemTime>,
 }
 
 impl Stored {
@@ -52,12 +55,19 @@ impl Stored {
         root: PathBuf,
         manifest: Arc<Manifest>,
         fingerprints: Vec<Fingerprint>,
+        written: Option<SystemTime>,
     ) -> Arc<Self> {
-        Arc::new(Self { data: root.join(DATA), root, manifest, fingerprints })
+        Arc::new(Self { data: root.join(DATA), root, manifest, fingerprints, written })
     }
 
     pub(crate) fn id(&self) -> SnapshotId {
         self.manifest.id()
+    }
+
+    /// Parents first.
+    pub(crate) fn directories(&self) -> impl Iterator<Item = PathBuf> {
+        let inner = self.manifest.directories().map(|name| self.data.join(name));
+        std::iter::once(self.data.clone()).chain(inner)
     }
 
     pub(crate) fn path_of(&self, file: usize) -> PathBuf {

@@ -12,9 +12,10 @@ use crate::shared::Shared;
 use crate::stored::{DATA, Fingerprint};
 use crate::workdir::WorkDir;
 use crate::workers::{Step, Work, scratch, work_through};
-use crate::{Error, ErrorKind, Progress, Result, limits, pace};
+use crate::{Error, ErrorKind, Progress, Result, limits, pace, sparse};
 
 /// A file or a directory, named from the root of its tree.
+#[derive(Clone)]
 pub(crate) struct Node {
     pub(crate) name: PathBuf,
     /// Absent for a directory.
@@ -127,7 +128,9 @@ impl Work for CopyIn {
         cursor: Option<Self::Cursor>,
         buf: &mut Vec<u8>,
     ) -> Result<Step<Self::Cursor>> {
-        let name = &self.files[item].name;
+        self.progress.check()?;
+        let Node { name, file } = &self.files[item];
+        let size = file.map_or(0, |file| file.size);
         let (from, to) = (self.from.join(name), self.to.join(name));
         let mut at = match cursor {
             Some(cursor) => cursor,
@@ -144,11 +147,16 @@ impl Work for CopyIn {
             let len = at.source.read_full_at(block, at.copied).at("read", &from)?;
             // The kernel caches a large write in one large page, which it writes back only whole.
             for piece in block[..len].chunks(pace::STEP as usize) {
-                at.target.write_all_at(piece, at.copied).at("write", &to)?;
+                let ends = at.copied + piece.len() as u64 >= size;
+                sparse::write(&*at.target, piece, at.copied, ends).at("write", &to)?;
                 at.copied += piece.len() as u64;
             }
             self.progress.advance(len as u64);
             at.ended = len < block.len();
+            // A file that keeps growing would never end.
+            if at.copied > size || (at.ended && at.copied < size) {
+                return Err(changed(&from));
+            }
         }
         Ok(match crate::pace::write_back(shared, &*at.target, &mut at.sent, at.copied) {
             Some(pause) => Step::Later(at, pause),
@@ -158,18 +166,39 @@ impl Work for CopyIn {
     }
 }
 
+fn changed(path: &Path) -> Error {
+    let message = format!("{} changed while it was copied into the snapshot", path.display());
+    Error::new(ErrorKind::Conflict, message)
+}
+
+/// A file, or all that a directory holds, after the directory from which they are named.
+fn survey(shared: &Shared, source: &Path) -> Result<(PathBuf, Vec<Node>)> {
+    let found = shared.disk.metadata(source).at("read", source)?;
+    match (found.kind, source.parent().zip(source.file_name())) {
+        (FileKind::Directory, _) => Ok((source.to_owned(), walk(shared, source)?)),
+        (FileKind::File, Some((parent, name))) => {
+            Ok((parent.to_owned(), vec![Node { name: name.into(), file: Some(found.into()) }]))
+        }
+        (kind, _) => Err(refuse(source, kind)),
+    }
+}
+
+/// Fails unless `source` is as it was `before`, since the copy may otherwise be of no one moment.
+fn check_unchanged(shared: &Shared, source: &Path, before: &[Node]) -> Result<()> {
+    let (from, after) = survey(shared, source)?;
+    let facts = |node: &Node| node.file.map(|file| (file.size, file.fingerprint));
+    let differs = |(a, b): &(&Node, &Node)| a.name != b.name || facts(a) != facts(b);
+    let first = before.iter().zip(&after).find(differs).map(|(a, b)| (&a.name).min(&b.name));
+    let extra = || before.get(after.len()).or(after.get(before.len())).map(|node| &node.name);
+    first.or_else(extra).map_or(Ok(()), |name| Err(changed(&from.join(name))))
+}
+
 /// Copies a file, or what a directory holds, into the data of `dir`.
 pub(crate) async fn copy_in(dir: &Arc<WorkDir>, source: PathBuf, progress: Progress) -> Result<()> {
-    let owned = dir.clone();
+    let (owned, surveyed) = (dir.clone(), source.clone());
     let plan = move |shared: &Arc<Shared>| {
-        let found = shared.disk.metadata(&source).at("read", &source)?;
-        let (from, mut files) = match (found.kind, source.parent().zip(source.file_name())) {
-            (FileKind::Directory, _) => (source.clone(), walk(shared, &source)?),
-            (FileKind::File, Some((parent, name))) => {
-                (parent.to_owned(), vec![Node { name: name.into(), file: Some(found.into()) }])
-            }
-            (kind, _) => return Err(refuse(&source, kind)),
-        };
+        let (from, mut files) = survey(shared, &surveyed)?;
+        let before = files.clone();
         check_room(shared, size_of(&files))?;
         progress.expect(size_of(&files));
         let to = owned.path.join(DATA);
@@ -180,8 +209,9 @@ pub(crate) async fn copy_in(dir: &Arc<WorkDir>, source: PathBuf, progress: Progr
                 created => created.at("create", &path)?,
             }
         }
-        Ok(CopyIn { from, to, files, progress, dir: owned })
+        Ok((CopyIn { from, to, files, progress, dir: owned }, before))
     };
-    let copy = dir.shared.run(Lane::Bulk, plan).await?;
-    work_through(&dir.shared, copy).await.map(drop)
+    let (copy, before) = dir.shared.run(Lane::Bulk, plan).await?;
+    work_through(&dir.shared, copy).await?;
+    dir.shared.run(Lane::Bulk, move |shared| check_unchanged(shared, &source, &before)).await
 }

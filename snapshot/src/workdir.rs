@@ -22,7 +22,14 @@ use crate::shared::Shared;
 use crate::unsynced::Unsynced;
 
 pub(crate) const TAKE: &str = "take-";
+pub(crate) const RECEIVE: &str = "receive-";
 pub(crate) const DROP: &str = "drop-";
+
+/// For a name in `pending/`, whether a snapshot is being received there or taken, if either.
+pub fn is_incoming(name: &str) -> Option<bool> {
+    let kinds = [(TAKE, false), (RECEIVE, true)];
+    kinds.into_iter().find(|(prefix, _)| name.starts_with(prefix)).map(|(_, is)| is)
+}
 
 /// Owns a name in `pending/`, and removes what is under it when dropped.
 #[derive(Debug)]

@@ -19,6 +19,9 @@ pub(super) fn choose(
     checkpoint: Option<Checkpoint>,
     term: impl Fn(u64) -> Option<u64>,
 ) -> Result<Option<SnapshotId>> {
+    if inventory.stateless {
+        return Ok(None);
+    }
     let mut objections = Vec::new();
     for snapshot in inventory.snapshots.iter().rev() {
         match objection(inventory, snapshot, checkpoint, &term) {

@@ -15,7 +15,7 @@ use super::storage::{Area, Claim, Purpose};
 use super::{BackupInfo, Created};
 use crate::parts::Parts;
 use crate::turn::Turn;
-use crate::{Batch, Error, ErrorKind, Result, retention};
+use crate::{Batch, Error, ErrorKind, Result, tidy};
 
 /// How often a backup looks whether a delete has finished.
 const WAIT: Duration = Duration::from_millis(250);
@@ -64,7 +64,7 @@ async fn end_checkpoints(
         return Ok(());
     }
     parts.write(history.require_through(index).then(batch)).await?;
-    Turn::change(parts, |turn| async move { retention::heal(&turn).await }).await
+    Turn::change(parts, |turn| async move { tidy::heal(&turn).await }).await
 }
 
 async fn send(
@@ -82,7 +82,7 @@ async fn send(
     }
     let known_ends = previous.log.iter().map(|&(next, _)| next).collect();
     let encoder = Encoder::new(records, manifest.indexes.start, known_ends);
-    manifest.log = sender.log(encoder, &manifest, log_bytes).await?;
+    sender.log(encoder, &mut manifest, log_bytes).await?;
     job.storage.sync(Area::Objects).await?;
 
     let (backup, len) = publish(job, manifest, claim).await?;

@@ -27,7 +27,7 @@ pub fn manifest(bytes: &[u8]) -> Option<(String, Vec<String>)> {
 /// # Panics
 /// If they give more data than they have.
 pub fn records<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Option<u64> {
-    let (mut decoder, mut records, mut unspent) = (Decoder::default(), 0, 0_usize);
+    let (mut decoder, mut records, mut unspent) = (Decoder::new(), 0, 0_usize);
     for piece in pieces {
         unspent += piece.len();
         for batch in decoder.batches(piece, 64).ok()? {

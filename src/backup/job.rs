@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use cairnlog_base::internal::ProgressExt;
 use cairnlog_base::internal::{DamageExt, ProgressExt, RateLimit};
 use cairnlog_disk::internal::{DiskExt, lock};
 use cairnlog_disk::{Lane, Task};
-use futures_lite::future;
 
 use super::BackupId;
 use super::buffer::{Buffer, Pool};
@@ -59,8 +59,9 @@ impl Job {
     pub(super) async fn pause(&self, time: Duration) -> Result<()> {
         let stopped = self.stop.bell.listen();
         if !time.is_zero() && !self.stop.asked.load(SeqCst) {
-            future::or(stopped, self.disk.delay(time)).await;
+            future::or(future::or(stopped, self.progress.cancelled()), self.disk.delay(time)).await;
         }
+        self.progress.check()?;
         match self.stop.asked.load(SeqCst) {
             true => Err(Error::new(ErrorKind::Aborted, "the call was cancelled")),
             false => Ok(()),

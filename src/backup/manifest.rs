@@ -21,6 +21,8 @@ const HOLD: u16 = REQUIRED | 5;
 const SNAPSHOT: u16 = REQUIRED | 6;
 const SNAPSHOT_PIECE: u16 = REQUIRED | 7;
 const LOG_PIECE: u16 = REQUIRED | 8;
+const TIMES: u16 = REQUIRED | 9;
+const STATELESS: u16 = REQUIRED | 10;
 
 /// Stored bytes, named by their hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,6 +70,9 @@ pub(super) struct Manifest {
     pub(super) created: u64,
     pub(super) label: String,
     pub(super) commit_by: CommitBy,
+    pub(super) stateless: bool,
+    /// Whether the log's pieces have any, which the first release cannot read.
+    pub(super) has_times: bool,
     pub(super) indexes: Range<u64>,
     pub(super) commit_end: u64,
     pub(super) base: Option<Base>,
@@ -146,6 +151,11 @@ impl Manifest {
         for (next, object) in &self.log {
             put(LOG_PIECE, &[*next, object.len], &object.hash);
         }
+        for (tag, is) in [(TIMES, self.has_times), (STATELESS, self.stateless)] {
+            if is {
+                put(tag, &[], &[]);
+            }
+        }
         let hash = seal(&mut out);
         (self.id(&hash), out)
     }
@@ -217,6 +227,8 @@ impl Manifest {
                 snapshot.pieces.push((hash(f)?, object));
             }
             (LOG_PIECE, _) => self.log.push((f.number()?, object(f)?)),
+            (TIMES, _) => self.has_times = true,
+            (STATELESS, _) => self.stateless = true,
             (HEAD..=LOG_PIECE, _) => return Err(Invalid::Malformed),
             _ => field.skip()?,
         }
@@ -237,7 +249,10 @@ impl Manifest {
             && ends().is_sorted()
             && ends().next_back() == Some(end)
             && self.holds.iter().all(|hold| hold.broken || (start..=end).contains(&hold.from))
-            && self.snapshot.as_ref().map_or(self.base.is_none(), manifest_ends_a_piece)
+            && self
+                .snapshot
+                .as_ref()
+                .map_or(self.base.is_none() || self.stateless, manifest_ends_a_piece)
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use cairnlog_base::internal::ErrorExt;
 use cairnlog_disk::internal::out_of_memory;
+use cairnlog_journal::internal::{NO_TIME, time_of, with_time};
 
 use super::PIECE;
 use super::buffer::{Buffer, Pool};
@@ -12,7 +13,10 @@ use crate::{Batch, Bytes, Entry, Error, ErrorKind, Record, Result};
 
 const HAS_POSITION: u32 = 1 << 30;
 const HAS_TERM: u32 = 1 << 31;
+/// In place of a length, which is never so high: the time of the records from here on follows.
+const NEW_TIME: u32 = HAS_POSITION - 1;
 const LONGEST_HEAD: usize = 4 + 8 + 8;
+const TIME_LEN: usize = 4 + 8;
 /// The last piece of the previous backup is sent again, and so grows, until it has this size.
 const WORTH_KEEPING: usize = 16 << 10;
 
@@ -32,6 +36,8 @@ pub(super) struct Encoder<I> {
     /// The first record that is not wholly written.
     next: u64,
     term: Option<u64>,
+    time: i64,
+    has_times: bool,
     /// It did not fit in the last piece.
     waiting: Option<Record>,
     /// What is left of a record that is longer than a piece.
@@ -40,7 +46,21 @@ pub(super) struct Encoder<I> {
 
 impl<I: Iterator<Item = Result<Record>>> Encoder<I> {
     pub(super) fn new(records: I, first: u64, known_ends: BTreeSet<u64>) -> Self {
-        Self { records, known_ends, next: first, term: None, waiting: None, rest: Bytes::new() }
+        Self {
+            records,
+            known_ends,
+            next: first,
+            term: None,
+            time: NO_TIME,
+            has_times: false,
+            waiting: None,
+            rest: Bytes::new(),
+        }
+    }
+
+    /// Whether any record so far has a time.
+    pub(super) fn has_times(&self) -> bool {
+        self.has_times
     }
 
     /// The next piece, after the index of the first record that it does not complete.
@@ -61,16 +81,23 @@ impl<I: Iterator<Item = Result<Record>>> Encoder<I> {
         while let Some(record) = self.waiting.take().map(Ok).or_else(|| self.records.next()) {
             let record = record?;
             let len = LONGEST_HEAD + record.data().len();
-            if out.len() + len > PIECE && !out.is_empty() {
+            let is_new_time = time_of(&record) != self.time;
+            let room = len + if is_new_time { TIME_LEN } else { 0 };
+            if out.len() + room > PIECE && !out.is_empty() {
                 self.waiting = Some(record);
                 break;
+            }
+            if is_new_time {
+                (self.time, self.has_times) = (time_of(&record), true);
+                out.push(&NEW_TIME.to_le_bytes());
+                out.push(&self.time.to_le_bytes());
             }
             let term = Some(record.term()).filter(|&term| self.term.replace(term) != Some(term));
             let flags =
                 term.map_or(0, |_| HAS_TERM) | record.position().map_or(0, |_| HAS_POSITION);
             out.push(&(record.data().len() as u32 | flags).to_le_bytes());
             term.into_iter().chain(record.position()).for_each(|n| out.push(&n.to_le_bytes()));
-            if len > PIECE {
+            if room > PIECE {
                 self.rest = record.into_data();
                 break;
             }
@@ -92,33 +119,44 @@ struct Head {
     len: usize,
     term: Option<u64>,
     position: Option<u64>,
+    time: i64,
 }
 
 impl Head {
-    fn take(bytes: &mut &[u8]) -> Option<Self> {
+    /// `time` is that of the record before, and then this one's.
+    fn take(bytes: &mut &[u8], time: &mut i64) -> Option<Self> {
+        if let Some(rest) = bytes.strip_prefix(&NEW_TIME.to_le_bytes()) {
+            let (new, rest) = rest.split_first_chunk()?;
+            (*time, *bytes) = (i64::from_le_bytes(*new), rest);
+        }
         let word = u32::from_le_bytes(*bytes.split_off(..4)?.first_chunk()?);
         let mut number = || Some(u64::from_le_bytes(*bytes.split_off(..8)?.first_chunk()?));
         let term = if word & HAS_TERM == 0 { None } else { Some(number()?) };
         let position = if word & HAS_POSITION == 0 { None } else { Some(number()?) };
         let len = (word & !(HAS_TERM | HAS_POSITION)) as usize;
-        let head = Self { len, term, position };
+        let head = Self { len, term, position, time: *time };
         (len <= MAX_BATCH_BYTES).then_some(head)
     }
 
     fn entry(self, data: &[u8]) -> Entry<'_> {
         let entry = self.term.into_iter().fold(Entry::new(data), Entry::term);
-        self.position.into_iter().fold(entry, Entry::position)
+        with_time(self.position.into_iter().fold(entry, Entry::position), self.time)
     }
 }
 
 /// A record without a term has that of the one before, here as in a batch.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Decoder {
+    time: i64,
     /// A record that is longer than a piece, and its data so far.
     long: Option<(Head, Vec<u8>)>,
 }
 
 impl Decoder {
+    pub(super) fn new() -> Self {
+        Self { time: NO_TIME, long: None }
+    }
+
     /// The records that `piece` completes, in batches of about `batch_bytes`.
     pub(super) fn batches(&mut self, mut piece: &[u8], batch_bytes: usize) -> Result<Vec<Batch>> {
         let mut batches = Vec::new();
@@ -140,7 +178,7 @@ impl Decoder {
             let stop = piece.len().saturating_sub(batch_bytes);
             let mut batch = Batch::with_capacity(0, (piece.len() - stop) / 8 * 9);
             while piece.len() > stop {
-                let head = Head::take(&mut piece).ok_or_else(malformed)?;
+                let head = Head::take(&mut piece, &mut self.time).ok_or_else(malformed)?;
                 match piece.split_off(..head.len) {
                     Some(data) => batch.push(head.entry(data)),
                     None => self.long = Some((head, std::mem::take(&mut piece).to_vec())),

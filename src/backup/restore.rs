@@ -73,6 +73,7 @@ async fn build(job: &Arc<Job>, manifest: &Manifest, dir: &Path, options: &Option
     let of_journal = options.journal.clone().budget(options.budget_on(&disk).journal);
     let of_journal = of_journal.read_only(false).existence(Existence::MustBeNew);
     let of_journal = of_journal.label(&manifest.label).commit_by(manifest.commit_by);
+    let of_journal = of_journal.stateless(manifest.stateless);
     let batch_bytes = (of_journal.stated_segment_size() / 8).min(1 << 20) as usize;
     let journal =
         Journal::open(dir.join(JOURNAL), of_journal.max_batch_bytes(MAX_BATCH_BYTES)).await?;
@@ -120,7 +121,7 @@ async fn write_log(
         .clone()
         .into_iter()
         .map(|(next, object)| Arc::clone(job).fetch(object, move |bytes| (next, bytes)));
-    let (mut flight, mut decoder) = (Flight::new(), Decoder::default());
+    let (mut flight, mut decoder) = (Flight::new(), Decoder::new());
     while let Some(fetched) = flight.next(job, &mut work).await {
         let (next, bytes) = fetched?;
         let batches;

@@ -86,12 +86,13 @@ impl Sender {
         Ok(SavedSnapshot { id: snapshot.id(), hash: snapshot.hash(), manifest_len, pieces })
     }
 
+    /// Stores the log, and lists its pieces in the manifest.
     pub(super) async fn log(
         self: &Arc<Self>,
         mut encoder: Encoder<Reader>,
-        of: &Manifest,
+        of: &mut Manifest,
         expected: u64,
-    ) -> Result<Vec<(u64, Object)>> {
+    ) -> Result<()> {
         let (job, mut flight, mut pieces) = (&self.job, Flight::new(), Vec::new());
         let (first, count) = (of.indexes.start, of.indexes.end - of.indexes.start);
         let mut reported = 0;
@@ -121,6 +122,7 @@ impl Sender {
         while let Some(piece) = flight.oldest().await {
             note(piece?);
         }
-        Ok(pieces)
+        (of.log, of.has_times) = (pieces, encoder.has_times());
+        Ok(())
     }
 }

@@ -93,6 +93,7 @@ impl Source {
             created: seconds_since_1970(log),
             label: log.label(),
             commit_by: log.commit_by(),
+            stateless: inventory.stateless,
             commit_end: match log.commit_by() {
                 CommitBy::Journal => stored_commit.clamp(indexes.start, indexes.end),
                 _ => indexes.end,

@@ -13,6 +13,7 @@ use cairnlog_disk::Lane;
 use cairnlog_disk::internal::DiskExt;
 use cairnlog_journal::internal::{Checked, OptionsExt, Repair, ReportExt, check_live};
 use cairnlog_snapshot::Snapshots;
+use cairnlog_snapshot::internal::is_missing_directory;
 use cairnlog_snapshot::internal::{CoversExt, SnapshotsExt};
 
 use self::plan::{Examined, Plan};
@@ -162,6 +163,7 @@ impl Job {
             None => self.run(|job| job.begin(Repair::begin_anew)).await?,
         };
         // This syncs, so that no record is dropped for a snapshot that a power cut can take back.
+        // It also makes the empty directories that are missing.
         snapshots.activate().await?;
         // The snapshots go first: the journal's plan counts none of them, but may forget the
         // install that makes one of them dispensable.
@@ -223,8 +225,9 @@ impl Job {
         let mut examined = Vec::new();
         for info in snapshots.list() {
             let label = snapshots.get(info.id()).ok().map(|held| held.label().to_owned());
-            let damage = snapshots.find_damage(info.id(), self.progress.clone()).await?;
-            examined.push(Examined { due: is_due(info.id()), info, label, damage });
+            let mut damage = snapshots.find_damage(info.id(), self.progress.clone()).await?;
+            let gap = damage.iter().all(is_missing_directory).then(|| damage.pop()).flatten();
+            examined.push(Examined { due: is_due(info.id()), info, label, damage, gap });
         }
         let covers = examined.iter().filter_map(|snapshot| snapshot.info.covers());
         let indexes = Vec::from_iter(covers.flat_map(|it| [it.index(), it.processed_index()]));

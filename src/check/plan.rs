@@ -14,6 +14,8 @@ pub(super) struct Examined {
     pub(super) info: SnapshotInfo,
     pub(super) label: Option<String>,
     pub(super) damage: Vec<Damage>,
+    /// An empty directory that is missing, if that is all that is wrong.
+    pub(super) gap: Option<Damage>,
     /// Whether it was there before the journal was read.
     pub(super) due: bool,
 }
@@ -56,12 +58,18 @@ impl Plan {
         // An install that was never acknowledged may be undone, unless its end is among the lost.
         let counts = |s: &&Examined| Some(s.info.id()) != uninstalled || report.may_be_stale();
         let listed = snapshots.iter().filter(counts).map(Examined::listed).collect();
-        let mut inventory = Inventory { committed, whole, lowest_hold: None, snapshots: listed };
+        let stateless = journal.is_stateless();
+        let mut inventory =
+            Inventory { committed, whole, stateless, lowest_hold: None, snapshots: listed };
         let (need, newest) = (inventory.need(), inventory.newest().map(|newest| newest.id));
 
         let (mut damaged, mut loses_state) = (Vec::new(), false);
-        for Examined { info, damage, .. } in snapshots {
+        for Examined { info, damage, gap, .. } in snapshots {
             let id = info.id();
+            if let Some(gap) = gap {
+                report.plan_directories(id.to_string());
+                report.add_finding(gap, false);
+            }
             let counts = inventory.damaged().any(|damaged| damaged.id == id);
             let costly = counts && need.is_some() && newest < Some(id);
             if !damage.is_empty() {

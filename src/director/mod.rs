@@ -3,6 +3,7 @@
 mod callback;
 mod permits;
 mod plan;
+mod status;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -20,6 +21,9 @@ pub(crate) use self::permits::Permits;
 use self::permits::{LOOK_EVERY, Renewal};
 pub use self::plan::Triggers;
 use self::plan::{Decision, Facts, Plan};
+pub(crate) use self::status::Reported;
+use self::status::Reporter;
+pub use self::status::{DirectorState, DirectorStats};
 use crate::inventory::unexported_from;
 use crate::parts::Parts;
 use crate::scrub::jittered;
@@ -29,8 +33,9 @@ use crate::{Covers, Error, ErrorKind, Health, PersistOutcome, Result, SnapshotId
 /// A busy log is looked at no more often than this.
 const SETTLE: Duration = Duration::from_millis(20);
 
-/// Takes snapshots by period, by bytes appended, on demand and after damage: one at a time, and
-/// none when nothing has changed. Clones share it.
+/// Takes snapshots by period, by bytes appended, on demand, after damage and for
+/// [retention](crate::Retention): one at a time, and none when nothing has changed. Clones share it.
+/// The store's [stats](crate::Stats::director) say what it is doing.
 ///
 /// ```no_run
 /// # async fn example(snapshotter: cairnlog::Snapshotter) -> cairnlog::Result<()> {
@@ -99,6 +104,7 @@ impl Director {
         let already = || Error::new(ErrorKind::InvalidInput, "this director is running already");
         let _running = shared.running.try_lock().ok_or_else(already)?;
         parts.check_writable()?;
+        parts.check_has_state()?;
         match future::or(self.ended(), self.direct(&mut write_state)).await {
             error if error.kind() == ErrorKind::Closed => Ok(()),
             error => Err(error),
@@ -157,23 +163,29 @@ impl Director {
         let (disk, triggers) = (self.parts().disk(), self.0.triggers);
         let period = || triggers.period.map(|period| jittered(disk, period));
         let mut plan = Plan::new(triggers, self.facts(), period());
-        let mut alarm = None;
+        let (mut alarm, reporter) = (None, Reporter(self.parts()));
         loop {
             let demands = lock(&self.0.demands).made;
             let facts = self.facts();
             let answer = match plan.next(facts) {
                 Decision::Wait(until) => {
-                    self.wait(&plan, until, &mut alarm).await;
+                    reporter.enter(plan.state(facts, until));
+                    self.wait(&plan, facts, until, &mut alarm).await;
                     continue;
                 }
                 Decision::Decline => Ok(self.parts().inventory().newest().map(|newest| newest.id)),
                 Decision::Take => {
                     let end = self.parts().inventory().committed.end;
-                    let taken = self.take(write_state).await;
+                    let wanted = self.parts().retention.expired_end();
+                    let taken = self.take(write_state, &reporter).await;
+                    reporter.note_error(taken.as_ref().err());
                     let futile =
                         taken.as_ref().is_ok_and(|(_, outcome)| *outcome != PersistOutcome::New);
                     *lock(&self.0.futile_at) = futile.then_some(end);
                     match &taken {
+                        Ok((id, _)) if facts.is_wanted && id.index().saturating_add(1) < wanted => {
+                            plan.fell_short(facts, disk.now());
+                        }
                         // One that was not new has not mended a need, so it must not be repeated at once.
                         Ok((_, outcome))
                             if *outcome == PersistOutcome::New || !facts.needs_snapshot =>
@@ -193,13 +205,16 @@ impl Director {
     async fn take<F, E>(
         &self,
         write_state: &mut impl FnMut(PathBuf) -> F,
+        reporter: &Reporter<'_>,
     ) -> Result<(SnapshotId, PersistOutcome)>
     where
         F: Future<Output = Result<Covers, E>>,
         E: Into<BoxError>,
     {
         let parts = self.parts();
+        reporter.enter(DirectorState::Queued);
         let permit = parts.budget.snapshots.acquire(parts.disk()).await;
+        reporter.enter(DirectorState::Writing);
         let renewal = permit.renewal();
         let written = async {
             let pending = self.0.snapshotter.begin().await?;
@@ -217,7 +232,9 @@ impl Director {
         };
         let attempt = async {
             match written.await {
-                Ok((pending, covers)) => pending.persist_holding(covers, permit).await,
+                Ok((pending, covers)) => {
+                    pending.persist_holding(covers, permit, |state| reporter.enter(state)).await
+                }
                 Err(error) => {
                     parts.figures().failed_snapshots += 1;
                     Err(error)
@@ -251,6 +268,7 @@ impl Director {
     async fn wait(
         &self,
         plan: &Plan,
+        facts: Facts,
         until: Option<Duration>,
         alarm: &mut Option<(Duration, Delay)>,
     ) {
@@ -271,7 +289,10 @@ impl Director {
             loop {
                 let (of_store, of_journal) =
                     (parts.life.changed.listen(), parts.journal.changes().listen());
-                if plan.next(self.facts()) != Decision::Wait(until) {
+                let latest = self.facts();
+                let is_as_reported = plan.state(Facts { now: facts.now, ..latest }, until)
+                    == plan.state(facts, until);
+                if plan.next(latest) != Decision::Wait(until) || !is_as_reported {
                     return;
                 }
                 future::or(of_store, of_journal).await;
@@ -302,6 +323,7 @@ impl Director {
             damaged: parts.snapshots.stats().damaged,
             changed,
             needs_snapshot: matches!(health, Health::NeedsSnapshot { .. }),
+            is_wanted: parts.retention.wants_snapshot(&inventory),
             catching_up: matches!(health, Health::CatchingUp { .. }),
             demanded: demands.made > demands.answered,
         }

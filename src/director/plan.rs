@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::DirectorState;
+
 /// The pause after a failed attempt. It doubles with each further one, up to the longest.
 const BACK_OFF: std::ops::Range<Duration> = Duration::from_secs(1)..Duration::from_secs(300);
 
@@ -50,6 +52,8 @@ pub(super) struct Facts {
     /// Whether a snapshot now could cover more than the latest sound one.
     pub(super) changed: bool,
     pub(super) needs_snapshot: bool,
+    /// Whether retention waits for a snapshot.
+    pub(super) is_wanted: bool,
     pub(super) catching_up: bool,
     pub(super) demanded: bool,
 }
@@ -91,6 +95,7 @@ impl Plan {
         }
         let appended = facts.bytes_appended - self.baseline.bytes_appended;
         let urgent = facts.needs_snapshot
+            || facts.is_wanted
             || facts.damaged > self.baseline.damaged
             || self.triggers.bytes.is_some_and(|bytes| appended >= bytes);
         let at = match self.retry {
@@ -104,6 +109,22 @@ impl Plan {
     /// Notes that the attempt that began with `began` has succeeded by `now`.
     pub(super) fn succeeded(&mut self, began: Facts, now: Duration, period: Option<Duration>) {
         *self = Self::new(self.triggers, Facts { now, ..began }, period);
+    }
+
+    /// The same, where retention needed more than it covers.
+    pub(super) fn fell_short(&mut self, began: Facts, now: Duration) {
+        self.baseline = began;
+        self.failed(now);
+    }
+
+    /// What it waits for, if it has decided to wait `until` then.
+    pub(super) fn state(&self, facts: Facts, until: Option<Duration>) -> DirectorState {
+        match until.map(|at| at.saturating_sub(facts.now)) {
+            _ if facts.catching_up => DirectorState::CatchingUp,
+            _ if !facts.changed && !facts.needs_snapshot => DirectorState::UpToDate,
+            Some(time) if self.retry.is_some() => DirectorState::BackingOff { time },
+            time => DirectorState::Waiting { time },
+        }
     }
 
     pub(super) fn failed(&mut self, now: Duration) {
@@ -140,6 +161,7 @@ mod tests {
             Facts { bytes_appended: 1000, ..early },
             Facts { demanded: true, ..early },
             Facts { damaged: 1, ..early },
+            Facts { is_wanted: true, ..early },
             Facts { needs_snapshot: true, changed: false, ..early },
         ] {
             assert_eq!(plan().next(facts), Decision::Take, "{facts:?}");

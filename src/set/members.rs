@@ -14,8 +14,7 @@ use cairnlog_snapshot::internal::{SnapshotsExt, StoreOptionsExt};
 use super::SetParts;
 use crate::open;
 use crate::parts::Parts;
-use crate::retention::Retention;
-use crate::store::{Clock, WeakStore};
+use crate::store::{Duties, WeakStore};
 use crate::{ErrorKind, Options, Result, Store};
 
 /// By name. A name is here while its store lives or somebody has its [`Place`].
@@ -104,7 +103,12 @@ impl Place {
         self.close().await;
         let read_only = set.journals.shared().is_read_only();
         let parts = open::start_anew(read_only, || self.assemble(&options, read_only)).await?;
-        let store = Store::start(parts, Clock::Set(Arc::clone(&set.figures_due)), Some(owner));
+        let duties = Duties {
+            scrub_interval: None,
+            #[cfg(feature = "metrics")]
+            series: set.series.of_member(options.own_metrics),
+        };
+        let store = Store::start(parts, duties, Some(owner));
         self.slot(|slot| slot.store = store.downgrade());
         Ok(store)
     }
@@ -126,13 +130,7 @@ impl Place {
             _ = snapshots.close().await;
             return Err(error);
         }
-        Ok(Parts::new(
-            outside.clone(),
-            journal,
-            snapshots,
-            budget.clone(),
-            Retention::new(options.auto_compact),
-        ))
+        Ok(Parts::new(outside.clone(), journal, snapshots, budget.clone(), options))
     }
 }
 

@@ -9,9 +9,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use cairnlog_base::internal::Signal;
-use cairnlog_disk::Task;
 use cairnlog_disk::internal::{DiskExt, lock};
+use cairnlog_disk::{Lane, Task};
 use cairnlog_journal::JournalSet;
 use cairnlog_journal::internal::{JournalExt, JournalSetExt};
 use cairnlog_journal::internal::{OptionsExt, Unit};
@@ -23,7 +22,7 @@ use crate::{
     Accepted, Budget, Damage, Disk, Error, ErrorKind, Health, Journal, OpenReport, Result,
     SetStats, Store,
 };
-use crate::{Batch, Options};
+use crate::{Activity, Batch, Options};
 
 /// Many stores in one directory, whose commits share their writes and syncs. Clones share it.
 ///
@@ -84,8 +83,8 @@ struct SetParts {
     budget: Budget,
     life: Life,
     members: Members,
-    /// Notified when members are to publish their figures.
-    figures_due: Arc<Signal>,
+    #[cfg(feature = "metrics")]
+    series: Arc<crate::metrics::SetSeries>,
     /// What the scrub has found in the shared journal.
     findings: Mutex<Findings>,
 }
@@ -93,6 +92,15 @@ struct SetParts {
 impl SetParts {
     fn disk(&self) -> &Disk {
         self.journals.shared().disk()
+    }
+
+    fn health(&self) -> Health {
+        let first = self.journals.shared().indexes().start;
+        match (self.journals.failure(), lock(&self.findings).in_log(first)) {
+            (Some(failure), _) => Health::Failed(failure),
+            (None, Some(damage)) => Health::Damaged(damage.clone()),
+            (None, None) => Health::Sound,
+        }
     }
 
     fn check_open(&self) -> Result<()> {
@@ -118,14 +126,15 @@ impl StoreSet {
             let budget = options.budget_on(&outside);
             let of_journals = options.journal.disk(outside.clone()).budget(budget.journal.clone());
             let journals = JournalSet::open(dir, of_journals).await?;
-            let (life, members, figures_due, findings) = Default::default();
+            let (life, members, findings) = Default::default();
             let parts = Arc::new(SetParts {
+                #[cfg(feature = "metrics")]
+                series: crate::metrics::SetSeries::new(journals.dir()),
                 journals,
                 outside,
                 budget,
                 life,
                 members,
-                figures_due,
                 findings,
             });
             let interval = options.scrub_interval.filter(|_| !options.read_only);
@@ -174,8 +183,8 @@ impl StoreSet {
     ///
     /// A name is any text of 1 to 128 bytes without a slash or a control character, except `.` and
     /// `..`. Of the options, the label, who commits, [`existence`](Options::existence), the segment
-    /// size, the batch limit, [`mmap`](Options::mmap), [`keep_snapshots`](Options::keep_snapshots)
-    /// and [`auto_compact`](Options::auto_compact) count; the others are the set's.
+    /// size, the batch limit, [`mmap`](Options::mmap), [`own_metrics`](Options::own_metrics) and
+    /// those of snapshots, compaction and retention count; the others are the set's.
     ///
     /// Damage to the member's own files fails only this call. If the future is dropped, the member
     /// may still be created.
@@ -318,15 +327,22 @@ impl StoreSet {
         self.journals().stats()
     }
 
+    /// Looks who writes it and who reads it, in any process. Dropping the future changes nothing.
+    pub async fn activity(&self) -> Result<Activity> {
+        self.0.parts.check_open()?;
+        let (disk, locks) = (self.0.parts.disk().clone(), self.journals().shared().lock_files());
+        self.0.parts.disk().run(Lane::Bulk, move || Activity::of_locks(&disk, locks)).await
+    }
+
+    /// The blocking twin of [`activity`](Self::activity).
+    pub fn activity_blocking(&self) -> Result<Activity> {
+        self.block_on(self.activity())
+    }
+
     /// That of the shared journal: sound, damaged or failed. Each member has
     /// [its own](Store::health) too. No I/O.
     pub fn health(&self) -> Health {
-        let first = self.journals().shared().indexes().start;
-        match (self.journals().failure(), lock(&self.0.parts.findings).in_log(first)) {
-            (Some(failure), _) => Health::Failed(failure),
-            (None, Some(damage)) => Health::Damaged(damage.clone()),
-            (None, None) => Health::Sound,
-        }
+        self.0.parts.health()
     }
 
     /// [Scrubs](Store::scrub) the shared journal and then each open member, as is done in the

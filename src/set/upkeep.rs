@@ -20,13 +20,13 @@ pub(super) async fn run(set: Arc<SetParts>, scrub_interval: Option<Duration>) {
         future::pending().await
     };
     #[cfg(feature = "metrics")]
-    let work = future::or(work, async {
-        loop {
-            crate::metrics::publish_set(set.journals.dir(), &set.journals.stats());
-            set.figures_due.notify();
-            set.disk().delay(crate::metrics::EVERY).await;
-        }
-    });
+    let work = future::or(
+        work,
+        set.series.publish_regularly(set.disk(), || {
+            let (stats, health) = (set.journals.stats(), set.health());
+            crate::metrics::OfSet { stats, health, journal_damage: lock(&set.findings).count() }
+        }),
+    );
     let outcome: Result<Result<()>, _> =
         AssertUnwindSafe(set.life.unless_stopped(work)).catch_unwind().await;
     if let Err(panic) = outcome {

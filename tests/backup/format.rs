@@ -31,12 +31,16 @@ fn a_backup_has_the_documented_bytes() {
     node.snapshot_with(Covers::through(1), |dir| {
         write_file(&node.disk, &dir.join("f"), b"state").unwrap()
     });
-    let last = Entry::new("").position(9);
-    node.write(Batch::new().append(Entry::new("bc").term(2)).append(last).hold_from("out", 3));
+    let time = std::time::UNIX_EPOCH + std::time::Duration::from_micros(0x0107);
+    let last = Entry::new("").position(9).time(time);
+    node.write(
+        Batch::new().append(Entry::new("bc").term(2).time(time)).append(last).hold_from("out", 3),
+    );
     let id = node.back_up_at(9).unwrap();
 
     let inner = node.sim.read(format!("{DIR}/snapshots/1-1-5-5/manifest")).unwrap();
-    let log = b"\x02\0\0\x80\x02\0\0\0\0\0\0\0bc\0\0\0\x40\x09\0\0\0\0\0\0\0";
+    let log = b"\xff\xff\xff\x3f\x07\x01\0\0\0\0\0\0\
+        \x02\0\0\x80\x02\0\0\0\0\0\0\0bc\0\0\0\x40\x09\0\0\0\0\0\0\0";
     let piece = |bytes: &[u8]| {
         let source =
             hash(&[&hash(bytes)[..], &[0; 8], &(bytes.len() as u64).to_le_bytes()].concat());
@@ -52,6 +56,7 @@ fn a_backup_has_the_documented_bytes() {
         piece(&inner),
         piece(b"state"),
         field(0x8008, &[4, log.len() as u64], &hash(log)),
+        field(0x8009, &[], b""),
     ];
     let expected = [&b"CAIRNBAK\x01\0\0\0"[..], &fields.concat()].concat();
     let manifest = node.sim.read(format!("{VAULT}/backups/{id}")).unwrap();

@@ -123,7 +123,7 @@ impl Feed {
             0
         };
         for (end, line) in parsed {
-            if let Some(Parsed { store, index, term, position, data }) = line {
+            if let Some(Parsed { store, index, term, position, time, data }) = line {
                 let number = match self.target.number_of(store.as_deref()) {
                     Ok(number) => number,
                     Err(error) => return Packed { bad: Some(error), ..packed },
@@ -137,6 +137,7 @@ impl Feed {
                 }
                 let entry = Entry::new(&data);
                 let entry = term.or(self.term).map_or(entry, |term| entry.term(term));
+                let entry = time.map_or(entry, |time| entry.time(time));
                 batch.push(position.map_or(entry, |position| entry.position(position)));
                 *assured = assured.and_then(|index| index.checked_add(1));
             }

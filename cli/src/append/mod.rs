@@ -61,6 +61,9 @@ pub(crate) struct Append {
     /// Who commits in a new store; the caller, for a replica [default: journal]
     #[arg(long, value_enum, value_name = "WHO")]
     commit_by: Option<CommitBy>,
+    /// A new store is a plain topic: it has no state, and needs no snapshots
+    #[arg(long)]
+    stateless: bool,
     /// Print the last durable index after each commit; for a whole set, how many lines are durable
     #[arg(long)]
     ack: bool,
@@ -72,6 +75,7 @@ impl Append {
         let input = Input::open(self.file.as_deref())?;
         let options = common.options().segment_size(self.segment_size);
         let options = CommitBy::apply(self.commit_by, options.max_batch_bytes(MAX_BATCH_BYTES));
+        let options = if self.stateless { options.stateless(true) } else { options };
         if common.means_a_whole_set(&self.dir) && self.format == Format::Jsonl {
             return with_set(&self.dir, options.clone(), |set| {
                 self.append_to_set(set, options, input)

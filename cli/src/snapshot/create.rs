@@ -9,14 +9,14 @@ use clap::Args;
 use crate::args::Common;
 use crate::failure::{Failure, Result};
 use crate::progress::Bar;
-use crate::{messages, output};
+use crate::{interrupt, messages, output};
 
 const EXAMPLES: &str = "\
 Examples:
   cairnlog snapshot create data --from state/ --index 1000
   cairnlog snapshot create data --from db/ --index 591 --processed 714 --exported 591 --keep 3";
 
-/// Copy a file or tree in as a snapshot, print its id, and apply retention and compaction
+/// Copy a file or tree in as a snapshot, print its id, delete older ones, and compact the log
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Create {
@@ -75,6 +75,7 @@ impl Create {
         let snapshotter = store.recover_from_blocking(store.journal().next_index())?.snapshotter;
         // Before a long copy, and since nobody else can commit while this process has the store.
         snapshotter.check_blocking(&self.covers())?;
+        interrupt::catch()?;
         let copying = Bar::bytes("copying");
         let pending = snapshotter.begin_blocking()?.with_progress(copying.progress());
         if let Err(error) = pending.copy_from_blocking(&self.from) {

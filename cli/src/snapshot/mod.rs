@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::args::Common;
 use crate::failure::{Failure, Result};
 use crate::progress::Bar;
-use crate::{messages, output, text};
+use crate::{interrupt, messages, output, text, time};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -75,6 +75,7 @@ impl Command {
             }),
             Self::Export { dir, id, to } => {
                 let (_store, snapshot) = reserve(common, &dir, id)?;
+                interrupt::catch()?;
                 snapshot.restore_into_blocking(
                     &to,
                     |_| false,
@@ -128,6 +129,7 @@ fn object(info: &SnapshotInfo) -> Value {
         "processed": id.processed(),
         "exported": id.exported(),
         "last_written": info.covers().map(Covers::last_written),
+        "time": info.persisted_at().map(time::show),
         "files": info.file_count(),
         "bytes": info.size(),
         "hash": info.hash().map(|hash| hash.to_string()),

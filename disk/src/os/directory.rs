@@ -25,6 +25,15 @@ impl At {
         Self { dir: None, path: path.to_owned() }
     }
 
+    pub(super) fn within(dir: Arc<OwnedFd>, path: &Path) -> Self {
+        Self { dir: Some(dir), path: path.to_owned() }
+    }
+
+    /// Another path from the same directory.
+    pub(super) fn beside(&self, path: &Path) -> Self {
+        Self { dir: self.dir.clone(), path: path.to_owned() }
+    }
+
     pub(super) fn resolve(anchor: Option<&Anchor<OwnedFd>>, path: &Path) -> io::Result<Self> {
         let identify = |dir: &OwnedFd, way: &Path| Ok(inspect(dir, way, AtFlags::empty())?.id());
         Ok(match anchor.map(|anchor| anchor.resolve(path, identify)).transpose()?.flatten() {
@@ -42,6 +51,10 @@ impl At {
         with_descriptor(|| {
             Ok(retry_on_intr(|| rustix::fs::openat(self.dir(), &self.path, flags, mode))?)
         })
+    }
+
+    pub(super) fn create_dir(&self) -> io::Result<()> {
+        Ok(rustix::fs::mkdirat(self.dir(), &self.path, Mode::from_raw_mode(0o777))?)
     }
 
     /// Needs no further descriptor for the directory that it starts from.

@@ -12,6 +12,7 @@ use rustix::io::{Errno, retry_on_intr};
 use super::device::Device;
 use super::directory::{At, describe_open};
 use super::operation::Operation;
+use super::owner::Gift;
 use super::route::Route;
 use super::runtime::Runtime;
 use super::{lock, map};
@@ -50,7 +51,9 @@ impl OsFile {
             Access::CreateNew => OFlags::RDWR | OFlags::CREATE | OFlags::EXCL,
         };
         // Without NONBLOCK, a pipe in a file's place would hang the open.
-        let file = fs::File::from(at.open(access | OFlags::NONBLOCK | OFlags::NOCTTY)?);
+        let flags = access | OFlags::NONBLOCK | OFlags::NOCTTY;
+        let gift = if access.contains(OFlags::CREATE) { Gift::at(at)? } else { None };
+        let file = fs::File::from(gift.map_or_else(|| at.open(flags), |gift| gift.open(flags))?);
         let found = file.metadata()?;
         let kind = found.file_type();
         if kind.is_dir() {

@@ -6,6 +6,7 @@ mod file;
 mod lock;
 mod map;
 mod operation;
+mod owner;
 mod pool;
 mod ring;
 mod route;
@@ -21,7 +22,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{AtFlags, Mode, RenameFlags};
+use rustix::fs::{AtFlags, RenameFlags};
 
 use crate::anchor::Anchor;
 use crate::{Driver, DriverKind, Entry, File, Io, Job, Lane, Metadata, Open, Waiter, Watcher};
@@ -132,7 +133,7 @@ impl Driver for Os {
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
         let at = self.at(path)?;
-        Ok(rustix::fs::mkdirat(at.dir(), &at.path, Mode::from_raw_mode(0o777))?)
+        owner::Gift::at(&at)?.map_or_else(|| at.create_dir(), |gift| gift.create_dir())
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<Entry>> {

@@ -1,7 +1,7 @@
 //! The test's handle on a simulation: processes, crashes, faults, time and observation.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{fmt, mem};
 
 use super::fs::{Fs, Moment};
@@ -43,7 +43,9 @@ impl Sim {
         let state = self.machine.lock();
         let config = Config { seed, choices: Arc::default(), ..state.config.clone() };
         // Even with the same seed, the fork must not repeat random numbers that are in its files.
-        Self::own(State::new(config, state.fork_fs(), state.entropy.clone().u64(..)))
+        let mut fork = State::new(config, state.fork_fs(), state.entropy.clone().u64(..));
+        fork.epoch = state.clock();
+        Self::own(fork)
     }
 
     /// Starts a process, with its own id, open files and jobs.
@@ -201,6 +203,17 @@ impl Sim {
     /// Virtual time since the machine was made.
     pub fn now(&self) -> Duration {
         self.machine.lock().now
+    }
+
+    /// The time of day, which starts at a fixed date and follows virtual time.
+    pub fn clock(&self) -> SystemTime {
+        self.machine.lock().clock()
+    }
+
+    /// Steps the time of day, forward or back. Timers do not notice.
+    pub fn set_clock(&self, time: SystemTime) {
+        let mut state = self.machine.lock();
+        state.epoch = time - state.now;
     }
 
     /// Runs one queued job, landing or completion. False if there is none.

@@ -218,6 +218,10 @@ impl Driver for Process {
         }
     }
 
+    fn clock(&self) -> std::time::SystemTime {
+        self.machine.lock().clock()
+    }
+
     fn now(&self) -> Duration {
         let mut state = self.machine.lock();
         let now = state.now;

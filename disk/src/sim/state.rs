@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, Weak};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::dice::{Dice, Digest};
 use super::fs::{Fs, Ino};
@@ -59,6 +59,8 @@ pub(super) struct State {
     pub(super) flights: Vec<Flight>,
 
     pub(super) now: Duration,
+    /// What the time of day was when `now` was zero.
+    pub(super) epoch: SystemTime,
     pub(super) ready: VecDeque<Event>,
     pub(super) timers: BTreeMap<(Duration, Id), Event>,
     /// Timers set by the dead. They fire only for a waiter, so that retries do not spin for ever.
@@ -91,6 +93,10 @@ pub(super) struct State {
 }
 
 impl State {
+    pub(super) fn clock(&self) -> SystemTime {
+        self.epoch + self.now
+    }
+
     pub(super) fn new(config: Config, fs: Fs, entropy: u64) -> Self {
         use Lane::{Bulk, Chore, Commit, Io, Read, Task};
         let mut dice = Dice::new(config.seed, config.choices.clone());
@@ -107,6 +113,7 @@ impl State {
             late: Vec::new(),
             flights: Vec::new(),
             now: Duration::ZERO,
+            epoch: SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000),
             ready: VecDeque::new(),
             timers: BTreeMap::new(),
             parked: BTreeMap::new(),

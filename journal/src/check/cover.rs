@@ -22,7 +22,7 @@ impl Checked {
     /// with snapshots. Blocks.
     pub fn read_terms(&mut self, disk: &Disk, dir: &Path, indexes: &[u64]) -> Result<()> {
         for &index in indexes {
-            let Some(origin) = self.origin_of(index).filter(|it| it.footer.is_some()) else {
+            let Some(origin) = self.origin_of(index).filter(|it| it.has_many_terms) else {
                 continue;
             };
             let path = Name::Segment(origin.seq).within(dir);

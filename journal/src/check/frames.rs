@@ -151,7 +151,7 @@ impl Frames<'_> {
     }
 
     fn origin(&self, offset: u64, term: u64) -> Origin {
-        Origin { seq: self.seq, salt: self.salt, offset, term, footer: None }
+        Origin { seq: self.seq, salt: self.salt, offset, term, footer: None, has_many_terms: false }
     }
 
     /// Takes in a sound footer. Where the segment is damaged, its marks say which records stand

@@ -19,7 +19,7 @@ use crate::format::header::Link;
 use crate::format::op::Op;
 use crate::format::{Salt, Seq, block_end};
 use crate::log::terms::MOST_KEPT;
-use crate::log::{Identity, State, Terms};
+use crate::log::{State, Terms};
 use crate::options::Options;
 use crate::segment::Scanner;
 
@@ -37,16 +37,20 @@ pub(crate) struct Origin {
     pub(crate) seq: Seq,
     pub(crate) salt: Salt,
     pub(crate) offset: u64,
-    /// The term of the last record, and of all unless `footer` is present.
+    /// The term of the last record, and of all unless it `has_many_terms`.
     pub(crate) term: u64,
-    /// Where the segment's frames end, if the terms are left to the footer behind them.
+    /// Where the segment's frames end, if a sound footer lies behind them.
     pub(crate) footer: Option<u32>,
+    /// Whether the terms are left to that.
+    pub(crate) has_many_terms: bool,
 }
 
 impl Origin {
     /// The terms in its segment's footer, if they were left to that. Blocks.
     pub(crate) fn read_terms(&self, scanner: &mut Scanner) -> cairnlog_base::Result<Terms> {
-        let Some(end) = self.footer else { return Ok(Terms::default()) };
+        let Some(end) = self.footer.filter(|_| self.has_many_terms) else {
+            return Ok(Terms::default());
+        };
         let summary = scanner.summary(Link { salt: self.salt, end })?;
         Ok(Terms::from_iter(summary.or_error(scanner.path(), block_end(end))?.terms))
     }
@@ -102,10 +106,7 @@ pub(super) struct Ledger {
 impl Ledger {
     /// The options say who the journal is until a header does.
     pub(super) fn new(options: &Options) -> Self {
-        let state = State::new(Identity {
-            label: options.label.clone().unwrap_or_default(),
-            commit_by: options.commit_by.unwrap_or_default(),
-        });
+        let state = State::created(options);
         let (damage, runs, doubts, stale, suspicion, blind) = Default::default();
         Self {
             state,
@@ -216,11 +217,17 @@ impl Ledger {
         }
     }
 
-    /// Leaves the terms of the segment just read to its sound footer, if they are many. Its frames
-    /// end at `end`.
+    /// Notes that the segment just read has a sound footer, and leaves its terms to that if they are
+    /// many. Its frames end at `end`.
     pub(super) fn thin(&mut self, seq: Seq, end: u32) {
         let is_later = |run: &&Run| run.fate.as_ref().ok().is_none_or(|origin| origin.seq == seq);
         let count = self.runs.iter().rev().take_while(is_later).count();
+        self.runs
+            .iter_mut()
+            .rev()
+            .take(count)
+            .flat_map(|run| &mut run.fate)
+            .for_each(|it| it.footer = Some(end));
         if count <= MOST_KEPT {
             return;
         }
@@ -228,7 +235,7 @@ impl Ledger {
             match (self.runs.back_mut().filter(|_| run.follows), &run.fate) {
                 (Some(Run { indexes, fate: Ok(origin), .. }), Ok(later)) => {
                     (indexes.end, origin.term) = (run.indexes.end, later.term);
-                    origin.footer = Some(end);
+                    origin.has_many_terms = true;
                 }
                 _ => self.runs.push_back(run),
             }

@@ -80,13 +80,14 @@ impl MemberCheck {
         }
         for op in ops {
             self.ledger.apply(op);
-            if let Op::Append { first, next, last } = *op {
+            if let Op::Append { first, next, last, .. } = *op {
                 let origin = Origin {
                     seq: SHARED,
                     salt: Salt::default(),
                     offset,
                     term: last.term,
                     footer: None,
+                    has_many_terms: false,
                 };
                 self.ledger.part();
                 self.ledger.add(first..next, Ok(origin));

@@ -100,7 +100,7 @@ impl Checked {
 
     pub(super) fn term(&self, index: u64) -> Option<u64> {
         let origin = self.origin_of(index)?;
-        origin.footer.map_or(Some(origin.term), |_| self.terms.get(&index).copied())
+        if origin.has_many_terms { self.terms.get(&index).copied() } else { Some(origin.term) }
     }
 
     /// The longest end that the log can keep, from its own base or that of a snapshot, and of
@@ -205,6 +205,11 @@ impl Checked {
 }
 
 impl Plan {
+    /// Whether its store was made without a state.
+    pub fn is_stateless(&self) -> bool {
+        self.state.is_stateless()
+    }
+
     /// What turns a new journal into an empty one at the right index. The values come before the
     /// records, so that a backup at any of those has them.
     pub(crate) fn opening(&self) -> Vec<Op> {

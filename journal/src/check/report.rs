@@ -110,6 +110,12 @@ pub enum RepairStep {
         /// The records.
         indexes: Range<u64>,
     },
+    /// Makes the empty directories that a snapshot lacks, as an open for writing does too.
+    #[non_exhaustive]
+    MakeDirectories {
+        /// The snapshot.
+        id: String,
+    },
 }
 
 impl RepairStep {
@@ -126,6 +132,7 @@ impl RepairStep {
             Self::BreakHold { .. } => "break_hold",
             Self::CancelInstall => "cancel_install",
             Self::QuarantineSnapshot { .. } => "quarantine_snapshot",
+            Self::MakeDirectories { .. } => "make_directories",
             Self::LoseState { .. } => "lose_state",
             Self::LoseUnexported { .. } => "lose_unexported",
         }
@@ -156,6 +163,9 @@ impl fmt::Display for RepairStep {
             Self::BreakHold { name } => write!(f, "mark the hold {name:?} as broken"),
             Self::CancelInstall => f.write_str("forget the batch of an unfinished install"),
             Self::QuarantineSnapshot { id } => write!(f, "quarantine snapshot {id}"),
+            Self::MakeDirectories { id } => {
+                write!(f, "make the empty directories of snapshot {id}")
+            }
             Self::LoseUnexported { indexes: lost } => {
                 write!(f, "lose {} for exporters, though not for the state", Records(lost))
             }
@@ -262,6 +272,9 @@ pub trait ReportExt {
     /// Adds the step that sets a damaged snapshot aside.
     fn plan_quarantine(&mut self, id: String);
 
+    /// Adds the step that makes a snapshot's empty directories.
+    fn plan_directories(&mut self, id: String);
+
     /// Adds the step that gives up the state, as of the record `through`.
     fn plan_state_loss(&mut self, through: u64);
 
@@ -286,6 +299,10 @@ impl ReportExt for Report {
 
     fn plan_quarantine(&mut self, id: String) {
         self.steps.push(RepairStep::QuarantineSnapshot { id });
+    }
+
+    fn plan_directories(&mut self, id: String) {
+        self.steps.push(RepairStep::MakeDirectories { id });
     }
 
     fn plan_state_loss(&mut self, through: u64) {

@@ -165,7 +165,9 @@ impl Sweep {
         let footer = frames.scanner.footer(Link { salt, end })?;
         self.level = link.is_some() || matches!(footer, Found::Sound(_));
         let flaw = match footer {
-            Found::Sound((summary, marks)) => frames.settle(summary, &marks, end).map(|()| None)?,
+            Found::Sound((summary, index)) => {
+                frames.settle(summary, &index.marks, end).map(|()| None)?
+            }
             Found::Flawed(flaw) => Some(scanner.damage(block_end(end), flaw)?),
         };
         let next = self.ledger.state.next;

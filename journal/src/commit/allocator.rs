@@ -136,6 +136,8 @@ pub(crate) struct Allocator {
     preallocation: Option<Preallocation>,
     /// The bytes of spares that were last asked for. Recycling keeps as many.
     stock: u64,
+    /// How many erasures are under way. Meanwhile no file with old records in it is reused.
+    erasures: usize,
 }
 
 impl Allocator {
@@ -182,6 +184,27 @@ impl Allocator {
     pub(super) fn disk_is_full(&mut self, cause: Error) {
         (self.tight, self.stock) = (true, 0);
         self.preallocation.take().map(|it| it.outcome.set(Err(cause)));
+    }
+
+    pub(super) fn begin_erasure(&mut self) {
+        self.erasures += 1;
+        self.retry_stuck();
+    }
+
+    pub(super) fn end_erasure(&mut self) {
+        self.erasures -= 1;
+    }
+
+    pub(super) fn is_erasing(&self) -> bool {
+        self.erasures > 0
+    }
+
+    pub(super) fn has_recycled(&self) -> bool {
+        self.spares.iter().any(Spare::is_recycled)
+    }
+
+    pub(super) fn has_stuck_garbage(&self) -> bool {
+        !self.stuck.is_empty()
     }
 
     pub(super) fn has_spares(&self) -> bool {
@@ -294,9 +317,13 @@ impl Allocator {
         if let Some(spare) = self.spares.pop_if(|_| self.tight && !(is_demanded && has_reserve)) {
             return Some(Chore::Remove(spare));
         }
+        if let Some(at) = self.spares.iter().position(|it| self.is_erasing() && it.is_recycled()) {
+            return Some(Chore::Remove(self.spares.remove(at)));
+        }
         if let Some(garbage) = self.garbage.pop_front_if(|next| next.after <= outlook.watermark) {
             let is_short = self.spares.len() < MAX_SPARES || self.lacking(self.stock) > 0;
-            let recycles = has_reserve && is_short && !self.tight && !outlook.closing;
+            let recycles =
+                has_reserve && is_short && !self.tight && !outlook.closing && !self.is_erasing();
             return Some(Chore::Retire(garbage, recycles.then_some(next_size..=most)));
         }
         if is_demanded && self.tight && self.has_garbage_by(outlook.reachable) {

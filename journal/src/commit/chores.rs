@@ -40,7 +40,7 @@ pub(super) fn perform(chore: Chore, dir: &Directory, pins: &Pins, direct: bool) 
 fn new_reserve(dir: &Directory) -> Result<Spare> {
     let name = Name::Reserve(dir.disk.random());
     let (path, reserve) =
-        (dir.path_of(name), Spare::found(name, 0, 0).grow(dir, RESERVE_LEN, RESERVE_LEN)?);
+        (dir.path_of(name), Spare::found(name, 0).grow(dir, RESERVE_LEN, RESERVE_LEN)?);
     // Or a power cut could give its space to others.
     let synced =
         dir.disk.open(&path, Open::WRITE).and_then(|file| file.sync_data()).at("sync", &path);
@@ -59,7 +59,7 @@ pub(crate) fn adopt_reserves(dir: &Directory, names: &[Name]) -> Vec<Spare> {
         });
         match own {
             Ok(true) if reserves.len() < RESERVES => {
-                reserves.push(Spare::found(name, RESERVE_LEN, 0));
+                reserves.push(Spare::found(name, RESERVE_LEN));
             }
             _ => dir.discard(name),
         }
@@ -126,7 +126,7 @@ fn rename_to_spare(
     }
     // A copy of the store may have holes.
     file.allocate(found.len)?;
-    let spare = Spare::found(Name::Spare(dir.disk.random()), found.len, found.len);
+    let spare = Spare::recycled(Name::Spare(dir.disk.random()), found.len);
     dir.disk.rename(&path, &dir.path_of(spare.name()))?;
     // A child between fork and exec would keep the lock from the segment's future readers.
     if file.unlock(READING).is_err() {

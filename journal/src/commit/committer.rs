@@ -125,6 +125,10 @@ impl Committer {
         }
     }
 
+    pub(super) fn pins(&self) -> &Pins {
+        &self.pins
+    }
+
     /// Removes garbage and spares, and waits for that.
     pub(crate) async fn free_all(self: &Arc<Self>) {
         let is_over =

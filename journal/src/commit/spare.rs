@@ -19,17 +19,28 @@ pub(crate) struct Spare {
     len: u64,
     /// The blocks before this have been written, so a sync there needs no metadata.
     filled: u64,
+    /// Whether it has been a segment, and still has that one's records in it.
+    is_recycled: bool,
 }
 
 impl Spare {
-    /// A file of which `len` bytes are allocated, and the first `filled` written.
-    pub(super) fn found(name: Name, len: u64, filled: u64) -> Self {
-        Self { name, len, filled }
+    /// A file of which `len` bytes are allocated, and none written.
+    pub(super) fn found(name: Name, len: u64) -> Self {
+        Self { name, len, filled: 0, is_recycled: false }
+    }
+
+    /// A file of `len` bytes that has been a segment.
+    pub(super) fn recycled(name: Name, len: u64) -> Self {
+        Self { name, len, filled: len, is_recycled: true }
+    }
+
+    pub(super) fn is_recycled(&self) -> bool {
+        self.is_recycled
     }
 
     /// A new spare, allocated as by [`grow`](Self::grow).
     pub(crate) fn create(dir: &Directory, wanted: u64, least: u64) -> Result<Self> {
-        Self::found(Name::Spare(dir.disk.random()), 0, 0).grow(dir, wanted, least)
+        Self::found(Name::Spare(dir.disk.random()), 0).grow(dir, wanted, least)
     }
 
     pub(super) fn name(&self) -> Name {

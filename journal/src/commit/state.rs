@@ -299,12 +299,23 @@ impl State {
         !self.allocator.is_busy() && !self.allocator.has_garbage_by(reachable)
     }
 
+    /// Whether each file with old records in it has gone, or is stuck.
+    pub(super) fn has_removed_old_files(&self) -> bool {
+        self.has_freed_all() && !self.allocator.has_recycled()
+    }
+
+    pub(super) fn has_durable_garbage(&self) -> bool {
+        self.allocator.has_garbage_by(self.pipeline.durable_place())
+    }
+
     /// Whether no work is under way, and none is left that must be done before a close.
     pub(super) fn is_at_rest(&self) -> bool {
         // A roll that nothing waits behind can be left undone, as a crash would leave it.
         let is_left = self.rolls.is_stalled() && self.pipeline.queued_bytes() == 0;
-        let is_busy =
-            self.rolls.is_running() || self.allocator.is_busy() || self.watermark.is_busy();
+        let is_busy = self.rolls.is_running()
+            || self.allocator.is_busy()
+            || self.allocator.is_erasing()
+            || self.watermark.is_busy();
         (self.pipeline.is_drained() || is_left || self.panicked) && !is_busy
     }
 

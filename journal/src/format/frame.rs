@@ -198,7 +198,12 @@ impl Draft {
             self.records_len += records.len();
             self.runs.push((indexes.start, records));
         }
-        if !self.ops.last_mut().is_some_and(|last| last.absorb(&op)) {
+        if let Some(last) = self.ops.last_mut()
+            && let before = last.encoded_len()
+            && last.absorb(&op)
+        {
+            self.ops_len += last.encoded_len() - before;
+        } else {
             self.ops_len += op.encoded_len();
             self.ops.push(op);
         }

@@ -46,7 +46,8 @@ impl Intent {
                 NOTE => intent.note = bytes.slice_ref(field.body),
                 RECORDS => records = bytes.slice_ref(field.body),
                 _ => {
-                    let Some(op) = Op::decode(field)? else { continue };
+                    let before = intent.ops.last_mut().map(|(op, _)| op);
+                    let Some(op) = Op::decode(field, before)? else { continue };
                     let records = std::mem::take(&mut records);
                     let count = op.appended().map_or(0, |r| r.end.saturating_sub(r.start));
                     if !record::are_exactly(&records, count) {

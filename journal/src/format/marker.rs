@@ -33,14 +33,17 @@ pub(crate) struct Marker {
     pub(crate) journal: JournalId,
     /// The member's changes through this one have been written into the directory.
     pub(crate) sequence: Sequence,
-    /// Where the log ended when it was adopted.
-    pub(crate) adopted_at: Place,
+    /// Where the log ended when it was adopted, or when its repair began.
+    pub(crate) log_end: Place,
     pub(crate) shared_size: u64,
 }
 
 impl Marker {
     /// The offset of the slot that is rewritten. The first stays as it was made.
     pub(crate) const CHANGING_SLOT: u64 = BLOCK as u64;
+
+    /// The offset in `log_end` when later segments are a repair's, which may be unfinished.
+    pub(crate) const UNDER_REPAIR: u32 = u32::MAX;
 
     pub(crate) fn is_of_a_member(&self) -> bool {
         self.member != MemberId::default()
@@ -50,12 +53,12 @@ impl Marker {
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut slot = Slot {
             crc: U32::ZERO,
-            offset: self.adopted_at.offset.into(),
+            offset: self.log_end.offset.into(),
             set: self.set.0.into(),
             journal: self.journal.0.into(),
             member: self.member.0.into(),
             sequence: self.sequence.0.into(),
-            segment: self.adopted_at.segment.0.into(),
+            segment: self.log_end.segment.0.into(),
             shared_size: self.shared_size.into(),
         };
         seal(slot.as_mut_bytes());
@@ -85,7 +88,7 @@ impl Marker {
             member: MemberId(slot.member.get()),
             journal: JournalId(slot.journal.get()),
             sequence: Sequence(slot.sequence.get()),
-            adopted_at: Place { segment, offset: slot.offset.get() },
+            log_end: Place { segment, offset: slot.offset.get() },
             shared_size: slot.shared_size.get(),
         })
     }

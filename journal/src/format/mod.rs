@@ -12,6 +12,7 @@ mod preamble;
 pub(crate) mod record;
 pub(crate) mod set;
 pub(crate) mod state;
+pub(crate) mod time;
 pub(crate) mod watermark;
 
 use std::fmt;

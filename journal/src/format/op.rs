@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use cairnlog_base::internal::tagged::{self, Field, Invalid, REQUIRED};
 
+use super::time::{Time, Times};
 use super::{Flaw, Seq, Stamp, pack, unpack};
 
 const APPEND: u16 = REQUIRED | 1;
@@ -19,6 +20,8 @@ const HOLD: u16 = REQUIRED | 9;
 const RELEASE: u16 = REQUIRED | 10;
 const INTENT: u16 = REQUIRED | 11;
 const CHECKPOINT: u16 = REQUIRED | 12;
+/// Follows its append. It is optional, so that the first release reads the rest.
+const TIMES: u16 = 13;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Op {
@@ -27,6 +30,7 @@ pub(crate) enum Op {
         first: u64,
         next: u64,
         last: Stamp,
+        times: Times,
     },
     /// Drops the records from `next` on.
     Cut {
@@ -91,13 +95,20 @@ impl Op {
         matches!(self, Self::SetValue { .. } | Self::RemoveValue { .. })
     }
 
-    /// Takes in `later` if one operation can say both.
+    /// The times of the records that it adds.
+    pub(crate) fn times(&self) -> Option<&Times> {
+        if let Self::Append { times, .. } = self { Some(times) } else { None }
+    }
+
+    /// Takes in `later` if one operation can say both. It grows by no more than that one's length.
     pub(crate) fn absorb(&mut self, later: &Self) -> bool {
         match (self, later) {
-            (Self::Append { next, last, .. }, &Self::Append { next: to, last: stamp, .. })
-                if last.term == stamp.term =>
-            {
-                (*next, *last) = (to, stamp);
+            (
+                Self::Append { first, next, last, times },
+                Self::Append { next: to, last: stamp, times: more, .. },
+            ) if last.term == stamp.term => {
+                more.runs(*next - *first).for_each(|run| times.push(run));
+                (*next, *last) = (*to, *stamp);
                 true
             }
             _ => false,
@@ -108,7 +119,7 @@ impl Op {
     fn with_parts<T>(&self, take: impl FnOnce(u16, &[u64], [&[u8]; 2]) -> T) -> T {
         const NONE: [&[u8]; 2] = [&[], &[]];
         match self {
-            Self::Append { first, next, last } => {
+            Self::Append { first, next, last, .. } => {
                 take(APPEND, &[*first, *next, last.term, pack(last.position)], NONE)
             }
             Self::Cut { next, last } => take(CUT, &[*next, last.term, pack(last.position)], NONE),
@@ -136,32 +147,71 @@ impl Op {
         }
     }
 
+    fn stated_times(&self, implied: Time) -> Option<&Times> {
+        self.times().filter(|times| !times.are_all(implied))
+    }
+
+    #[inline]
     pub(crate) fn encoded_len(&self) -> usize {
+        let times = self.stated_times(Time::NONE).map(|it| tagged::OVERHEAD + 8 + it.steps().len());
         self.with_parts(|_, numbers, [a, b]| {
-            tagged::OVERHEAD + 8 * numbers.len() + a.len() + b.len()
+            tagged::OVERHEAD + 8 * numbers.len() + a.len() + b.len() + times.unwrap_or(0)
         })
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        self.encode_at(Time::NONE, out);
+    }
+
+    /// For a place where records have the time `implied` unless others are stated.
+    pub(crate) fn encode_at(&self, implied: Time, out: &mut Vec<u8>) {
         self.with_parts(|tag, numbers, bytes| match bytes {
             [bytes, []] => tagged::put(out, tag, numbers, bytes),
             _ => tagged::put(out, tag, numbers, &bytes.concat()),
         });
+        if let Some(times) = self.stated_times(implied) {
+            tagged::put(out, TIMES, &[times.first().0 as u64], times.steps());
+        }
     }
 
     pub(crate) fn decode_all(bytes: &[u8]) -> Result<Vec<Self>, Flaw> {
+        Self::decode_all_at(Time::NONE, bytes)
+    }
+
+    /// The reverse of [`encode_at`](Self::encode_at).
+    pub(crate) fn decode_all_at(implied: Time, bytes: &[u8]) -> Result<Vec<Self>, Flaw> {
         let mut ops = Vec::new();
         for field in tagged::fields(bytes) {
-            ops.extend(Self::decode(field?)?);
+            let mut op = Self::decode(field?, ops.last_mut())?;
+            if let Some(Self::Append { times, .. }) = &mut op {
+                *times = Times::all(implied);
+            }
+            ops.extend(op);
         }
         Ok(ops)
     }
 
-    /// Nothing, if the field is unknown and may be skipped.
-    pub(crate) fn decode(mut field: Field<'_>) -> Result<Option<Self>, Invalid> {
+    /// Nothing, if the field belongs to the operation `before` it, or is unknown and may be skipped.
+    pub(crate) fn decode(
+        mut field: Field<'_>,
+        before: Option<&mut Self>,
+    ) -> Result<Option<Self>, Invalid> {
         let f = &mut field;
         Ok(Some(match f.tag {
-            APPEND => Self::Append { first: f.number()?, next: f.number()?, last: stamp(f)? },
+            APPEND => Self::Append {
+                first: f.number()?,
+                next: f.number()?,
+                last: stamp(f)?,
+                times: Times::default(),
+            },
+            TIMES => {
+                let Some(Self::Append { first, next, times, .. }) = before else {
+                    return Err(Invalid::Malformed);
+                };
+                *times =
+                    Times::decode(Time(f.number()? as i64), f.body, next.saturating_sub(*first))?;
+                return Ok(None);
+            }
             CUT => Self::Cut { next: f.number()?, last: stamp(f)? },
             COMPACT => Self::Compact { first: f.number()?, base: stamp(f)? },
             RESET => Self::Reset { first: f.number()?, base: optional_stamp(f)? },

@@ -80,6 +80,13 @@ pub(crate) fn put_with(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     super::seal(&mut out[start..]);
 }
 
+/// Zeroes the data of record `index`, which is all of `bytes`, and keeps it intact.
+pub(crate) fn blank(bytes: &mut [u8], slot: &Slot, salt: Salt, index: u64) {
+    bytes[slot.data.clone()].fill(0);
+    let crc = cairnlog_disk::internal::crc32c(&bytes[4..]) ^ binding(salt, index);
+    bytes[..4].copy_from_slice(&crc.to_le_bytes());
+}
+
 /// Whether `bytes` are exactly `count` records, end to end.
 pub(crate) fn are_exactly(bytes: &[u8], count: u64) -> bool {
     slots(bytes).fold((0, 0), |(found, _), slot| (found + 1, slot.data.end)) == (count, bytes.len())

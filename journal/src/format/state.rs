@@ -63,7 +63,7 @@ impl StoredState {
             named: Vec::new(),
         };
         for field in fields {
-            match Op::decode(field?)? {
+            match Op::decode(field?, None)? {
                 Some(op @ (Op::SetValue { .. } | Op::Hold { .. } | Op::Intent { .. })) => {
                     state.named.push(op);
                 }

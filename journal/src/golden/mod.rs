@@ -46,7 +46,7 @@ fn frames() -> [Vec<Op>; 2] {
     let first = vec![
         Op::Reset { first: 10, base: None },
         Op::Reset { first: 20, base: Some(stamp(2, 100)) },
-        Op::Append { first: 20, next: 23, last: stamp(3, 105) },
+        Op::Append { first: 20, next: 23, last: stamp(3, 105), times: Default::default() },
     ];
     let second = vec![
         Op::Cut { next: 22, last: stamp(3, 105) },

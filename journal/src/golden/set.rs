@@ -11,10 +11,13 @@ use crate::format::set::{
     Catalogue, Census, Change, Count, Extent, Item, Kind, MemberEntry, MemberId, Sequence, SetId,
     Transit,
 };
+use crate::format::time::{Time, Times};
 use crate::format::{Place, Seq, Stamp, record};
 use crate::log::{Identity, State};
 
 const SET: SetId = SetId(0x2f2e_2d2c_2b2a_2928_2726_2524_2322_2120);
+/// That of the shared record.
+const TIME: Time = Time(1);
 const MEMBER: MemberId = MemberId(7);
 
 fn golden(name: &str) -> Bytes {
@@ -22,7 +25,7 @@ fn golden(name: &str) -> Bytes {
 }
 
 fn item(name: &str) -> Item {
-    Item::parse(golden(name)).unwrap()
+    Item::parse(golden(name), TIME).unwrap()
 }
 
 fn written(put: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
@@ -33,10 +36,18 @@ fn written(put: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
 
 #[test]
 fn a_change_has_these_bytes() {
-    let append = Op::Append { first: 20, next: 21, last: Stamp { term: 3, position: None } };
+    let append = Op::Append {
+        first: 20,
+        next: 21,
+        last: Stamp { term: 3, position: None },
+        times: Times::all(TIME),
+    };
     let records = written(|out| record::put(out, None, b"bc"));
     let ops = [(append, &records[..]), (Op::Commit { end: 21 }, &[])];
-    assert_eq!(written(|out| Change::put(out, (MEMBER, Sequence(9), 2), &ops)), golden("change"));
+    assert_eq!(
+        written(|out| Change::put(out, (MEMBER, Sequence(9), 2), TIME, &ops)),
+        golden("change")
+    );
     let (Item::Change(change), Item::Carried(carried)) = (item("change"), item("carried")) else {
         panic!("they are of other kinds")
     };
@@ -97,9 +108,9 @@ fn the_named_values_have_these_bytes() {
 
 #[test]
 fn markers_have_these_bytes() {
-    let (sequence, adopted_at) = (Sequence(9), Place { segment: Seq(3), offset: 8192 });
+    let (sequence, log_end) = (Sequence(9), Place { segment: Seq(3), offset: 8192 });
     let of_member =
-        Marker { set: SET, member: MEMBER, journal: JOURNAL, sequence, adopted_at, shared_size: 0 };
+        Marker { set: SET, member: MEMBER, journal: JOURNAL, sequence, log_end, shared_size: 0 };
     let of_set = Marker { shared_size: 4 << 20, ..Marker::default() };
     for (name, marker) in [("marker-of-a-set", of_set), ("marker-of-a-member", of_member)] {
         assert_eq!(marker.encode(), golden(name));

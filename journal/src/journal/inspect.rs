@@ -8,7 +8,7 @@ use cairnlog_disk::DriverKind;
 
 use super::Journal;
 use crate::histogram::Histogram;
-use crate::log::{Base, HoldState};
+use crate::log::{Base, HoldState, STATELESS, State};
 use crate::options::CommitBy;
 use crate::recovery::OpenReport;
 
@@ -58,7 +58,44 @@ pub struct Stats {
     pub bytes_written: u64,
 }
 
+/// A journal's bounds, values and holds at one moment. Each field is what the [`Journal`]'s method
+/// of that name gives.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Overview {
+    /// The visible records.
+    pub indexes: Range<u64>,
+    /// The index that the next record appended will get.
+    pub next_index: u64,
+    /// The highest position so far.
+    pub last_position: Option<u64>,
+    /// The record that the log goes on from.
+    pub base: Option<Base>,
+    /// The stored commit index.
+    pub commit_index: Option<u64>,
+    /// The named values, by name.
+    pub values: Vec<(String, Bytes)>,
+    /// The holds, by name.
+    pub holds: Vec<Hold>,
+}
+
 impl Journal {
+    /// All that other calls tell one by one, with no batch in between.
+    pub fn overview(&self) -> Overview {
+        let log = self.view().log();
+        let (indexes, state) = (log.visible(self.visibility), log.state().clone());
+        drop(log);
+        Overview {
+            indexes,
+            next_index: state.next,
+            last_position: state.last.position,
+            base: base(&state),
+            commit_index: commit_index(&state),
+            values: values(&state),
+            holds: state.named.holds.iter().map(Hold::of).collect(),
+        }
+    }
+
     /// The indexes of the visible records. If there are none, it still starts where they will.
     pub fn indexes(&self) -> Range<u64> {
         self.view().log().visible(self.visibility)
@@ -92,9 +129,7 @@ impl Journal {
     ///
     /// It shows what was accepted, which may not be durable yet.
     pub fn base(&self) -> Option<Base> {
-        let log = self.view().log();
-        let state = log.state();
-        state.base.map(|base| Base::new(state.first - 1, base.term).with_position(base.position))
+        base(self.view().log().state())
     }
 
     /// The term of record `index`, if that is visible or is the base.
@@ -111,9 +146,7 @@ impl Journal {
     ///
     /// It shows what was accepted, which may not be durable yet.
     pub fn commit_index(&self) -> Option<u64> {
-        let log = self.view().log();
-        let state = log.state();
-        state.has_committed().then(|| state.commit_end - 1)
+        commit_index(self.view().log().state())
     }
 
     /// A named value.
@@ -127,21 +160,21 @@ impl Journal {
     ///
     /// It shows what was accepted, which may not be durable yet.
     pub fn values(&self) -> Vec<(String, Bytes)> {
-        self.view().log().state().named.values.clone().into_iter().collect()
+        values(self.view().log().state())
     }
 
     /// A hold.
     ///
     /// It shows what was accepted, which may not be durable yet.
     pub fn hold(&self, name: &str) -> Option<Hold> {
-        self.view().log().state().named.holds.get_key_value(name).map(describe)
+        self.view().log().state().named.holds.get_key_value(name).map(Hold::of)
     }
 
     /// All holds, by name.
     ///
     /// It shows what was accepted, which may not be durable yet.
     pub fn holds(&self) -> Vec<Hold> {
-        self.view().log().state().named.holds.iter().map(describe).collect()
+        self.view().log().state().named.holds.iter().map(Hold::of).collect()
     }
 
     /// The label that it was created with, which may be empty.
@@ -193,6 +226,22 @@ impl Journal {
     }
 }
 
-fn describe((name, &HoldState { from, broken, checkpoint }): (&String, &HoldState)) -> Hold {
-    Hold { name: name.clone(), from, broken, checkpoint }
+impl Hold {
+    pub(crate) fn of(
+        (name, &HoldState { from, broken, checkpoint }): (&String, &HoldState),
+    ) -> Self {
+        Self { name: name.clone(), from, broken, checkpoint }
+    }
+}
+
+fn base(state: &State) -> Option<Base> {
+    state.base.map(|base| Base::new(state.first - 1, base.term).with_position(base.position))
+}
+
+fn commit_index(state: &State) -> Option<u64> {
+    state.has_committed().then(|| state.commit_end - 1)
+}
+
+fn values(state: &State) -> Vec<(String, Bytes)> {
+    state.named.values.clone().into_iter().filter(|(name, _)| name != STATELESS).collect()
 }

@@ -14,6 +14,7 @@ use super::{Journal, look_up};
 use crate::commit::{InLine, Lead};
 use crate::format::intent::Intent;
 use crate::format::op::Op;
+use crate::format::time::Time;
 use crate::log::{Batch, Frozen, Lookups};
 use crate::read::View;
 
@@ -43,7 +44,8 @@ impl InstallGuard {
     pub async fn announce(&self, note: &[u8], batch: Batch) -> Result<()> {
         let (view, mut lookups) = (&self.view, Lookups::default());
         let batch = batch.freeze(view.options.max_batch_bytes)?;
-        let resolve = |lookups: &mut _| view.log().resolve(&batch, lookups);
+        let now = Time::of(view.disk().clock());
+        let resolve = |lookups: &mut _| view.log().resolve(&batch, lookups, now);
         let ops = loop {
             match resolve(&mut lookups)? {
                 Some(resolved) => break resolved.ops,

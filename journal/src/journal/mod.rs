@@ -4,6 +4,8 @@
 //! journal is read-only, a `writer`. A read-only journal is kept up to date by `secondary`.
 //! A set's `member` has the same handles, with another `route` for its batches.
 
+mod erase;
+mod find;
 mod follow;
 mod inspect;
 mod install_guard;
@@ -29,7 +31,7 @@ use cairnlog_base::{Error, ErrorKind, Result};
 use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{Disk, Lane};
 pub use follow::Follow;
-pub use inspect::{Hold, Stats};
+pub use inspect::{Hold, Overview, Stats};
 pub use install_guard::InstallGuard;
 pub use reader::Reader;
 
@@ -243,15 +245,6 @@ impl Journal {
         Self { visibility, ..self.clone() }
     }
 
-    /// Reads one record and checks its checksum. May block on the disk.
-    ///
-    /// Fails with [`Compacted`](crate::ErrorKind::Compacted) before the first index,
-    /// [`NotFound`](crate::ErrorKind::NotFound) past the last visible one, and
-    /// [`Damaged`](crate::ErrorKind::Damaged) if the record does not match its checksum.
-    pub fn get(&self, index: u64) -> Result<Record> {
-        refreshing(self.view(), || read::get(self.view(), index, self.visibility))
-    }
-
     /// Iterates over those of `range` that are visible now. The iterator may block on the disk.
     ///
     /// A range that starts before the first index gives
@@ -318,13 +311,6 @@ impl Journal {
     /// ```
     pub fn follow(&self, index: u64) -> Follow {
         Follow::new(self, index)
-    }
-
-    /// The index of the first visible record whose position is `position` or higher; if there is
-    /// none yet, the end of the visible log. Where no record has a position, indexes stand in for
-    /// them. May block on the disk.
-    pub fn find_position(&self, position: u64) -> Result<u64> {
-        refreshing(self.view(), || read::find_position(self.view(), position, self.visibility))
     }
 
     /// Brings a read-only journal up to date with what its writer has made durable.

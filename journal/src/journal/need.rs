@@ -5,7 +5,7 @@ use crate::format::mark::STRIDE;
 use crate::format::op::Op;
 use crate::format::{BLOCK, footer, frame, header};
 use crate::log::terms::MOST_IN_SEGMENT;
-use crate::log::{Log, Resolved, State};
+use crate::log::{Log, Resolved, State, Timeline};
 use crate::options::Options;
 
 /// `claim` overrules the one that the batch would have.
@@ -17,16 +17,17 @@ pub(super) fn need<F>(
 ) -> Need {
     let (before, after) = (log.state(), &batch.state);
     // The extra operation says which segments are still needed.
-    let (mut bytes, mut marks, mut terms) = (Op::MAX_PLAIN_LEN, 0, 0);
+    let (mut bytes, mut marks, mut terms, mut times) = (Op::MAX_PLAIN_LEN, 0, 0, 0);
     for (op, records) in &batch.ops {
         bytes += op.encoded_len() + records.len();
+        times += op.times().map_or(0, Timeline::growth);
         if !records.is_empty() {
             (marks, terms) = (marks + records.len() / STRIDE + 1, terms + 1);
         }
     }
     let claim = claim.unwrap_or_else(|| claim_of(before, batch));
     let all_terms = log.terms().count_since(log.active().floor) + terms;
-    let placement = if terms > 0 && all_terms > MOST_IN_SEGMENT {
+    let placement = if batch.begins_a_segment || (terms > 0 && all_terms > MOST_IN_SEGMENT) {
         Placement::NewSegment
     } else if claim == Claim::Compaction && after.first == after.next {
         Placement::PreferNewSegment
@@ -36,8 +37,13 @@ pub(super) fn need<F>(
     let state_len = after.encoded_bound();
     Need {
         bytes,
-        footer: footer::bound(state_len, all_terms, log.active_marks().len() + marks),
-        alone: segment_len(before, bytes, footer::bound(state_len, terms + 1, marks)),
+        footer: footer::bound(
+            state_len,
+            all_terms,
+            log.active_marks().len() + marks,
+            log.active_times().encoded_len() + times,
+        ),
+        alone: segment_len(before, bytes, footer::bound(state_len, terms + 1, marks, times)),
         segment_size: segment_size(options, after),
         claim,
         placement,

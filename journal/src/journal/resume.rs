@@ -11,7 +11,7 @@ use crate::commit::{FIRST_SEGMENT, Roll, Spare, Tip, watermark};
 use crate::format::header::{Header, Link, Rollover};
 use crate::format::watermark::Watermark;
 use crate::format::{BLOCK, JournalId, Salt, Seq};
-use crate::log::{Identity, Log, State};
+use crate::log::{Log, State};
 use crate::options::Options;
 use crate::recovery::{Listing, Loaded, OpenReport};
 use crate::segment::{Directory, Maker, PAST_THE_CACHE, Scanner, Segment, read_range};
@@ -32,10 +32,7 @@ pub(super) fn create(dir: &Directory, options: &Options, listing: &Listing) -> R
     let random = || dir.disk.random();
     let journal = JournalId(u128::from(random()) << 64 | u128::from(random()));
     let saved = watermark::create(dir, journal)?;
-    let state = State::new(Identity {
-        label: options.label.clone().unwrap_or_default(),
-        commit_by: options.commit_by.unwrap_or_default(),
-    });
+    let state = State::created(options);
     let (header, blocks) =
         Header::encode(journal, Seq(1), Salt(random()), Link::default(), &state.stored());
     let spare = first_spare(dir, options, &state)?;

@@ -40,6 +40,9 @@ pub(crate) trait Membership: Any + fmt::Debug + Send + Sync {
     /// Makes all durable, once the member has begun to close.
     fn finish(&self) -> Boxed<'_, Result<()>>;
 
+    /// Does what [`Journal::erase_compacted`] says.
+    fn erase(&self) -> Boxed<'_, Result<()>>;
+
     /// The member within a read-only set of its own.
     fn pinned_view(&self) -> Boxed<'_, Result<Journal>>;
 }

@@ -15,6 +15,7 @@ use super::need::need;
 use crate::commit::{
     self, Accepted, Claim, Client, Committer, InLine, Intake, Lead, Obstacle, Offer, Submitted,
 };
+use crate::format::time::Time;
 use crate::format::{Place, Salt, Seq};
 use crate::limits::MAX_ENCODED_BATCH_BYTES;
 use crate::log::{Frozen, Lookups, check_size};
@@ -74,6 +75,11 @@ impl Writer {
         }
     }
 
+    /// Hands over a batch ahead of all that wait. Only a task of the library's may call this.
+    pub(super) async fn submit_ahead(&self, batch: &Frozen) -> Result<Accepted> {
+        self.submit_from(&InLine::reserve_ahead(&self.committer).await, batch).await
+    }
+
     pub(super) async fn submit_from(&self, place: &InLine, batch: &Frozen) -> Result<Accepted> {
         let mut lookups = Lookups::default();
         loop {
@@ -98,7 +104,9 @@ impl Writer {
             return Ok(Offer::Blocked(Obstacle::FullQueue));
         }
         let mut log = self.view.change();
-        let Some(mut batch) = log.resolve(batch, lookups)? else { return Ok(Offer::Withheld) };
+        let Some(mut batch) = log.resolve(batch, lookups, Time::of(dir.disk.clock()))? else {
+            return Ok(Offer::Withheld);
+        };
         log.add_unsaved(&mut batch);
         let indexes = batch.indexes();
         if batch.ops.is_empty() {
@@ -118,10 +126,7 @@ impl Writer {
 
     /// Makes all durable and stops the committer, once the journal has begun to close.
     pub(super) async fn finish(&self) -> Result<()> {
-        let save = async {
-            let place = InLine::reserve_ahead(&self.committer).await;
-            self.submit_from(&place, &Frozen::default()).await.is_ok()
-        };
+        let save = async { self.submit_ahead(&Frozen::default()).await.is_ok() };
         // After a panic the journal has failed, and must still let go of its files.
         let is_saved = AssertUnwindSafe(save).catch_unwind().await.unwrap_or(false);
         let view = Arc::clone(&self.view);

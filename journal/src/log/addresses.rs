@@ -108,6 +108,11 @@ impl Addresses {
         self.bytes
     }
 
+    /// The first record of each and the size of its shared record, newest first.
+    pub(crate) fn sizes(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.all.iter().rev().map(|address| (address.first, address.at.len.into()))
+    }
+
     /// The address of record `index`, which is in the log, and the first record of the next.
     pub(crate) fn of(&self, index: u64) -> Option<(Address, u64)> {
         self.all.front().filter(|first| first.first <= index)?;

@@ -11,6 +11,7 @@ use cairnlog_disk::internal::out_of_memory;
 use super::{Base, Entry, Watch};
 use crate::format::op::Op;
 use crate::format::record;
+use crate::format::time::{Time, TimeRun, Times};
 use crate::limits::{MAX_BATCH_BYTES, MAX_ENCODED_BATCH_BYTES, MAX_INDEX};
 
 /// Changes that happen in the order given, all or none, at the cost of one write and one sync.
@@ -54,6 +55,13 @@ pub(crate) enum Request {
         force: bool,
     },
     Reset(Base),
+    /// Has the batch begin a new segment, unless the active one has no frames.
+    NewSegment,
+    /// Breaks the hold if it keeps a record before this index.
+    BreakHold {
+        name: String,
+        before: u64,
+    },
     /// Gives a whole log a base, just before its first record.
     GoOnFrom {
         index: u64,
@@ -96,6 +104,7 @@ pub(crate) struct Run {
     pub(crate) bytes: Range<usize>,
     /// The first and the last position among them.
     pub(crate) positions: Option<(u64, u64)>,
+    pub(crate) times: Times,
 }
 
 /// A batch that has passed the checks that need no journal.
@@ -131,7 +140,7 @@ impl Batch {
 
     /// Appends a record, for use in a loop.
     pub fn push<'a>(&mut self, entry: impl Into<Entry<'a>>) {
-        let Entry { data, term, position } = entry.into();
+        let Entry { data, term, position, time } = entry.into();
         self.records += 1;
         self.data_bytes = self.data_bytes.saturating_add(data.len());
         if self.data_bytes > MAX_BATCH_BYTES || self.encoded.len() > MAX_ENCODED_BATCH_BYTES {
@@ -144,10 +153,17 @@ impl Batch {
         record::put(&mut self.encoded, position, data);
         let joins = |run: &Run| term.is_none() || term == run.term;
         if !matches!(self.requests.last(), Some(Request::Append(run)) if joins(run)) {
-            let run = Run { count: 0, term, bytes: start..start, positions: None };
+            let run = Run {
+                count: 0,
+                term,
+                bytes: start..start,
+                positions: None,
+                times: Times::all(time),
+            };
             self.requests.push(Request::Append(run));
         }
         let Some(Request::Append(run)) = self.requests.last_mut() else { unreachable!() };
+        run.times.push(TimeRun { first: run.count, time });
         (run.count, run.bytes.end) = (run.count + 1, self.encoded.len());
         if let Some(position) = position {
             if let Err(mistake) = check_position(position, run.positions.map(|(_, last)| last)) {
@@ -159,7 +175,7 @@ impl Batch {
 
     /// Appends a record of about `len` bytes, which `write` adds to the buffer that it is given.
     #[inline]
-    pub(crate) fn push_with(&mut self, len: usize, write: impl FnOnce(&mut Vec<u8>)) {
+    pub(crate) fn push_with(&mut self, len: usize, time: Time, write: impl FnOnce(&mut Vec<u8>)) {
         self.records += 1;
         if !self.reserve(record::MAX_OVERHEAD + len) {
             return;
@@ -168,9 +184,18 @@ impl Batch {
         record::put_with(&mut self.encoded, write);
         let end = self.encoded.len();
         match self.requests.last_mut() {
-            Some(Request::Append(run)) => (run.count, run.bytes.end) = (run.count + 1, end),
+            Some(Request::Append(run)) => {
+                run.times.push(TimeRun { first: run.count, time });
+                (run.count, run.bytes.end) = (run.count + 1, end);
+            }
             _ => {
-                let run = Run { count: 1, term: None, bytes: start..end, positions: None };
+                let run = Run {
+                    count: 1,
+                    term: None,
+                    bytes: start..end,
+                    positions: None,
+                    times: Times::all(time),
+                };
                 self.requests.push(Request::Append(run));
             }
         }

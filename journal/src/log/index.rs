@@ -4,12 +4,13 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::{Marks, State, Terms};
-use crate::format::footer::{self, Footer, Summary, TermRun};
+use super::{Marks, State, Terms, Timeline};
+use crate::format::footer::{self, Footer, Index, Summary, TermRun};
 use crate::format::frame::Frame;
 use crate::format::header::{Header, Link, Rollover};
 use crate::format::mark::{Mark, STRIDE};
 use crate::format::op::Op;
+use crate::format::time::Time;
 use crate::format::{Flaw, Place, Salt, Seq, record};
 
 /// One segment's share of the log.
@@ -27,18 +28,30 @@ pub(crate) struct Part<F> {
     pub(crate) end: u32,
     /// Absent once the segment is sealed on disk, where the footer has them.
     marks: Option<Vec<Mark>>,
+    /// With the marks it goes, but for its latest time.
+    times: Timeline,
 }
 
 impl<F> Part<F> {
     fn empty(file: F, header: Header, state: &State) -> Self {
         let (floor, position_before) = (state.next, state.last.position);
         let (end, marks) = (header.start(), Some(Vec::new()));
-        Self { file, header, indexes: floor..floor, floor, position_before, end, marks }
+        Self {
+            file,
+            header,
+            indexes: floor..floor,
+            floor,
+            position_before,
+            end,
+            marks,
+            times: Timeline::default(),
+        }
     }
 
     fn summarised(file: F, header: Header, end: u32, summary: &Summary) -> Self {
-        let Summary { floor, position_before, ref state, .. } = *summary;
-        Self { file, header, indexes: floor..state.next, floor, position_before, end, marks: None }
+        let Summary { floor, position_before, latest, ref state, .. } = *summary;
+        let (indexes, times) = (floor..state.next, Timeline::summarised(latest));
+        Self { file, header, indexes, floor, position_before, end, marks: None, times }
     }
 
     pub(crate) fn has_frames(&self) -> bool {
@@ -52,6 +65,16 @@ impl<F> Part<F> {
     /// Nothing, if the segment is sealed.
     pub(crate) fn marks(&self) -> Option<Marks<'_>> {
         self.marks.as_deref().map(|marks| Marks { floor: self.floor, marks })
+    }
+
+    /// Nothing, if the segment is sealed.
+    pub(crate) fn times(&self) -> Option<&Timeline> {
+        self.marks.as_ref().map(|_| &self.times)
+    }
+
+    /// None of its records has a later time.
+    pub(crate) fn latest(&self) -> Time {
+        self.times.latest()
     }
 
     /// Drops the records from `next` on, before which the highest position is `position`.
@@ -90,9 +113,10 @@ impl<F> Log<F> {
         header: Header,
         end: u32,
         at: Summary,
-        marks: Vec<Mark>,
+        Index { marks, time_marks, steps }: Index,
     ) -> Self {
-        let active = Part { marks: Some(marks), ..Part::summarised(file, header, end, &at) };
+        let times = Timeline::restore(time_marks, steps);
+        let active = Part { marks: Some(marks), times, ..Part::summarised(file, header, end, &at) };
         let (state, terms, earlier) =
             (State::from(at.state), Terms::from_iter(at.terms), [].into());
         Self { readable_from: state.first, state, terms, earlier, active, rewinds: 0, gap: true }
@@ -124,6 +148,7 @@ impl<F> Log<F> {
         let active = &mut self.active;
         (active.header, active.indexes.start) = (header, start);
         (active.floor, active.position_before) = (start, position);
+        active.times.trim(start, self.state.next);
         let newest = Terms::from_iter(self.terms.since(start));
         let Some(Self { earlier: mut parts, mut terms, .. }) =
             own.filter(|it| !it.earlier.is_empty())
@@ -172,11 +197,20 @@ impl<F> Log<F> {
         self.active.marks.as_deref().unwrap_or_default()
     }
 
+    pub(crate) fn active_times(&self) -> &Timeline {
+        &self.active.times
+    }
+
+    /// What the active segment's footer would have besides its summary.
+    pub(crate) fn active_index(&self) -> Index {
+        Index::new(self.active_marks(), self.active.times.index())
+    }
+
     pub(crate) fn oldest(&self) -> &Part<F> {
         self.earlier.front().unwrap_or(&self.active)
     }
 
-    pub(crate) fn parts(&self) -> impl Iterator<Item = &Part<F>> {
+    pub(crate) fn parts(&self) -> impl DoubleEndedIterator<Item = &Part<F>> {
         self.earlier.iter().chain([&self.active])
     }
 
@@ -217,11 +251,22 @@ impl<F> Log<F> {
     pub(crate) fn summary(&self) -> Summary {
         let Part { floor, position_before, .. } = self.active;
         let terms = self.terms.since(floor).collect();
-        Summary { floor, position_before, terms, state: self.state.stored() }
+        Summary {
+            floor,
+            position_before,
+            terms,
+            latest: self.active.latest(),
+            state: self.state.stored(),
+        }
     }
 
     pub(crate) fn footer(&self) -> Footer {
-        footer::encode(self.active.link(), &self.summary(), self.active_marks())
+        footer::encode(
+            self.active.link(),
+            &self.summary(),
+            self.active_marks(),
+            self.active.times.index(),
+        )
     }
 
     /// Carries out a frame that was read from the active segment.
@@ -242,7 +287,8 @@ impl<F> Log<F> {
     pub(crate) fn apply(&mut self, op: &Op, records: &[u8], offset: usize) -> usize {
         let mut len = 0;
         match *op {
-            Op::Append { first, next, last } => {
+            Op::Append { first, next, last, ref times } => {
+                times.runs(first).for_each(|run| self.active.times.push(run));
                 // Looking at the runs would cost each of a set's members a cache miss.
                 let follows = self.active.indexes.start.max(self.state.first) < first;
                 if !follows || last.term != self.state.last.term {
@@ -284,6 +330,7 @@ impl<F> Log<F> {
         self.active.floor = self.active.indexes.start;
         let (marks, kept) = (self.active.marks.get_or_insert_default(), next - self.active.floor);
         marks.truncate(marks.partition_point(|mark| mark.rank() < kept));
+        self.active.times.cut(next);
         self.terms.cut(next);
         self.gap = true;
         self.rewinds += 1;
@@ -333,7 +380,7 @@ impl<F> Log<F> {
     /// Notes that segment `seq` is sealed on disk, so that its footer and its map can serve.
     pub(crate) fn sealed(&mut self, seq: Seq) {
         if let Some(part) = self.earlier.iter_mut().rfind(|part| part.header.seq == seq) {
-            part.marks = None;
+            (part.marks, part.times) = (None, Timeline::summarised(part.latest()));
             self.terms.thin(part.indexes.clone());
         }
     }

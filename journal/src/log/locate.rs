@@ -2,9 +2,12 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
+
 use super::addresses::Address;
 use super::tail::Tail;
-use super::{Log, Part, Piece, Span};
+use super::{Dates, Log, Part, Piece, Span};
+use crate::format::time::Time;
 
 /// How far a read looks ahead in a file.
 pub(crate) const READ_AHEAD: usize = 256 << 10;
@@ -37,10 +40,11 @@ pub(crate) enum Home<F> {
 }
 
 /// Records of a set's member that lie in one record of the shared journal.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct InShared {
     pub(crate) address: Address,
     pub(crate) term: u64,
+    pub(crate) dates: Dates,
 }
 
 #[derive(Debug)]
@@ -51,12 +55,14 @@ pub(crate) struct InFile<F> {
     /// The term of all the located records. Absent if the footer must be asked.
     pub(crate) term: Option<u64>,
     pub(crate) whereabouts: Whereabouts,
+    /// Whether any of the segment's records has a time.
+    pub(crate) is_dated: bool,
 }
 
 /// What the marks in memory say of a record.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(crate) enum Whereabouts {
-    In(Span),
+    In(Span, Dates),
     /// The segment is sealed, and its footer has marks that count from this index.
     AskFooter {
         floor: u64,
@@ -86,12 +92,17 @@ impl<F: Clone> Location<F> {
 
 impl<F: Clone> InFile<F> {
     pub(crate) fn of(part: &Part<F>, indexes: Range<u64>) -> Self {
-        let whereabouts = match part.marks() {
+        let whereabouts = match part.marks().zip(part.times()) {
             None => Whereabouts::AskFooter { floor: part.floor },
-            Some(marks) => marks
-                .span(indexes.start, indexes.end, READ_AHEAD)
-                .map_or(Whereabouts::Nowhere, Whereabouts::In),
+            Some((marks, times)) => match marks.span(indexes.start, indexes.end, READ_AHEAD) {
+                Some(span) => {
+                    let reached = indexes.start..indexes.end.min(span.end);
+                    Whereabouts::In(span, times.index().dates(reached, Bytes::copy_from_slice))
+                }
+                None => Whereabouts::Nowhere,
+            },
         };
-        Self { file: part.file.clone(), frames_end: part.end, term: None, whereabouts }
+        let is_dated = part.latest() != Time::NONE;
+        Self { file: part.file.clone(), frames_end: part.end, term: None, whereabouts, is_dated }
     }
 }

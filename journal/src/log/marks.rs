@@ -48,6 +48,11 @@ impl Marks<'_> {
         self.marks[..count].last().map_or(self.floor, |mark| self.index_of(mark))
     }
 
+    /// The first record of each span and its offset.
+    pub(crate) fn starts(&self) -> impl DoubleEndedIterator<Item = (u64, usize)> {
+        self.marks.iter().map(|mark| (self.index_of(mark), mark.offset()))
+    }
+
     fn index_of(&self, mark: &Mark) -> u64 {
         self.floor.saturating_add(mark.rank())
     }

@@ -18,6 +18,7 @@ mod resolve;
 mod state;
 mod tail;
 pub(crate) mod terms;
+mod timeline;
 mod unsaved;
 mod watch;
 
@@ -32,7 +33,8 @@ pub(crate) use locate::{Home, InFile, InShared, Location, READ_AHEAD, Whereabout
 pub(crate) use marks::{Marks, Span};
 pub(crate) use open::OpenLog;
 pub(crate) use resolve::{Lookups, Resolved, resolve};
-pub(crate) use state::{HoldState, Identity, State};
+pub(crate) use state::{HoldState, Identity, STATELESS, State};
 pub(crate) use tail::Piece;
 pub(crate) use terms::Terms;
+pub(crate) use timeline::{Dates, Timeline};
 pub(crate) use watch::Watch;

@@ -6,8 +6,9 @@ use bytes::Bytes;
 use cairnlog_base::{Error, ErrorKind, Result};
 
 use super::batch::{Frozen, Request, Run, check_position};
-use super::{Base, Log, State};
+use super::{Base, HoldState, Log, State};
 use crate::format::op::Op;
+use crate::format::time::Time;
 use crate::format::{Stamp, record};
 use crate::limits::{MAX_HOLDS, MAX_INDEX, MAX_NAME_BYTES, MAX_VALUES_BYTES};
 use crate::options::CommitBy;
@@ -57,6 +58,7 @@ pub(crate) struct Resolved {
     pub(crate) state: State,
     /// The memory that any slice of the records keeps alive.
     pub(super) allocated: usize,
+    pub(crate) begins_a_segment: bool,
 }
 
 impl Resolved {
@@ -73,13 +75,15 @@ pub(crate) fn resolve<F>(
     log: &Log<F>,
     lookups: &mut Lookups,
     compaction_floor: Option<u64>,
+    now: Time,
 ) -> Result<Option<Resolved>> {
     if lookups.rewinds != log.rewinds() {
         *lookups = Lookups { rewinds: log.rewinds(), ..Lookups::default() };
     }
     let (ops, state) = (Vec::with_capacity(batch.requests.len()), log.state().clone());
-    let done = Resolved { ops, state, allocated: batch.allocated };
-    let mut resolver = Resolver { log, found: &lookups.found, compaction_floor, done };
+    let begins_a_segment = matches!(batch.requests.first(), Some(Request::NewSegment));
+    let done = Resolved { ops, state, allocated: batch.allocated, begins_a_segment };
+    let mut resolver = Resolver { log, found: &lookups.found, compaction_floor, now, done };
     for request in &batch.requests {
         let op = match resolver.op(request) {
             Ok(Some(op)) => op,
@@ -118,6 +122,7 @@ struct Resolver<'a, F> {
     log: &'a Log<F>,
     found: &'a [(u64, Stamp)],
     compaction_floor: Option<u64>,
+    now: Time,
     done: Resolved,
 }
 
@@ -126,14 +131,14 @@ impl<F> Resolver<'_, F> {
     fn op(&self, request: &Request) -> Result<Option<Op>, Unresolved> {
         let state = &self.done.state;
         Ok(match *request {
-            Request::Append(ref run) => Some(append(state, run)?),
+            Request::Append(ref run) => Some(append(state, run, self.now)?),
             Request::StartAt { index } if state.is_blank() && index != state.next => {
                 after(index)?;
                 Some(Op::Reset { first: index, base: None })
             }
             Request::Expect { index } | Request::StartAt { index } if index != state.next => {
                 let message = format!("the next index is {}, not {index}", state.next);
-                return Err(Error::new(ErrorKind::Conflict, message).into());
+                return Err(state.refusal(ErrorKind::Conflict, index, message).into());
             }
             Request::Expect { .. } | Request::StartAt { .. } => None,
             Request::TruncateFrom { index } => self.truncate(index)?,
@@ -142,6 +147,12 @@ impl<F> Resolver<'_, F> {
                 position.map_or(Ok(()), |position| check_position(position, None))?;
                 check_uncommitted(state, after(index)?, "reset the log to")?;
                 Some(Op::Reset { first: index + 1, base: Some(Stamp { term, position }) })
+            }
+            // A frame needs an operation, and this one changes nothing.
+            Request::NewSegment => Some(Op::Commit { end: 0 }),
+            Request::BreakHold { ref name, before } => {
+                let hold = state.named.holds.get(name).filter(|it| !it.broken && it.from < before);
+                hold.map(|&hold| HoldState { broken: true, ..hold }.op(name))
             }
             Request::GoOnFrom { .. } if state.base.is_some() => None,
             Request::GoOnFrom { index, term } if after(index)? == state.first => {
@@ -249,7 +260,7 @@ impl<F> Resolver<'_, F> {
         let mut found = None;
         for (op, records) in &self.done.ops {
             position = match *op {
-                Op::Append { first, next, last } => {
+                Op::Append { first, next, last, .. } => {
                     if (first..next).contains(&index) {
                         let through = record::slots(records).take((index - first + 1) as usize);
                         let own = through.filter_map(|slot| slot.position).last();
@@ -279,20 +290,20 @@ impl<F> Resolver<'_, F> {
 }
 
 #[inline]
-pub(super) fn append(state: &State, run: &Run) -> Result<Op> {
+pub(super) fn append(state: &State, run: &Run, now: Time) -> Result<Op> {
     let next = after(state.next.saturating_add(run.count - 1))?;
     if let Some((first, _)) = run.positions {
         check_position(first, state.last.position)?;
     }
     let position = run.positions.map(|(_, last)| last).or(state.last.position);
     let last = Stamp { term: run.term.unwrap_or(state.last.term), position };
-    Ok(Op::Append { first: state.next, next, last })
+    Ok(Op::Append { first: state.next, next, last, times: run.times.accepted_at(now) })
 }
 
 pub(super) fn commit(state: &State, through: u64) -> Result<Option<Op>> {
     if through >= state.next {
         let message = format!("cannot commit index {through}: the next index is {}", state.next);
-        return Err(Error::new(ErrorKind::Conflict, message));
+        return Err(state.refusal(ErrorKind::Conflict, through, message));
     }
     Ok((through >= state.commit_end).then_some(Op::Commit { end: through + 1 }))
 }
@@ -305,7 +316,11 @@ pub(super) fn hold(state: &State, name: &str, from: u64) -> Result<Op> {
     } else {
         return Ok(Op::Hold { name: checked_name(name)?, from, broken: false, checkpoint: None });
     };
-    Err(Error::new(kind, format!("cannot hold from index {from}: the {bound} index is {index}")))
+    Err(state.refusal(
+        kind,
+        from,
+        format!("cannot hold from index {from}: the {bound} index is {index}"),
+    ))
 }
 
 /// Checks that the log may be cut back so that it goes on at `next`.

@@ -4,11 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use cairnlog_base::internal::ErrorExt;
+use cairnlog_base::{Error, ErrorKind};
 
 use crate::format::op::Op;
 use crate::format::state::{ENTRY_LEN, FIXED_LEN, StoredState};
 use crate::format::{Flaw, Seq, Stamp};
-use crate::options::CommitBy;
+use crate::options::{CommitBy, Options};
+
+/// The named value that marks the journal of a store without a state. As a value it goes wherever
+/// the others go, also through the first release. The application does not see it.
+pub(crate) const STATELESS: &str = "\0cairnlog stateless";
 
 /// What is chosen at creation and never changes.
 #[derive(Debug, PartialEq)]
@@ -86,6 +92,30 @@ impl State {
             cuts: 0,
             named: Arc::new(named),
         }
+    }
+
+    /// That of a journal which is created with `options`.
+    pub(crate) fn created(options: &Options) -> Self {
+        let (label, commit_by) = (options.label.clone(), options.commit_by.unwrap_or_default());
+        let mut state = Self::new(Identity { label: label.unwrap_or_default(), commit_by });
+        if options.stateless == Some(true) {
+            state.apply(&Op::SetValue { name: STATELESS.to_owned(), value: Bytes::new() });
+        }
+        state
+    }
+
+    pub(crate) fn is_stateless(&self) -> bool {
+        self.named.values.contains_key(STATELESS)
+    }
+
+    /// The error for a call that has `asked` for an index which the log's bounds rule out.
+    pub(crate) fn refusal(
+        &self,
+        kind: ErrorKind,
+        asked: impl Into<Option<u64>>,
+        why: String,
+    ) -> Error {
+        Error::new(kind, why).with_indexes(asked, self.first..self.next)
     }
 
     /// Whether the log has neither records nor a past, so that it may start anywhere.

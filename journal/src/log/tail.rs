@@ -5,8 +5,10 @@ use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
 
+use super::Dates;
 use crate::budget::Budget;
 use crate::format::record;
+use crate::format::time::Times;
 use crate::options::Options;
 use crate::ticket::Ticket;
 
@@ -15,7 +17,7 @@ const PIECE: usize = 16 << 10;
 /// Records up to this size are moved in with their neighbours.
 const SMALL: usize = PIECE / 16;
 /// Roughly the memory that a piece takes besides its records.
-const OVERHEAD: usize = 160;
+const OVERHEAD: usize = 176;
 
 /// Consecutive records of one batch.
 #[derive(Clone, Debug)]
@@ -24,6 +26,7 @@ pub(crate) struct Piece {
     /// Its records, end to end. Some may have been truncated.
     pub(crate) records: Bytes,
     pub(crate) position_before: Option<u64>,
+    pub(crate) dates: Dates,
     ticket: Ticket,
     /// Its memory, besides the batch that it is a slice of.
     weight: usize,
@@ -75,7 +78,7 @@ impl Tail {
     pub(super) fn push(
         &mut self,
         indexes: Range<u64>,
-        records: &Bytes,
+        (records, times): (&Bytes, &Times),
         mut position: Option<u64>,
         (ticket, allocated): (Ticket, usize),
     ) {
@@ -86,9 +89,22 @@ impl Tail {
             self.charge(allocated);
         }
         let weight = OVERHEAD + if is_copy { records.len() } else { 0 };
-        let mut add = |indexes, records, position_before| {
+        let mut dates = Dates::of_append(times, indexes.clone());
+        // Their steps count with the first piece.
+        let mut steps = times.steps().len();
+        let mut add = |indexes: Range<u64>, records, position_before| {
+            let weight = weight + std::mem::take(&mut steps);
             self.charge(weight);
-            self.pieces.push_back(Piece { indexes, records, position_before, ticket, weight });
+            dates.of(indexes.start);
+            let dates = dates.clone();
+            self.pieces.push_back(Piece {
+                indexes,
+                records,
+                position_before,
+                dates,
+                ticket,
+                weight,
+            });
         };
         let (mut first, mut start, mut position_before) = (indexes.start, 0, position);
         if records.len() > PIECE {

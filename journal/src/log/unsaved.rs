@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use cairnlog_base::internal::ErrorExt;
 use cairnlog_base::{Error, ErrorKind, Result};
 
 use super::{HoldState, State, resolve};
@@ -60,7 +61,8 @@ impl Unsaved {
             }
             Some(HoldState { broken: true, from, .. }) => {
                 let message = format!("the hold {name:?} is broken: record {from} was dropped");
-                (ErrorKind::Compacted, message)
+                let error = Error::new(ErrorKind::Compacted, message);
+                return Err(error.with_indexes(*from, state.first..state.next));
             }
             Some(hold) if from <= hold.from => return Ok(None),
             Some(_) => {

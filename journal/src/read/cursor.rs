@@ -104,7 +104,7 @@ impl Cursor {
         drop(log);
         let cached = match location.home {
             Home::Tail { piece, term } => Window::in_tail(piece, location.indexes, term),
-            Home::Shared(at) => match fetch_cached(&self.view, at, location.indexes.clone()) {
+            Home::Shared(ref at) => match fetch_cached(&self.view, at, location.indexes.clone()) {
                 Some(found) => found,
                 None => return Ok(Next::Stored(location)),
             },

@@ -11,7 +11,8 @@ use cairnlog_disk::internal::prefetch;
 
 use super::window::{Halt, Source, Walk, Window};
 use super::{Record, View};
-use crate::log::{Home, InFile, Location, READ_AHEAD, Span};
+use crate::format::time::Time;
+use crate::log::{Dates, Home, InFile, Location, READ_AHEAD, Span};
 use crate::segment::{PAST_THE_CACHE, Sealed, Segment, read_range};
 
 /// How far a read looks ahead in a map, where that costs no copy.
@@ -30,8 +31,8 @@ pub(super) enum Purpose {
     Position,
 }
 
-/// The located record, and a window on those after it. Nothing, if a set has moved the record
-/// since it was located. Blocks, unless it is in the tail.
+/// The located record, and a window on those after it. Nothing, if the record has been moved or
+/// compacted since it was located. Blocks, unless it is in the tail.
 pub(super) fn fetch(
     view: &View,
     Location { indexes, home }: Location<Arc<Segment>>,
@@ -39,10 +40,12 @@ pub(super) fn fetch(
 ) -> Result<Option<(Record, Window)>> {
     match home {
         Home::Tail { piece, term } => Ok(Some(Window::in_tail(piece, indexes, term))),
-        Home::Shared(at) => super::shared::fetch(view, at, indexes, purpose),
-        Home::File(at) => fetch_stored(view, &at, indexes.clone(), purpose)
-            .map(Some)
-            .map_err(|error| view.explain(error, &at.file, indexes.start)),
+        Home::Shared(at) => super::shared::fetch(view, &at, indexes, purpose),
+        Home::File(at) => match fetch_stored(view, &at, indexes.clone(), purpose) {
+            // What is compacted may have been erased, and would read as zeros.
+            Ok(found) => Ok((indexes.start >= view.log().readable_from()).then_some(found)),
+            Err(error) => Err(view.explain(error, &at.file, indexes.start)),
+        },
     }
 }
 
@@ -54,9 +57,10 @@ fn fetch_stored(
 ) -> Result<(Record, Window)> {
     let (segment, (term, term_end)) = (&at.file, view.term(at, index)?);
     let reach = |sealed: &Sealed| if sealed.map.is_some() { MAP_AHEAD } else { READ_AHEAD };
-    let (span, sealed) = view.span(at, index..end.min(term_end), reach)?;
+    let (span, mut dates, sealed) = view.span(at, index..end.min(term_end), reach)?;
     let (end, check_all) = (end.min(term_end).min(span.end), purpose == Purpose::Position);
-    let target = Target { at, span, index, end, term, check_all };
+    let (time, dates) = (dates.of(index), &dates);
+    let target = Target { at, span, index, end, term, time, dates, check_all };
     let cached = match sealed.filter(|sealed| sealed.map.is_some()) {
         Some(sealed) => target.in_map(&sealed, purpose != Purpose::Point)?,
         None => target.in_file(&*segment.file(view.disk(), &view.options)?)?,
@@ -85,6 +89,8 @@ struct Target<'a> {
     index: u64,
     end: u64,
     term: u64,
+    time: Time,
+    dates: &'a Dates,
     /// Whether the records that are walked over are checked too.
     check_all: bool,
 }
@@ -105,6 +111,10 @@ impl Target<'_> {
         Walk { origin, at: offset - origin, index: first, position, salt }
     }
 
+    fn window(&self, source: Source, walk: Walk) -> Window {
+        Window { source, walk, end: self.end, term: self.term, dates: self.dates.clone() }
+    }
+
     /// Walks to the record with ever more bytes from `provide`, which gets the offset to reach and
     /// returns the bytes from `origin` on. `source` makes a window's of those that were needed.
     fn take(
@@ -113,15 +123,15 @@ impl Target<'_> {
         mut provide: impl FnMut(usize) -> Result<Bytes>,
         source: impl FnOnce(Bytes) -> Source,
     ) -> Result<Outcome> {
-        let (limit, end, term) = (self.at.frames_end as usize, self.end, self.term);
+        let (limit, known) = (self.at.frames_end as usize, (self.term, self.time));
         let (mut walk, mut reach) = (self.walk(origin), self.span.starts_before + LAST_RECORD);
         loop {
             reach = reach.min(limit);
             let (bytes, ready) = (provide(reach)?, reach.saturating_sub(origin));
-            match walk.take(&bytes, ready, self.index, term, self.check_all) {
+            match walk.take(&bytes, ready, self.index, known, self.check_all) {
                 Ok(record) => {
                     let source = source(bytes.slice(..ready.min(bytes.len())));
-                    return Ok(Outcome::Read(record, Window { source, walk, end, term }));
+                    return Ok(Outcome::Read(record, self.window(source, walk)));
                 }
                 Err(Halt::Short { len, .. }) if bytes.len() >= ready && origin + len <= limit => {
                     reach = origin + len;
@@ -141,11 +151,11 @@ impl Target<'_> {
             let provide = |reach| load(reach).map(|()| map.bytes.clone());
             return self.take(0, provide, |ready| source(ready.len()));
         }
-        let (mut walk, end, term) = (self.walk(0), self.end, self.term);
+        let (mut walk, known) = (self.walk(0), (self.term, self.time));
         // Each step of the walk would otherwise wait for memory in turn.
         prefetch(map.bytes.get(walk.at..self.span.starts_before).unwrap_or_default());
-        Ok(match walk.take(&map.bytes, self.at.frames_end as usize, self.index, term, false) {
-            Ok(record) => Outcome::Read(record, Window { source: source(0), walk, end, term }),
+        Ok(match walk.take(&map.bytes, self.at.frames_end as usize, self.index, known, false) {
+            Ok(record) => Outcome::Read(record, self.window(source(0), walk)),
             Err(_) => Outcome::Stuck { offset: walk.at, index: walk.index },
         })
     }

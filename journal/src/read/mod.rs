@@ -4,6 +4,7 @@
 //! walks on from there with neither a lock nor I/O. A `cursor` strings windows together.
 //! A set's member finds its newest records in the `shared` journal.
 
+mod age;
 mod cursor;
 mod fetch;
 mod point;
@@ -14,6 +15,8 @@ mod values;
 mod view;
 mod window;
 
+pub use age::Expiry;
+pub(crate) use age::{find_expiry, find_size, find_time};
 pub(crate) use cursor::{Cursor, Next, Page};
 pub(crate) use point::{get, stamp_of, term};
 pub use record::Record;

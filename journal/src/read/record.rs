@@ -1,18 +1,32 @@
 //! A record as a reader gets it.
 
+use std::time::SystemTime;
+
 use bytes::Bytes;
+
+use crate::format::time::Time;
 
 /// One record of the log.
 ///
 /// Its data stays valid and unchanged for as long as it is kept, through compaction and past
 /// `close`. Data from a sealed segment is not a copy: it keeps that segment mapped, and its disk
 /// space in use. Other data shares its allocation with its neighbours. Copy what you keep for long.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// Records are equal whatever their times, as those of two replicas may differ.
+#[derive(Clone, Debug, Eq)]
 pub struct Record {
     pub(super) index: u64,
     pub(super) term: u64,
     pub(super) position: Option<u64>,
+    pub(crate) time: Time,
     pub(super) data: Bytes,
+}
+
+impl PartialEq for Record {
+    fn eq(&self, other: &Self) -> bool {
+        let numbers = |it: &Self| (it.index, it.term, it.position);
+        numbers(self) == numbers(other) && self.data == other.data
+    }
 }
 
 impl Record {
@@ -32,6 +46,12 @@ impl Record {
     #[inline]
     pub fn position(&self) -> Option<u64> {
         self.position
+    }
+
+    /// The time that it was [given](crate::Entry::time), or else at which its batch was accepted.
+    /// A record that the first release wrote has none.
+    pub fn time(&self) -> Option<SystemTime> {
+        self.time.get()
     }
 
     /// Its bytes.

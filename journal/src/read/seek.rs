@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use cairnlog_base::{Error, ErrorKind, Result};
+use cairnlog_base::{ErrorKind, Result};
 
 use super::{Cursor, View};
-use crate::log::{Marks, Visibility};
+use crate::log::{InFile, Marks, Visibility};
 
 /// The first visible record that reaches `position`, or else the end of the visible log. Blocks.
 pub(crate) fn find_position(view: &Arc<View>, position: u64, shown: Visibility) -> Result<u64> {
@@ -34,7 +34,7 @@ fn search(view: &Arc<View>, position: u64, visibility: Visibility) -> Result<u64
         (_, Some(base)) if position <= base => {
             let message =
                 format!("position {position} is not in the log, which starts after {base}");
-            return Err(Error::new(ErrorKind::Compacted, message));
+            return Err(state.refusal(ErrorKind::Compacted, None, message));
         }
         (Some(last), _) if position > last => return Ok(visible.end),
         _ => {}
@@ -42,13 +42,13 @@ fn search(view: &Arc<View>, position: u64, visibility: Visibility) -> Result<u64
     let part = log.part_reaching(position);
     let (floor, end) = (part.floor, part.indexes.end);
     let in_memory = log.seek_in_tail(position).or(part.marks().map(|it| it.seek(position, end)));
-    let (segment, frames_end) = (Arc::clone(&part.file), part.end);
+    let at = InFile::of(part, floor..floor);
     drop(log);
     let start = match in_memory {
         Some(start) => start,
         None => {
-            let explain = |error| view.explain(error, &segment, floor.max(visible.start));
-            let sealed = view.sealed(&segment, frames_end).map_err(explain)?;
+            let explain = |error| view.explain(error, &at.file, floor.max(visible.start));
+            let sealed = view.sealed(&at).map_err(explain)?;
             Marks { floor, marks: sealed.marks() }.seek(position, end)
         }
     };

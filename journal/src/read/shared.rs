@@ -18,7 +18,7 @@ fn shared_of(view: &View) -> &View {
 /// Works like [`fetch::fetch`].
 pub(super) fn fetch(
     view: &View,
-    at: InShared,
+    at: &InShared,
     wanted: Range<u64>,
     purpose: Purpose,
 ) -> Result<Option<(Record, Window)>> {
@@ -48,7 +48,7 @@ pub(super) fn fetch(
 /// The same, if the shared journal has the record in memory.
 pub(super) fn fetch_cached(
     view: &View,
-    at: InShared,
+    at: &InShared,
     wanted: Range<u64>,
 ) -> Option<(Record, Window)> {
     let (log, index) = (shared_of(view).log(), at.address.at.index);
@@ -61,11 +61,18 @@ pub(super) fn fetch_cached(
 /// Finds the member's records within the shared one, whose checksum covers them.
 fn unwrap(
     outer: Record,
-    InShared { address, term }: InShared,
+    InShared { address, term, dates }: &InShared,
     wanted: Range<u64>,
 ) -> Option<(Record, Window)> {
-    let (Item::Change(change) | Item::Carried(change)) = Item::parse(outer.data).ok()? else {
+    let (Item::Change(change) | Item::Carried(change)) =
+        Item::parse(outer.data, outer.time).ok()?
+    else {
         return None;
     };
-    Window::over(change.records(), (address.first, address.position_before()), wanted, term)
+    Window::over(
+        change.records(),
+        (address.first, address.position_before()),
+        wanted,
+        (*term, dates.clone()),
+    )
 }

@@ -26,7 +26,7 @@ pub(crate) fn values_at(view: &View, index: u64) -> Result<Values> {
     let at = InFile::of(log.part_of(index), index..index + 1);
     drop(log);
     let read = || {
-        let (span, _) = view.span(&at, index..index + 1, |_| 0)?;
+        let (span, ..) = view.span(&at, index..index + 1, |_| 0)?;
         // A read that raced a direct write may have left a stale page.
         replay(&mut at.file.scan(view.disk(), PAST_THE_CACHE)?, index, span.offset)
     };

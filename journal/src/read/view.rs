@@ -4,13 +4,14 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use bytes::Bytes;
 use cairnlog_base::internal::DamageExt;
 use cairnlog_base::internal::Signal;
 use cairnlog_base::{Damage, Error, ErrorKind, Result};
 use cairnlog_disk::{Disk, Open};
 
 use super::Values;
-use crate::log::{InFile, Marks, OpenLog, Span, Whereabouts};
+use crate::log::{Dates, InFile, Marks, OpenLog, Span, Whereabouts};
 use crate::options::Options;
 use crate::recovery;
 use crate::segment::{Directory, Pins, Sealed, Segment, SegmentFile};
@@ -107,29 +108,33 @@ impl View {
         self.pins.pin_from(growing.map_or(seq, |growing| growing.min(seq)))
     }
 
-    /// The marks and the map of a sealed segment whose frames end at `end`. Blocks.
-    pub(super) fn sealed(&self, segment: &Arc<Segment>, end: u32) -> Result<Arc<Sealed>> {
+    /// The marks, the times and the map of a sealed segment. Blocks.
+    pub(super) fn sealed(&self, at: &InFile<Arc<Segment>>) -> Result<Arc<Sealed>> {
         // Any damage to the frames shows when their records are read.
         let rebuild =
-            |file: &mut SegmentFile| Ok(recovery::rescan(file, end)?.0.active_marks().to_vec());
-        segment.sealed(self.disk(), &self.options, end, rebuild)
+            |file: &mut SegmentFile| Ok(recovery::rescan(file, at.frames_end)?.0.active_index());
+        at.file.sealed(self.disk(), &self.options, (at.frames_end, at.is_dated), rebuild)
     }
 
-    /// The records around the first of `wanted`, and their segment if it is sealed. `reach` says
+    /// The records around the first of `wanted`, their times, and their segment if it is sealed. `reach` says
     /// how many bytes of such a segment to look ahead. Blocks.
     pub(super) fn span(
         &self,
         at: &InFile<Arc<Segment>>,
         wanted: Range<u64>,
         reach: impl FnOnce(&Sealed) -> usize,
-    ) -> Result<(Span, Option<Arc<Sealed>>)> {
+    ) -> Result<(Span, Dates, Option<Arc<Sealed>>)> {
         let found = match at.whereabouts {
-            Whereabouts::In(span) => Some((span, None)),
+            Whereabouts::In(span, ref dates) => Some((span, dates.clone(), None)),
             Whereabouts::Nowhere => None,
             Whereabouts::AskFooter { floor } => {
-                let sealed = self.sealed(&at.file, at.frames_end)?;
+                let sealed = self.sealed(at)?;
                 let marks = Marks { floor, marks: sealed.marks() };
-                marks.span(wanted.start, wanted.end, reach(&sealed)).map(|it| (it, Some(sealed)))
+                marks.span(wanted.start, wanted.end, reach(&sealed)).map(|span| {
+                    // A copy, so that an idle reader does not keep a compacted segment on the disk.
+                    let reached = wanted.start..wanted.end.min(span.end);
+                    (span, sealed.times().dates(reached, Bytes::copy_from_slice), Some(sealed))
+                })
             }
         };
         found.ok_or_else(|| in_no_frame(&at.file))

@@ -8,8 +8,9 @@ use cairnlog_disk::internal::prefetch;
 
 use super::Record;
 use crate::format::record::Slot;
+use crate::format::time::Time;
 use crate::format::{Salt, frame};
-use crate::log::Piece;
+use crate::log::{Dates, Piece};
 use crate::segment::Sealed;
 
 /// How far ahead of a scan memory is asked for. The processor's own guesses stop at each page.
@@ -66,7 +67,7 @@ impl Walk {
         bytes: &Bytes,
         ready: usize,
         index: u64,
-        term: u64,
+        (term, time): (u64, Time),
         check_all: bool,
     ) -> Result<Record, Halt> {
         let usable = &bytes[..ready.min(bytes.len())];
@@ -74,7 +75,7 @@ impl Walk {
             self.step(usable, check_all)?;
         }
         let slot = self.step(usable, true)?;
-        Ok(Record { index, term, position: slot.position, data: bytes.slice(slot.data) })
+        Ok(Record { index, term, position: slot.position, time, data: bytes.slice(slot.data) })
     }
 }
 
@@ -96,14 +97,15 @@ pub(super) struct Window {
     pub(super) walk: Walk,
     pub(super) end: u64,
     pub(super) term: u64,
+    pub(super) dates: Dates,
 }
 
 impl Window {
     /// The first of `wanted`, from a piece of the tail, and the window after it.
     pub(super) fn in_tail(piece: Piece, wanted: Range<u64>, term: u64) -> (Record, Self) {
-        let Piece { indexes, records, position_before, .. } = piece;
+        let Piece { indexes, records, position_before, dates, .. } = piece;
         let wanted = wanted.start..wanted.end.min(indexes.end);
-        let found = Self::over(records, (indexes.start, position_before), wanted, term);
+        let found = Self::over(records, (indexes.start, position_before), wanted, (term, dates));
         found.expect("a piece holds the records that it names")
     }
 
@@ -113,26 +115,27 @@ impl Window {
         records: Bytes,
         (first, position): (u64, Option<u64>),
         Range { start: index, end }: Range<u64>,
-        term: u64,
+        (term, mut dates): (u64, Dates),
     ) -> Option<(Record, Self)> {
         let mut walk = Walk { origin: 0, at: 0, index: first, position, salt: None };
-        let record = walk.take(&records, usize::MAX, index, term, false).ok()?;
-        Some((record, Self { source: Source::Copy(records), walk, end, term }))
+        let record = walk.take(&records, usize::MAX, index, (term, dates.of(index)), false).ok()?;
+        Some((record, Self { source: Source::Copy(records), walk, end, term, dates }))
     }
 
     /// The next record. Nothing if that takes I/O, or a closer look.
     #[inline(always)]
     pub(super) fn next(&mut self) -> Option<Record> {
-        let (index, term) = (self.walk.index, self.term);
+        let index = self.walk.index;
         if index >= self.end {
             return None;
         }
+        let known = (self.term, self.dates.of(index));
         match &self.source {
-            Source::Copy(bytes) => self.walk.take(bytes, usize::MAX, index, term, false).ok(),
+            Source::Copy(bytes) => self.walk.take(bytes, usize::MAX, index, known, false).ok(),
             Source::Map { sealed, ready } => {
                 let (sealed, from) = (sealed.upgrade()?, self.walk.at);
                 let bytes = &sealed.map.as_ref()?.bytes;
-                let record = self.walk.take(bytes, *ready, index, term, false).ok();
+                let record = self.walk.take(bytes, *ready, index, known, false).ok();
                 let coming = (from + PREFETCH).max(self.walk.at)..self.walk.at + PREFETCH;
                 prefetch(bytes.get(coming).unwrap_or_default());
                 record

@@ -23,6 +23,11 @@ pub(crate) fn check_existence(dir: &Path, options: &Options, exists: bool) -> Re
 
 pub(crate) fn check_log(dir: &Path, options: &Options, state: &State) -> Result<()> {
     check_identity(dir, options, &state.named.identity)?;
+    if options.stateless.is_some_and(|stateless| stateless != state.is_stateless()) {
+        let how = if state.is_stateless() { "stateless" } else { "with a state" };
+        let message = format!("the store of {} was made {how}, and stays so", dir.display());
+        return Err(Error::new(ErrorKind::InvalidInput, message));
+    }
     let short = options.must_reach.and_then(|index| short_of_snapshot(dir, state, index));
     short.map_or(Ok(()), |damage| Err(damage.into()))
 }

@@ -122,8 +122,8 @@ impl Loader<'_> {
         let end = known.watermark;
         if known.closed && end > start {
             match file.scanner.footer(header.link(end))? {
-                Found::Sound((summary, marks)) => {
-                    let log = Log::restore(segment, header, end, summary, marks);
+                Found::Sound((summary, index)) => {
+                    let log = Log::restore(segment, header, end, summary, index);
                     return Ok(Loaded { log, file, vouched: end, has_footer: true, report });
                 }
                 // A writer that opened since may have overwritten it.

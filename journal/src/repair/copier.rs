@@ -7,6 +7,7 @@ use cairnlog_base::internal::DamageExt;
 use cairnlog_base::{Damage, Result};
 use cairnlog_disk::Disk;
 
+use super::dating::Dating;
 use crate::check::Origin;
 use crate::format::Seq;
 use crate::format::name::Name;
@@ -20,7 +21,7 @@ pub(crate) struct Copier {
     runs: Vec<(Range<u64>, Origin)>,
     /// Earlier records are only walked over.
     first: u64,
-    open: Option<(Seq, Scanner)>,
+    open: Option<(Seq, Scanner, Dating)>,
     /// From the footer of the last segment that had its terms left there.
     terms: Option<(Seq, Terms)>,
 }
@@ -52,23 +53,30 @@ impl Copier {
         while bytes < most
             && let Some((indexes, origin)) = self.runs.last_mut()
         {
-            let scanner = match &mut self.open {
-                Some((seq, scanner)) if *seq == origin.seq => scanner,
+            let (_, scanner, dating) = match &mut self.open {
+                Some(open) if open.0 == origin.seq => open,
                 other => {
                     let path = Name::Segment(origin.seq).within(&self.dir);
-                    let scanner =
+                    let mut scanner =
                         Scanner::open_to_check(&self.disk, &path)?.ok_or_else(|| missing(&path))?;
-                    &mut other.insert((origin.seq, scanner)).1
+                    let dating = Dating::new(&mut scanner, origin)?;
+                    other.insert((origin.seq, scanner, dating))
                 }
             };
             let index = indexes.start;
-            if origin.footer.is_some()
+            if origin.has_many_terms
                 && self.terms.as_ref().is_none_or(|(seq, _)| *seq != origin.seq)
             {
                 self.terms = Some((origin.seq, origin.read_terms(scanner)?));
             }
-            let stored = origin.footer.and(self.terms.as_ref()).and_then(|(_, all)| all.at(index));
+            let stored = self
+                .terms
+                .as_ref()
+                .filter(|_| origin.has_many_terms)
+                .and_then(|(_, all)| all.at(index));
             let term = stored.map_or(origin.term, |(term, _)| term);
+            let start = scanner.record(origin.offset..scanner.len())?.map(|(start, ..)| start);
+            let time = dating.of(scanner, origin, start.unwrap_or(origin.offset), index)?;
             let found = scanner.record(origin.offset..scanner.len())?;
             let found = found.filter(|(_, slot, bytes)| slot.is_intact(bytes, origin.salt, index));
             let Some((start, slot, data)) = found else {
@@ -81,7 +89,7 @@ impl Copier {
                 break;
             }
             if index >= self.first {
-                let entry = Entry::new(&data[slot.data.clone()]).term(term);
+                let entry = Entry { time, ..Entry::new(&data[slot.data.clone()]).term(term) };
                 take(index, slot.position.into_iter().fold(entry, Entry::position));
             }
             bytes += slot.data.end as u64;

@@ -2,6 +2,7 @@
 //! journal, and `swap` puts the copy in the original's place.
 
 mod copier;
+mod dating;
 mod rebuild;
 mod swap;
 

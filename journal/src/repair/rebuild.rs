@@ -14,7 +14,7 @@ use crate::format::op::Op;
 use crate::journal::Journal;
 use crate::limits::MAX_BATCH_BYTES;
 use crate::log::{Batch, Request};
-use crate::options::{Existence, Options};
+use crate::options::{Existence, Options, OptionsExt};
 
 /// Builds a closed journal in `to` from the files in `from`. All of it is durable on return.
 pub(super) async fn rebuild(
@@ -28,7 +28,7 @@ pub(super) async fn rebuild(
     let identity = &plan.state.named.identity;
     let options = options.clone().disk(disk.clone()).read_only(false);
     let options = options.existence(Existence::MustBeNew).max_batch_bytes(MAX_BATCH_BYTES);
-    let options = options.label(&identity.label).commit_by(identity.commit_by);
+    let options = options.label(&identity.label).commit_by(identity.commit_by).stateless(None);
     let mut copier = Copier::new(disk, from, plan.runs.clone(), plan.report.kept().start);
     let batch_bytes = (options.segment_size / 8).min(4 << 20);
     let journal = Journal::open(to, options).await?;

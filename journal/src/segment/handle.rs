@@ -14,10 +14,12 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Directory, READING, Scanner, SegmentFile, missing, open_if_present, read_range};
 use crate::budget::{Holder, Resource};
-use crate::format::footer::TermRun;
+use crate::format::Found;
+use crate::format::footer::{Index, TermRun, TimesHead};
 use crate::format::header::Header;
 use crate::format::mark::Mark;
 use crate::format::name::Name;
+use crate::format::time::{TimeIndex, TimeMark};
 use crate::options::Options;
 
 #[derive(Debug)]
@@ -60,6 +62,8 @@ struct Held {
 pub(crate) struct Sealed {
     pub(crate) map: Option<Map>,
     marks: Bytes,
+    time_marks: Bytes,
+    steps: Bytes,
 }
 
 #[derive(Debug)]
@@ -97,26 +101,37 @@ impl Sealed {
         <[Mark]>::ref_from_bytes(&self.marks).unwrap_or_default()
     }
 
+    pub(crate) fn times(&self) -> TimeIndex<'_> {
+        let marks = <[TimeMark]>::ref_from_bytes(&self.time_marks).unwrap_or_default();
+        TimeIndex { marks, steps: &self.steps }
+    }
+
     /// Maps the file if it is given the token that counts its maps, and its footer if that stays.
     fn load(
         file: &mut SegmentFile,
-        end: u32,
+        (end, is_dated): (u32, bool),
         counted: Option<Arc<()>>,
         footer_stays: bool,
-        rebuild: impl FnOnce(&mut SegmentFile) -> Result<Vec<Mark>>,
+        rebuild: impl FnOnce(&mut SegmentFile) -> Result<Index>,
     ) -> Result<Self> {
         let head = file.scanner.footer_head(file.header.link(end))?.sound();
+        let times = head.filter(|_| is_dated).map(|head| file.scanner.times_head(&head));
+        let times = times.transpose()?.and_then(Found::sound);
+        let head = head.filter(|_| times.is_some() == is_dated);
+        let range = head.map(|head| {
+            head.marks_range().start..times.map_or(head.marks_range(), |it| it.range(&head)).end
+        });
         // A file that was cut short still serves the records that it has.
-        let footer_end = head.filter(|_| footer_stays).map(|head| head.marks_range().end);
+        let footer_end = range.clone().filter(|_| footer_stays).map(|range| range.end);
         let len = footer_end.unwrap_or(file.scanner.len().min(end.into()));
         let map = match counted.map(|counted| Map::new(&file.scanner, len, counted)).transpose() {
             // Out of address space or of maps. Copies need little of either.
             Err(error) if error.shortage().is_some() => None,
             map => map?,
         };
-        if let Some(head) = head {
-            let range = head.marks_range();
-            let marks = match map.as_ref().filter(|_| footer_stays) {
+        if let Some((head, range)) = head.zip(range) {
+            let (start, marks_len) = (range.start, (head.marks_range().end - range.start) as usize);
+            let bytes = match map.as_ref().filter(|_| footer_stays) {
                 Some(map) => {
                     let range = range.start as usize..range.end as usize;
                     map.populate(range.clone(), file.path())?;
@@ -124,11 +139,22 @@ impl Sealed {
                 }
                 None => read_range(&**file.scanner.file(), file.path(), range)?.into(),
             };
-            if head.parse_marks(&marks).is_ok() {
-                return Ok(Self { map, marks });
+            let parse_times = |times: TimesHead| {
+                times.parse_index(bytes.get((times.range(&head).start - start) as usize..)?).ok()
+            };
+            if let Some(marks) = bytes.get(..marks_len).filter(|it| head.parse_marks(it).is_ok())
+                && let Some(times) = times.map_or(Some(TimeIndex::default()), parse_times)
+            {
+                let [marks, time_marks, steps] =
+                    [marks, times.marks.as_bytes(), times.steps].map(|it| bytes.slice_ref(it));
+                return Ok(Self { map, marks, time_marks, steps });
             }
         }
-        Ok(Self { map, marks: Bytes::copy_from_slice(rebuild(file)?.as_bytes()) })
+        let index = rebuild(file)?;
+        let [marks, time_marks, steps] =
+            [index.marks.as_bytes(), index.time_marks.as_bytes(), &index.steps]
+                .map(Bytes::copy_from_slice);
+        Ok(Self { map, marks, time_marks, steps })
     }
 }
 
@@ -178,14 +204,14 @@ impl Segment {
         Ok(file)
     }
 
-    /// The marks and the map of the segment, which is sealed with its frames ending at `end`.
-    /// `rebuild` gives the marks if the footer is damaged.
+    /// The marks and the map of the segment, which is sealed with its frames ending at `end`,
+    /// and its times if it `is_dated`. `rebuild` gives both if the footer is damaged.
     pub(crate) fn sealed(
         self: &Arc<Self>,
         disk: &Disk,
         options: &Options,
-        end: u32,
-        rebuild: impl FnOnce(&mut SegmentFile) -> Result<Vec<Mark>>,
+        (end, is_dated): (u32, bool),
+        rebuild: impl FnOnce(&mut SegmentFile) -> Result<Index>,
     ) -> Result<Arc<Sealed>> {
         self.used.store(true, Relaxed);
         if let Some(sealed) = &lock(&self.held).sealed {
@@ -193,8 +219,13 @@ impl Segment {
         }
         let mut file = self.scan(disk, Open::READ)?;
         let counted = lock(&self.maps).clone().filter(|_| options.mmap);
-        let sealed =
-            Arc::new(Sealed::load(&mut file, end, counted, self.maker != Maker::Mover, rebuild)?);
+        let sealed = Arc::new(Sealed::load(
+            &mut file,
+            (end, is_dated),
+            counted,
+            self.maker != Maker::Mover,
+            rebuild,
+        )?);
         // A map needs no descriptor. Without one, the marks in memory go with the descriptor.
         let file = sealed.map.is_none().then(|| Arc::clone(file.scanner.file()));
         let resource = if file.is_some() { Resource::Descriptor } else { Resource::Map };

@@ -2,12 +2,14 @@
 //! what the operations in a frame mean.
 
 mod directory;
+mod erase;
 mod file;
 mod handle;
 mod pins;
 mod scanner;
 
 pub(crate) use directory::Directory;
+pub(crate) use erase::{Erasable, pinned};
 pub(crate) use file::{
     READING, SegmentFile, lock_for_writing, missing, open_if_present, read_range, retry_briefly,
 };

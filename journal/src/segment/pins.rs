@@ -62,6 +62,12 @@ impl Pins {
         Ok(())
     }
 
+    /// For the writer: whether a reader has segment `seq` pinned just now.
+    pub(crate) fn is_pinned(&self, seq: Seq) -> Result<bool> {
+        let file = lock(&self.state).file.clone();
+        file.map_or(Ok(false), |file| file.is_pinned(self.byte_of(seq)))
+    }
+
     /// For the writer: calls `remove` while nobody can pin segment `seq`, unless it is pinned.
     pub(crate) fn unless_pinned<T>(
         &self,

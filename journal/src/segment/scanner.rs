@@ -10,13 +10,13 @@ use cairnlog_disk::internal::try_resize;
 use cairnlog_disk::{Disk, File, Open};
 
 use super::open_if_present;
-use crate::format::footer::{self, Summary};
+use crate::format::footer::{self, Index, Summary, TimesHead};
 use crate::format::frame::{self, HEADER, SALT_AT};
 use crate::format::header::{self, Header, Link};
-use crate::format::mark::Mark;
 use crate::format::op::Op;
 use crate::format::record::Slot;
 use crate::format::state::StoredState;
+use crate::format::time::{Time, TimeIndex};
 use crate::format::{BLOCK, Flaw, Found, Salt, block_end};
 
 /// The page cache would hide what is on the device.
@@ -27,6 +27,7 @@ const MEDIA_ERRORS: [i32; 3] = [5, 74, 117];
 const MAX_READ: usize = 1 << 20;
 /// Enough for the head of a record or of any other item.
 const ITEM_HEAD: usize = 16;
+const CUT_SHORT: Flaw = Flaw::Broken("the footer is cut short");
 
 /// What lies where a frame should. Its records are not checked.
 #[derive(Debug)]
@@ -156,9 +157,7 @@ impl Scanner {
     /// The head of the footer of a segment that ends as `link` says.
     pub(super) fn footer_head(&mut self, link: Link) -> Result<Found<footer::Head>> {
         Ok(match footer::Head::parse(self.ahead(block_end(link.end), footer::HEAD)?, link) {
-            Ok(head) if head.marks_range().end > self.len => {
-                Found::Flawed(Flaw::Broken("the footer is cut short"))
-            }
+            Ok(head) if head.marks_range().end > self.len => Found::Flawed(CUT_SHORT),
             parsed => parsed.into(),
         })
     }
@@ -171,14 +170,38 @@ impl Scanner {
         })
     }
 
-    pub(crate) fn footer(&mut self, link: Link) -> Result<Found<(Summary, Vec<Mark>)>> {
+    /// The head of the index of times in the footer that has `head`.
+    pub(super) fn times_head(&mut self, head: &footer::Head) -> Result<Found<TimesHead>> {
+        Ok(match TimesHead::parse(self.ahead(head.marks_range().end, footer::TIMES_HEAD)?, head) {
+            Ok(times) if times.range(head).end > self.len => Found::Flawed(CUT_SHORT),
+            parsed => parsed.into(),
+        })
+    }
+
+    pub(crate) fn footer(&mut self, link: Link) -> Result<Found<(Summary, Index)>> {
         let head = match self.footer_head(link)? {
             Found::Sound(head) => head,
             Found::Flawed(flaw) => return Ok(Found::Flawed(flaw)),
         };
         let summary = head.parse_summary(self.read(head.summary_range())?);
-        let marks = head.parse_marks(self.read(head.marks_range())?);
-        Ok(summary.and_then(|summary| Ok((summary, marks?.to_vec()))).into())
+        let marks = head.parse_marks(self.read(head.marks_range())?).map(<[_]>::to_vec);
+        let times = match summary.as_ref().is_ok_and(|it| it.latest != Time::NONE) {
+            false => Ok(TimeIndex::default()),
+            true => match self.times_head(&head)? {
+                Found::Sound(times) => times.parse_index(self.read(times.range(&head))?),
+                Found::Flawed(flaw) => Err(flaw),
+            },
+        };
+        Ok(summary
+            .and_then(|summary| Ok((summary, Index { marks: marks?, ..Index::new(&[], times?) })))
+            .into())
+    }
+
+    /// The end of all that counts in a segment whose frames end as `link` says.
+    pub(super) fn used_len(&mut self, link: Link) -> Result<u64> {
+        let Found::Sound(head) = self.footer_head(link)? else { return Ok(block_end(link.end)) };
+        let times = self.times_head(&head)?.sound().map(|times| times.range(&head));
+        Ok(times.unwrap_or(head.marks_range()).end.next_multiple_of(BLOCK as u64))
     }
 
     pub(crate) fn frame(&mut self, salt: Salt, offset: u32) -> Result<RawFrame> {

@@ -15,7 +15,7 @@ use crate::commit::{Claim, Intake, Lead, Offer, Submitted};
 use crate::format::set::{Extent, Kind, MemberId, Sequence};
 use crate::format::{JournalId, Seq};
 use crate::journal::Journal;
-use crate::log::{Batch, Identity, State};
+use crate::log::{Batch, State};
 use crate::options::{Existence, Options};
 use crate::read::View;
 use crate::recovery::OpenReport;
@@ -37,11 +37,7 @@ pub(super) async fn open(
             continue;
         }
         let home = set.home(member.id, &name);
-        recovery::check_identity(
-            &home.journal.path,
-            &options,
-            &member.read().state().named.identity,
-        )?;
+        recovery::check_log(&home.journal.path, &options, member.read().state())?;
         if let Some(journal) = member.handle() {
             return Ok(journal);
         }
@@ -125,10 +121,7 @@ fn create(
     set.check_open()?;
     let mut roster = set.roster();
     roster.check_room()?;
-    let state = State::new(Identity {
-        label: options.label.clone().unwrap_or_default(),
-        commit_by: options.commit_by.unwrap_or_default(),
-    });
+    let state = State::created(options);
     let journal =
         JournalId(u128::from(set.disk().random()) << 64 | u128::from(set.disk().random()));
     let basis =

@@ -200,7 +200,7 @@ fn reopen(home: &Home, extent: &Extent) -> Result<(Log<()>, Arc<dyn File>)> {
         );
     }
     let log = match file.scanner.footer(extent.link)? {
-        Found::Sound((summary, marks)) => Log::restore((), file.header, end, summary, marks),
+        Found::Sound((summary, index)) => Log::restore((), file.header, end, summary, index),
         Found::Flawed(_) => match rescan(&mut file, end)? {
             (log, None) => log,
             (_, Some(damage)) => return Err(damage),

@@ -5,7 +5,9 @@ use bytes::Bytes;
 use crate::format::op::Op;
 use crate::format::set::Change;
 use crate::format::set::MemberId;
+use crate::format::time::{Time, TimeRun, Times};
 use crate::format::{Stamp, record};
+use crate::log::Dates;
 use crate::log::SharedAt;
 use crate::log::{Batch, State};
 use crate::read::Contents;
@@ -23,23 +25,27 @@ pub(super) fn split(ops: &mut Vec<(Op, Bytes)>, state: &State) {
     for (op, records) in std::mem::take(ops) {
         let mut position = state.last.position;
         state.apply(&op);
-        let Op::Append { mut first, next, last } = op else {
+        let Op::Append { mut first, next, last, ref times } = op else {
             ops.push((op, records));
             continue;
         };
-        let mut start = 0;
+        let (mut start, mut dates) = (0, Dates::of_append(times, first..next));
+        let mut times = Times::all(times.first());
         for (index, slot) in (first..next).zip(record::slots(&records)) {
+            let time = dates.of(index);
             if index > first && slot.data.end - start > PIECE {
-                let last = Stamp { position, ..last };
+                let (last, times) =
+                    (Stamp { position, ..last }, std::mem::replace(&mut times, Times::all(time)));
                 ops.push((
-                    Op::Append { first, next: index, last },
+                    Op::Append { first, next: index, last, times },
                     records.slice(start..slot.start),
                 ));
                 (first, start) = (index, slot.start);
             }
+            times.push(TimeRun { first: index - first, time });
             position = slot.position.or(position);
         }
-        ops.push((Op::Append { first, next, last }, records.slice(start..)));
+        ops.push((Op::Append { first, next, last, times }, records.slice(start..)));
     }
 }
 
@@ -69,6 +75,7 @@ pub(super) fn encode<R: AsRef<[u8]>>(
     shared: &mut Batch,
     member: MemberId,
     log: &Contents,
+    now: Time,
     ops: &[(Op, R)],
 ) {
     let (mut sequence, mut cuts) = (log.sequence(), log.state().cuts);
@@ -76,7 +83,9 @@ pub(super) fn encode<R: AsRef<[u8]>>(
         let is_cut = |(op, _): &&(Op, R)| matches!(op, Op::Cut { .. } | Op::Reset { .. });
         cuts = cuts.wrapping_add(change.iter().filter(is_cut).count() as u32);
         sequence = sequence.next();
-        shared.push_with(len(change), |out| Change::put(out, (member, sequence, cuts), change));
+        shared.push_with(len(change), now, |out| {
+            Change::put(out, (member, sequence, cuts), now, change)
+        });
     }
 }
 

@@ -258,6 +258,11 @@ impl Home {
         start..start + PINS_EACH
     }
 
+    /// Its share of the set's lock `file`.
+    pub(super) fn pins(&self, file: Option<&Arc<LockFile>>) -> Pins {
+        Pins::within(file.cloned(), self.pin_bytes())
+    }
+
     /// For a reader: pins all its segments, in the set's lock file.
     pub(super) fn pin_all(&self, file: Option<&Arc<LockFile>>) -> Result<Pins> {
         if let Some(file) = file
@@ -269,7 +274,7 @@ impl Home {
             );
             return Err(Error::new(ErrorKind::Locked, message));
         }
-        Ok(Pins::within(file.cloned(), self.pin_bytes()))
+        Ok(self.pins(file))
     }
 
     /// Removes the segments that `is_garbage` picks, without a sync. Says whether none of them was
@@ -279,7 +284,7 @@ impl Home {
         file: Option<&Arc<LockFile>>,
         is_garbage: impl Fn(Seq) -> bool,
     ) -> Result<bool> {
-        let (pins, mut all_went) = (Pins::within(file.cloned(), self.pin_bytes()), true);
+        let (pins, mut all_went) = (self.pins(file), true);
         let segments = Listing::read(self.disk(), &self.journal.path)?.segments;
         for seq in segments.into_iter().filter(|&seq| is_garbage(seq)) {
             let path = self.journal.path_of(Name::Segment(seq));

@@ -37,5 +37,6 @@ mod transit;
 
 pub use check::{SetCheck, SetReport, SetReportExt};
 pub use handle::{JournalSet, JournalSetExt, SetStats};
+pub(crate) use open::PINS_FILE;
 pub use tenant::MemberHome;
 pub use transit::Unit;

@@ -38,7 +38,7 @@ use crate::status::Status;
 /// The shared journal's directory within a set's.
 pub(super) const SHARED: &str = "shared";
 /// The lock file in which readers pin members' files.
-pub(super) const PINS_FILE: &str = "pins";
+pub(crate) const PINS_FILE: &str = "pins";
 const DEFAULT_SHARED_SIZE: u64 = 128 << 20;
 
 pub(super) fn no_set(dir: &Path) -> Error {
@@ -82,7 +82,7 @@ pub(super) fn shared_segment_size(shared_size: u64) -> u64 {
 /// Those of the shared journal, for a set that is opened with `options` on `disk`.
 pub(super) fn shared_options(options: &Options, disk: &Disk, shared_size: u64) -> Options {
     let mut options = options.clone().disk(disk.clone()).label(LABEL).commit_by(CommitBy::Journal);
-    (options.is_shared, options.must_reach) = (true, None);
+    (options.is_shared, options.must_reach, options.stateless) = (true, None, None);
     options.segment_size(shared_segment_size(shared_size)).existence(Existence::Any)
 }
 

@@ -62,7 +62,8 @@ impl Source<'_> {
         let mut cursor = Cursor::over(self.0, Visibility::Durable, indexes);
         while let Some(record) = cursor.next()? {
             let (index, len) = (record.index(), record.data().len() as u32);
-            let taken = Item::parse(record.into_data()).and_then(|item| {
+            let time = record.time;
+            let taken = Item::parse(record.into_data(), time).and_then(|item| {
                 take(SharedAt { index, len, is_carried: matches!(item, Item::Carried(_)) }, item)
             });
             taken.map_err(|flaw| self.senseless(index, flaw))?;

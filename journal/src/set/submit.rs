@@ -16,6 +16,7 @@ use super::tenant::Tenant;
 use crate::commit;
 use crate::commit::{Accepted, Claim, Committer, InLine, Intake, Lead, Obstacle, Offer, Submitted};
 use crate::format::op::Op;
+use crate::format::time::Time;
 use crate::journal::{claim_of, look_up};
 use crate::limits::MAX_ENCODED_BATCH_BYTES;
 use crate::log::State;
@@ -154,7 +155,7 @@ impl<'a> Submission<'a> {
 
     /// Checks each batch, offers all as one, and then carries them out. No I/O.
     fn offer(&mut self, intake: &mut Intake<'_>) -> Result<Offer> {
-        let shares = self.shares;
+        let (shares, now) = (self.shares, Time::of(self.set.disk().clock()));
         if !intake.has_room(shares.iter().map(|share| share.batch.encoded.len()).sum()) {
             return Ok(Offer::Blocked(Obstacle::FullQueue));
         }
@@ -166,14 +167,16 @@ impl<'a> Submission<'a> {
             if tenant.is_installing() && self.sender != Sender::Installer {
                 return self.withhold(Wait::Install(number));
             }
-            let checked =
-                match log.plain_append(batch).filter(|_| batch.encoded.len() <= changes::PIECE) {
-                    Some(append) => Checked::Plain([(append, &batch.encoded[..])]),
-                    None => match self.resolve(number, &mut log)? {
-                        Some(resolved) => Checked::Other(resolved),
-                        None => return self.withhold(Wait::Lookup(number)),
-                    },
-                };
+            let checked = match log
+                .plain_append(batch, now)
+                .filter(|_| batch.encoded.len() <= changes::PIECE)
+            {
+                Some(append) => Checked::Plain([(append, &batch.encoded[..])]),
+                None => match self.resolve(number, &mut log, now)? {
+                    Some(resolved) => Checked::Other(resolved),
+                    None => return self.withhold(Wait::Lookup(number)),
+                },
+            };
             (claim, len) = (claim.min(checked.claim(log.state())), len + checked.len());
             logs.push((log, checked));
         }
@@ -184,9 +187,9 @@ impl<'a> Submission<'a> {
         let mut shared = Batch::with_capacity(1, len);
         for (share, (log, checked)) in shares.iter().zip(&logs) {
             match checked {
-                Checked::Plain(ops) => changes::encode(&mut shared, share.tenant.id, log, ops),
+                Checked::Plain(ops) => changes::encode(&mut shared, share.tenant.id, log, now, ops),
                 Checked::Other(batch) => {
-                    changes::encode(&mut shared, share.tenant.id, log, &batch.ops)
+                    changes::encode(&mut shared, share.tenant.id, log, now, &batch.ops)
                 }
             }
         }
@@ -203,9 +206,14 @@ impl<'a> Submission<'a> {
     }
 
     /// Nothing, if a record must be looked up first.
-    fn resolve(&mut self, share: usize, log: &mut Contents) -> Result<Option<Box<Resolved>>> {
+    fn resolve(
+        &mut self,
+        share: usize,
+        log: &mut Contents,
+        now: Time,
+    ) -> Result<Option<Box<Resolved>>> {
         let mut lookups = self.lookups.remove(&share).unwrap_or_default();
-        let resolved = log.resolve(self.shares[share].batch, &mut lookups)?;
+        let resolved = log.resolve(self.shares[share].batch, &mut lookups, now)?;
         if !lookups.is_unused() {
             self.lookups.insert(share, lookups);
         }

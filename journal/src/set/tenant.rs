@@ -144,6 +144,10 @@ impl Membership for Tenant {
         })
     }
 
+    fn erase(&self) -> Boxed<'_, Result<()>> {
+        Box::pin(self.set.pressure.erase(Arc::clone(&self.member), &self.set.status))
+    }
+
     fn pinned_view(&self) -> Boxed<'_, Result<Journal>> {
         Box::pin(async {
             // Without maps, since their pages would count as this process's memory.

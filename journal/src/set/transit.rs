@@ -24,6 +24,7 @@ use crate::format::Place;
 use crate::format::marker::Marker;
 use crate::format::name::Name;
 use crate::format::set::{Extent, Item, Kind, MemberEntry, MemberId, Sequence, Transit};
+use crate::format::time::Time;
 use crate::format::watermark::Watermark;
 use crate::journal::Journal;
 use crate::log::{Batch, State};
@@ -81,7 +82,8 @@ async fn exchange(
 ) -> Result<()> {
     // Twice, lest one fault bring a member back or leave it without a name.
     for _ in 0..2 {
-        gone.into_iter().for_each(|id| batch.push_with(0, |out| Item::put_remove(out, id)));
+        gone.into_iter()
+            .for_each(|id| batch.push_with(0, Time::CLOCK, |out| Item::put_remove(out, id)));
     }
     (0..2).for_each(|_| new.iter().for_each(|entry| push_entry(&mut batch, Kind::Create, entry)));
     let batch = batch.freeze(usize::MAX)?;
@@ -241,7 +243,7 @@ fn move_durably(set: &Set, from: &Path, to: &Path) -> Result<()> {
 /// Recovers the lone journal in `dir`, so that its watermark says where it ends.
 async fn close_cleanly(set: &Set, dir: &Path) -> Result<()> {
     let mut options = set.options.clone().disk(set.disk().clone()).existence(Existence::MustExist);
-    (options.label, options.commit_by) = (None, None);
+    (options.label, options.commit_by, options.stateless) = (None, None, None);
     Journal::open(dir, options).await?.close().await
 }
 
@@ -348,7 +350,7 @@ fn take_in(set: &Set, home: &Home, id: MemberId, name: &str) -> Result<Found> {
     }
     let marker = match home.sign()? {
         Sign::Watermark(Watermark { journal, place, .. }) => {
-            let marker = Marker { adopted_at: place, ..home.marker(journal, Sequence::default()) };
+            let marker = Marker { log_end: place, ..home.marker(journal, Sequence::default()) };
             let _lock = lock_alone(set.disk(), &dir.path)?;
             home.mark(&marker).map(|()| marker)?
         }
@@ -364,7 +366,7 @@ fn take_in(set: &Set, home: &Home, id: MemberId, name: &str) -> Result<Found> {
 /// Blocks.
 fn adopted_basis(
     dir: &Directory,
-    &Marker { journal, adopted_at: Place { segment, offset }, .. }: &Marker,
+    &Marker { journal, log_end: Place { segment, offset }, .. }: &Marker,
 ) -> Result<Basis> {
     let file = SegmentFile::open(dir, journal, segment, Open::READ)?;
     let mut file = file.ok_or_else(|| missing(&dir.path_of(Name::Segment(segment))))?;

@@ -19,7 +19,7 @@ use crate::stored::{DATA, Fingerprint};
 use crate::transfer::bad_stream;
 use crate::workdir::WorkDir;
 use crate::workers::{Results, for_each, scratch, within};
-use crate::{Chunk, Error, ErrorKind, Progress, Result};
+use crate::{Chunk, Error, ErrorKind, Progress, Result, sparse};
 
 /// A snapshot that is arriving.
 #[derive(Debug)]
@@ -36,6 +36,8 @@ pub(super) struct Arrived {
     pub(super) written: Ranges,
     /// For each file that has some of its blocks, by number.
     pub(super) trees: BTreeMap<usize, HashTree>,
+    /// The length of each file that an earlier transfer has left, within which anything may lie.
+    pub(super) leftovers: BTreeMap<usize, u64>,
 }
 
 impl Assembly {
@@ -84,7 +86,13 @@ impl Assembly {
             let direct = chunk.aligned && is_one_block && bytes.len() as u64 == BLOCK;
             let file = shared.disk.open(&path, Open::CREATE.direct(direct)).at("create", &path)?;
             let offset = block.offset + (part.start - block.range.start);
-            file.write_all_at(bytes, offset).at("write", &path)?;
+            let ends = offset + bytes.len() as u64 == self.manifest.file(block.file).size;
+            let is_fresh = self.state().leftovers.get(&block.file).is_none_or(|&len| offset >= len);
+            match is_fresh {
+                true => sparse::write(&*file, bytes, offset, ends),
+                false => file.write_all_at(bytes, offset),
+            }
+            .at("write", &path)?;
             self.progress.advance(bytes.len() as u64);
             let mut state = self.state();
             state.written.insert(part.clone());
@@ -96,7 +104,9 @@ impl Assembly {
             let len = block.range.end - block.range.start;
             if part != block.range {
                 let whole = scratch(&mut buf, len as usize);
-                file.read_full_at(whole, block.offset).at("read", &path)?;
+                let read = file.read_full_at(whole, block.offset).at("read", &path)?;
+                // The file may end before a hole so far.
+                whole[read..].fill(0);
                 self.check(shared, &path, &block, whole, crc32c::crc32c(whole))?;
             }
             file.start_writeback(block.offset..block.offset + len);

@@ -8,10 +8,10 @@ use cairnlog_disk::internal::lock;
 use crate::manifest::Manifest;
 use crate::open::read_manifest;
 use crate::shared::Shared;
+use crate::workdir::RECEIVE;
 use crate::workdir::{self, TAKE, WorkDir};
 use crate::{Digest, Error, ErrorKind, Result, SnapshotId, tree};
 
-const RECEIVE: &str = "receive-";
 /// How many interrupted transfers are kept, besides those under way.
 const KEPT: usize = 2;
 

@@ -97,6 +97,7 @@ impl Prepare {
         let mut state = self.assembly.state();
         left.sound.into_iter().for_each(|range| state.written.insert(range));
         if left.hash.is_none() {
+            state.leftovers.insert(item, left.len);
             state.trees.insert(item, left.tree);
         }
         Ok(Step::Done)

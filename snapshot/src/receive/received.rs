@@ -8,6 +8,7 @@ use super::Lease;
 use crate::manifest::Manifest;
 use crate::shared::Shared;
 use crate::stored::Fingerprint;
+use crate::transfer::Listed;
 use crate::workdir::WorkDir;
 use crate::{
     Covers, Digest, Error, ErrorKind, PersistOutcome, Persisted, Result, Snapshot, SnapshotId,
@@ -20,12 +21,15 @@ pub(super) struct Announcement {
     shared: Arc<Shared>,
     id: SnapshotId,
     failure: Option<Error>,
+    pub(super) listed: Listed,
 }
 
 impl Announcement {
-    pub(super) fn new(shared: &Arc<Shared>, id: SnapshotId) -> Self {
+    pub(super) fn new(shared: &Arc<Shared>, manifest: &Manifest) -> Self {
+        let (id, listed) = (manifest.id(), Listed::new(shared, manifest, true));
+        listed.advance(manifest.bytes.len() as u64);
         shared.update(|catalog| catalog.receive_started(id));
-        Self { shared: shared.clone(), id, failure: None }
+        Self { shared: shared.clone(), id, failure: None, listed }
     }
 
     pub(super) fn fail(mut self, error: &Error) {

@@ -91,6 +91,7 @@ impl Receiver {
     pub async fn accept(&mut self, chunk: Chunk) -> Result<()> {
         self.offered(chunk.offer()).await?;
         self.shared.catalog().stats.bytes_received += chunk.payload().len() as u64;
+        self.announcement.iter().for_each(|it| it.listed.advance(chunk.payload().len() as u64));
         let taken = self.take(chunk).await;
         self.judge(taken).await
     }

@@ -77,7 +77,7 @@ impl Receiver {
             return Err(bad_stream("the manifest is not the one that its chunks name"));
         }
         if self.announcement.is_none() {
-            self.announcement = Some(Announcement::new(shared, id));
+            self.announcement = Some(Announcement::new(shared, &manifest));
             self.progress.expect(offer.total);
         }
         shared.check_label(&manifest)?;

@@ -7,6 +7,7 @@ mod blocking;
 mod buffer;
 mod chunk;
 pub(crate) mod frame;
+mod listing;
 mod message;
 mod pieces;
 mod reader;
@@ -15,6 +16,8 @@ mod wire;
 
 pub(crate) use blocking::Blocking;
 pub use chunk::Chunk;
+pub use listing::Transfer;
+pub(crate) use listing::{Listed, Transfers};
 pub(crate) use message::{MOST_RANGES, Message};
 pub use pieces::{Chunker, Piece, PiecesExt};
 pub use reader::ChunkReader;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use cairnlog_disk::{Lane, Open, Task};
 
+use super::Listed;
 use super::buffer::Pool;
 use super::frame::{HEADER, Offer};
 use crate::check::Checked;
@@ -74,6 +75,7 @@ pub struct ChunkReader {
     ready: Option<(Chunk, u64)>,
     /// What is owed to a journal's commits for the last read.
     pause: Option<Pause>,
+    listed: Listed,
 }
 
 impl Snapshot {
@@ -82,8 +84,17 @@ impl Snapshot {
     pub fn chunks(&self, chunk_size: usize) -> ChunkReader {
         let (pool, ranges, reading, ready, pause) = Default::default();
         let chunk_size = chunk_size.clamp(1, limits::MAX_CHUNK_BYTES) as u64;
-        let mut reader =
-            ChunkReader { snapshot: self.clone(), chunk_size, pool, ranges, reading, ready, pause };
+        let listed = Listed::new(self.shared(), &self.stored().manifest, false);
+        let mut reader = ChunkReader {
+            snapshot: self.clone(),
+            chunk_size,
+            pool,
+            ranges,
+            reading,
+            ready,
+            pause,
+            listed,
+        };
         reader.seek(0);
         reader
     }
@@ -155,6 +166,7 @@ impl ChunkReader {
         };
         self.ready = (part.end < all.end).then_some((read, part.end));
         self.snapshot.shared().catalog().stats.bytes_sent += part.end - part.start;
+        self.listed.advance(part.end - part.start);
         Ok(Some(chunk))
     }
 

@@ -15,6 +15,7 @@ use cairnlog_journal::{
 };
 
 use super::World;
+use super::timeline::Floors;
 use super::timeline::{Floors, Timeline};
 use crate::model::{Change, Outline};
 use crate::site::SHARED_SIZE;
@@ -130,7 +131,10 @@ fn resume(journal: &Journal, timeline: &Mutex<Timeline>) -> Result<()> {
     assert!(records.iter().map(Record::index).eq(outline.indexes.clone()));
     let mut timeline = lock(timeline);
     let version = timeline.matches(timeline.floors.durable, &outline, &records).pop().unwrap();
+    // Only the set's own opening saves the watermark.
+    let Floors { vouched, marked, .. } = timeline.floors;
     timeline.resume(version);
+    timeline.floors = Floors { vouched, marked, ..timeline.floors };
     Ok(())
 }
 
@@ -169,8 +173,11 @@ impl World {
         let mut last = vec![(MAIN, last_joint(main))];
         for which in 0..OTHERS.len() {
             match self.look_for(set, which) {
-                Ok(found) => {
-                    last.extend(found.map(|journal| (OTHERS[which], last_joint(&journal))))
+                Ok(None) => {}
+                Ok(Some(journal)) => {
+                    last.push((OTHERS[which], last_joint(&journal)));
+                    let timeline = &mut *lock(&self.other(which).timeline);
+                    timeline.mark(timeline.now());
                 }
                 Err(error) => self.machine.excuse(main.disk(), &error),
             }

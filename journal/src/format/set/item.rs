@@ -7,6 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{MemberEntry, MemberId, Sequence};
 use crate::format::op::Op;
+use crate::format::time::Time;
 use crate::format::{Flaw, record};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +55,8 @@ pub(crate) enum Item {
 }
 
 impl Item {
-    pub(crate) fn parse(data: Bytes) -> Result<Self, Flaw> {
+    /// `time` is that of the shared record.
+    pub(crate) fn parse(data: Bytes, time: Time) -> Result<Self, Flaw> {
         let (head, body) = Head::read_from_prefix(&data).map_err(|_| Invalid::Malformed)?;
         let (member, sequence) = (MemberId(head.word.get() >> 8), Sequence(head.sequence.get()));
         let entry = || MemberEntry::decode(member, sequence, body).map(Box::new);
@@ -63,8 +65,8 @@ impl Item {
             return Err(Invalid::Malformed.into());
         }
         Ok(match head.word.get() as u8 {
-            1 => Self::Change(Change { member, sequence, cuts, ops_end, data }),
-            2 => Self::Carried(Change { member, sequence, cuts, ops_end, data }),
+            1 => Self::Change(Change { member, sequence, cuts, time, ops_end, data }),
+            2 => Self::Carried(Change { member, sequence, cuts, time, ops_end, data }),
             3 => Self::Create(entry()?),
             4 => Self::Entry(entry()?),
             5 => Self::Remove(member),
@@ -94,6 +96,8 @@ pub(crate) struct Change {
     pub(crate) sequence: Sequence,
     /// The member's count of truncations and resets after it. For repair only.
     pub(crate) cuts: u32,
+    /// That of the shared record, which its own records have unless it states others.
+    pub(crate) time: Time,
     ops_end: usize,
     data: Bytes,
 }
@@ -106,11 +110,12 @@ impl Change {
     pub(crate) fn put(
         out: &mut Vec<u8>,
         (member, sequence, cuts): (MemberId, Sequence, u32),
+        time: Time,
         ops: &[(Op, impl AsRef<[u8]>)],
     ) {
         let start = out.len();
         out.extend_from_slice(&[0; HEAD]);
-        ops.iter().for_each(|(op, _)| op.encode(out));
+        ops.iter().for_each(|(op, _)| op.encode_at(time, out));
         let (ops_len, cuts) = (((out.len() - start - HEAD) as u32).into(), cuts.into());
         let head = Head { ops_len, cuts, ..Head::new(Kind::Change, member, sequence) };
         out[start..][..HEAD].copy_from_slice(head.as_bytes());
@@ -134,7 +139,7 @@ impl Change {
 
     /// Its operations, which announce exactly its records.
     pub(crate) fn ops(&self) -> Result<Vec<Op>, Flaw> {
-        let ops = Op::decode_all(&self.data[HEAD..self.ops_end])?;
+        let ops = Op::decode_all_at(self.time, &self.data[HEAD..self.ops_end])?;
         let mut appends = ops.iter().filter_map(Op::appended);
         let count =
             appends.next().map_or(Some(0), |it| it.end.checked_sub(it.start).filter(|&n| n > 0));

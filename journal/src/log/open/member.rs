@@ -6,6 +6,7 @@ use super::OpenLog;
 use crate::format::header::Header;
 use crate::format::op::Op;
 use crate::format::set::Sequence;
+use crate::format::time::Time;
 use crate::log::{Addresses, Log, SharedAt};
 use crate::log::{Frozen, Request, resolve};
 use crate::options::Options;
@@ -35,9 +36,9 @@ impl<F: Clone> OpenLog<F> {
     /// What `batch` does, if that is only to append and nothing is to be saved with it. Most
     /// batches are like that, and this checks one without allocating.
     #[inline]
-    pub(crate) fn plain_append(&self, batch: &Frozen) -> Option<Op> {
+    pub(crate) fn plain_append(&self, batch: &Frozen, now: Time) -> Option<Op> {
         let [Request::Append(run)] = &batch.requests[..] else { return None };
-        resolve::append(self.state(), run).ok().filter(|_| self.unsaved.is_empty())
+        resolve::append(self.state(), run, now).ok().filter(|_| self.unsaved.is_empty())
     }
 
     pub(crate) fn addresses(&self) -> &Addresses {

@@ -20,6 +20,7 @@ use crate::format::frame::{Draft, Frame};
 use crate::format::header::{Header, Rollover};
 use crate::format::op::Op;
 use crate::format::set::Sequence;
+use crate::format::time::Time;
 use crate::format::{Flaw, Place, Salt, Seq};
 use crate::options::{CommitBy, Options};
 use crate::ticket::{SharedTicket, Ticket};
@@ -101,7 +102,9 @@ impl<F: Clone> OpenLog<F> {
                 let (term, _) =
                     self.terms().at(wanted.start).expect("only sealed terms are thinned");
                 let indexes = wanted.start..wanted.end.min(end);
-                Location { indexes, home: Home::Shared(InShared { address, term }) }
+                let dates =
+                    self.active_times().index().dates(indexes.clone(), Bytes::copy_from_slice);
+                Location { indexes, home: Home::Shared(InShared { address, term, dates }) }
             }
             None => Location::find(&self.log, &self.tail, wanted),
         }
@@ -116,7 +119,7 @@ impl<F: Clone> OpenLog<F> {
     pub(crate) fn compacted(&self, index: u64) -> Error {
         let first = self.state().first;
         let message = format!("record {index} is not in the log, whose first index is {first}");
-        Error::new(ErrorKind::Compacted, message)
+        self.state().refusal(ErrorKind::Compacted, index, message)
     }
 
     /// Starts watching for a reader that needs no record before `at`.
@@ -152,8 +155,9 @@ impl<F: Clone> OpenLog<F> {
         &self,
         batch: &Frozen,
         lookups: &mut Lookups,
+        now: Time,
     ) -> Result<Option<Resolved>> {
-        resolve(batch, &self.log, lookups, self.compaction_floor)
+        resolve(batch, &self.log, lookups, self.compaction_floor, now)
     }
 
     /// Has `batch` also save the rises of the commit index and of holds.
@@ -180,9 +184,9 @@ impl<F: Clone> OpenLog<F> {
         for (op, records) in batch.ops {
             let records = self.tail.adopt(records);
             let position = self.state().last.position;
-            match op.appended() {
-                Some(indexes) => {
-                    self.tail.push(indexes, &records, position, (ticket, batch.allocated))
+            match op.appended().zip(op.times()) {
+                Some((indexes, times)) => {
+                    self.tail.push(indexes, (&records, times), position, (ticket, batch.allocated))
                 }
                 None => only_appends = false,
             }

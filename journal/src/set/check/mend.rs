@@ -17,11 +17,15 @@ use cairnlog_disk::internal::DiskExt;
 use super::salvage::{Event, Salvage, Salvaged};
 use super::{QUARANTINE, Site};
 use crate::check::{Plan, SHARED};
+use crate::format::Place;
+use crate::format::marker::Marker;
 use crate::format::name::Name;
 use crate::format::record;
 use crate::format::set::{Catalogue, Extent, MemberId, SetId, Transit};
+use crate::format::time::Time;
 use crate::journal::Journal;
 use crate::limits::MAX_MEMBERS;
+use crate::log::Dates;
 use crate::log::{Batch, Entry, Identity, Lookups, State, resolve};
 use crate::options::{Existence, Options};
 use crate::recovery;
@@ -102,7 +106,11 @@ fn rewrite(site: &Site, name: &str, plan: &Plan) -> Result<(Basis, Option<PathBu
         home.sync(dir)?;
     }
     let (old, sequence) = (member.basis.extent, member.latest());
-    home.mark(&home.marker(old.journal, sequence))?;
+    // Should this be cut short, a repair that has only the directory to go by must not take the
+    // new segments for the member's.
+    let log_end = Place { segment: old.last, offset: Marker::UNDER_REPAIR };
+    let stated = if member.is_orphan { member.basis.sequence } else { sequence };
+    home.mark(&Marker { log_end, ..home.marker(old.journal, stated) })?;
     let identity = &plan.state.named.identity;
     let state =
         State::new(Identity { label: identity.label.clone(), commit_by: identity.commit_by });
@@ -115,7 +123,7 @@ fn rewrite(site: &Site, name: &str, plan: &Plan) -> Result<(Basis, Option<PathBu
     )?;
     let mut write = |batch: Batch| {
         let batch = batch.freeze(usize::MAX)?;
-        let resolved = resolve(&batch, appender.log(), &mut Lookups::default(), None)?;
+        let resolved = resolve(&batch, appender.log(), &mut Lookups::default(), None, Time::NONE)?;
         site.progress.expect(batch.encoded.len() as u64);
         site.progress.advance(batch.encoded.len() as u64);
         appender.push(resolved.expect("nothing is cut or compacted").ops, batch.encoded.len())
@@ -130,9 +138,18 @@ fn rewrite(site: &Site, name: &str, plan: &Plan) -> Result<(Basis, Option<PathBu
     }
     let changes = Vec::from_iter(member.changes());
     for (indexes, origin) in shared {
-        let (records, mut batch) = (changes[origin.offset as usize].1.records(), Batch::new());
-        for (_, slot) in indexes.zip(record::slots(&records)).filter(|(index, _)| *index >= first) {
-            let entry = Entry::new(&records[slot.data]).term(origin.term);
+        let change = &changes[origin.offset as usize].1;
+        let (records, ops, mut batch) =
+            (change.records(), change.ops().unwrap_or_default(), Batch::new());
+        let dates = ops.iter().find_map(|op| Some(Dates::of_append(op.times()?, op.appended()?)));
+        let mut dates = dates.unwrap_or_default();
+        for (index, slot) in
+            indexes.zip(record::slots(&records)).filter(|(index, _)| *index >= first)
+        {
+            let entry = Entry {
+                time: dates.of(index),
+                ..Entry::new(&records[slot.data]).term(origin.term)
+            };
             batch.push(slot.position.into_iter().fold(entry, Entry::position));
         }
         write(batch)?;

@@ -49,8 +49,13 @@ pub(super) fn elect(all: &[Marked]) -> Option<SetId> {
 impl Marked {
     /// What its segments hold, if any can be read. Its sequence number is a guess.
     pub(super) fn entry(&self) -> Result<Option<MemberEntry>> {
-        let Marker { journal, member, sequence, .. } = self.marker;
-        let segments = Listing::read(&self.journal.disk, &self.journal.path)?.segments;
+        let Marker { journal, member, sequence, log_end, .. } = self.marker;
+        let mut segments = Listing::read(&self.journal.disk, &self.journal.path)?.segments;
+        // A repair deletes the originals once its copy counts.
+        let is_original = |seq: &Seq| *seq <= log_end.segment;
+        if log_end.offset == Marker::UNDER_REPAIR && segments.iter().any(is_original) {
+            segments.retain(is_original);
+        }
         for &last in segments.iter().rev() {
             let scanned = self.open(journal, last).and_then(|file| {
                 file.map(|mut file| recovery::rescan(&mut file, u32::MAX)).transpose()

@@ -49,7 +49,7 @@ pub(super) struct Salvaged {
     /// All its changes before this shared record are accounted for.
     known_until: u64,
     /// Whether its basis comes from its own segments.
-    is_orphan: bool,
+    pub(super) is_orphan: bool,
 }
 
 impl Salvaged {
@@ -181,7 +181,7 @@ impl Salvage {
                 Item::Change(change) | Item::Carried(change) => change.ops().map(|_| item),
                 _ => Ok(item),
             };
-            match Item::parse(Bytes::copy_from_slice(entry.data)).and_then(is_whole) {
+            match Item::parse(Bytes::copy_from_slice(entry.data), entry.time).and_then(is_whole) {
                 Ok(item) => items.push((at, item)),
                 Err(flaw @ Flaw::Newer(_)) => newer = Some(flaw),
                 Err(flaw) => senseless

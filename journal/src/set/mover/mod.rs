@@ -2,9 +2,10 @@
 //!
 //! One task does it in passes, when the `pressure` calls for one. A pass is some `round`s, each of
 //! which frees the oldest part of the shared journal as each member's `plan` says. The `ballast`
-//! keeps room for that on a disk that fills.
+//! keeps room for that on a disk that fills. A pass also does what members wish to have erased.
 
 mod ballast;
+mod erase;
 mod plan;
 mod pressure;
 mod round;
@@ -20,6 +21,7 @@ use cairnlog_disk::internal::DiskExt;
 use futures_lite::{FutureExt, future};
 
 use self::ballast::Ballast;
+use self::erase::Wish;
 use crate::format::Seq;
 use crate::set::member::Member;
 use crate::set::parts::Set;
@@ -62,6 +64,7 @@ impl Mover<'_> {
             let drains = set.pressure.begin_pass();
             self.remove_garbage().await;
             let moved = self.make_room(drains).await;
+            self.erase(set.pressure.take_wishes()).await;
             let outcome = self.ballast.restore(set).await.and(moved);
             if let Err(error) = outcome.clone()
                 && set.status.check().is_ok()
@@ -89,7 +92,7 @@ impl Mover<'_> {
         while set.status.check().is_ok()
             && let Some(cut) = choose_cut(is_tight)
         {
-            match self.round(cut, drains).await {
+            match self.round(cut, drains, &[]).await {
                 Err(error) if error.is_disk_full() && (!is_tight || self.ballast.is_held()) => {
                     is_tight = true;
                     self.ballast.release(set).await?;
@@ -106,7 +109,38 @@ impl Mover<'_> {
         Ok(())
     }
 
-    async fn round(&mut self, cut: u64, may_need_less: bool) -> Result<()> {
+    async fn erase(&mut self, wishes: Vec<Wish>) {
+        if wishes.is_empty() {
+            return;
+        }
+        let set = self.set;
+        // The shared journal comes first, since a reader that is behind a compaction pins that.
+        let shared = async {
+            let cut = set.shared.begin_segment().await?;
+            if cut > set.roster().catalogue.cut {
+                self.round(cut, true, &wishes).await?;
+            }
+            round::compact(set).await?;
+            set.shared.erase_own().await
+        };
+        let shared = shared.await;
+        self.remove_garbage().await;
+        for wish in wishes {
+            let own = async {
+                let (_turn, needed) = (set.turns.take().await, wish.member.first_needed());
+                set.shared.writer()?.committer().all_accepted().durable().await?;
+                let wish = wish.clone();
+                set.run(Lane::Bulk, move |set| erase::erase_own(set, &wish, needed)).await
+            };
+            let outcome = if shared.is_ok() { own.await } else { shared.clone() };
+            wish.outcome.get_or_init(|| outcome);
+            set.pressure.interrupt();
+            // Writers must not wait for all of them. The next pass meets any error again.
+            _ = self.make_room(false).await;
+        }
+    }
+
+    async fn round(&mut self, cut: u64, may_need_less: bool, wishes: &[Wish]) -> Result<()> {
         let (set, turn) = (self.set, self.set.turns.take().await);
         let free = set
             .run(Lane::Chore, |set| {
@@ -118,7 +152,7 @@ impl Mover<'_> {
             return Err(round::no_room(self.lacked, free));
         }
         set.pressure.note_moves(|moves| moves.is_moving = true);
-        let outcome = round::run(set, &turn, cut, free, &mut self.lacked).await;
+        let outcome = round::run(set, &turn, cut, free, wishes, &mut self.lacked).await;
         set.pressure.note_moves(|moves| moves.is_moving = false);
         outcome
     }

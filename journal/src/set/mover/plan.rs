@@ -66,6 +66,12 @@ impl Plan {
         self.changes.iter().map(|(_, change)| change.len() as u64).sum()
     }
 
+    /// Whether any of the changes has a record before `first`.
+    pub(super) fn has_records_before(&self, first: u64) -> bool {
+        let mut ops = self.changes.iter().flat_map(|(_, change)| change.ops().unwrap_or_default());
+        ops.any(|op| op.appended().is_some_and(|indexes| indexes.start < first))
+    }
+
     /// The last change.
     pub(in crate::set) fn sequence(&self) -> Sequence {
         self.changes.last().map_or(self.basis.sequence, |(_, change)| change.sequence)

@@ -3,16 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cairnlog_base::internal::{Signal, lock};
 use cairnlog_base::{Error, Result};
 
+use super::erase::Wish;
 use crate::commit::Claim;
 use crate::format::set::MemberId;
 use crate::log::Visibility;
 use crate::read::Contents;
 use crate::segment::Segment;
+use crate::set::member::Member;
 use crate::set::open::shared_segment_size;
 use crate::status::Status;
 
@@ -57,6 +59,7 @@ struct State {
     garbage: BTreeSet<MemberId>,
     handles: Vec<Arc<Segment>>,
     moves: Moves,
+    wishes: Vec<Wish>,
 }
 
 impl State {
@@ -83,7 +86,7 @@ impl State {
 
 impl Pressure {
     pub(in crate::set) fn new(shared_size: u64, cut: u64, catalogue_bytes: u64) -> Self {
-        let (garbage, handles, moves) = Default::default();
+        let (garbage, handles, moves, wishes) = Default::default();
         let state = State {
             shared_size,
             cut,
@@ -100,6 +103,7 @@ impl Pressure {
             garbage,
             handles,
             moves,
+            wishes,
         };
         Self {
             may_hold_up: false.into(),
@@ -210,6 +214,22 @@ impl Pressure {
             }
         };
         self.changed.until(is_over).await
+    }
+
+    /// Has the mover erase what `member` has compacted, and waits for that.
+    pub(in crate::set) async fn erase(&self, member: Arc<Member>, status: &Status) -> Result<()> {
+        let (first, outcome) = (member.read().state().first, Arc::<OnceLock<_>>::default());
+        self.change_aloud(|state| {
+            state.wishes.push(Wish { member, first, outcome: Arc::clone(&outcome) });
+            state.is_awaited = true;
+        });
+        self.changed
+            .until(|| outcome.get().cloned().or_else(|| status.check().err().map(Err)))
+            .await
+    }
+
+    pub(super) fn take_wishes(&self) -> Vec<Wish> {
+        std::mem::take(&mut lock(&self.state).wishes)
     }
 
     /// Waits until a pass is called for. One that `is_behind` hears only from writers.

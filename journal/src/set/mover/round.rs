@@ -5,7 +5,7 @@
 //! 3. Readers are sent to the new places.
 //! 4. The shared journal is compacted.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -14,6 +14,7 @@ use cairnlog_base::{Error, ErrorKind, Result};
 use cairnlog_disk::Lane;
 use cairnlog_disk::internal::DiskExt;
 
+use super::erase::Wish;
 use super::{Plan, append};
 use crate::commit::Claim;
 use crate::format::Seq;
@@ -43,12 +44,15 @@ pub(super) fn no_room(needed: u64, free: u64) -> Error {
     Error::new(ErrorKind::DiskFull, message)
 }
 
+/// It carries no record that one of the `wishes` is to erase.
+///
 /// `free` is the room on the disk. If that is too little, `lacked` is set to what would do.
 pub(super) async fn run(
     set: &Arc<Set>,
     _: &Turn,
     cut: u64,
     free: u64,
+    wishes: &[Wish],
     lacked: &mut u64,
 ) -> Result<()> {
     let plans = set.run(Lane::Bulk, move |set| plan(set, cut)).await?;
@@ -56,8 +60,12 @@ pub(super) async fn run(
         (set.shared_size / 8 / plans.len().max(1) as u64).clamp(*CARRIED.start(), *CARRIED.end());
     // A directory in transit may be anyone's.
     let transit = set.transit()?;
+    let erased = BTreeMap::from_iter(wishes.iter().map(|wish| (wish.member.id, wish.first)));
+    let must_go = |plan: &Plan| {
+        erased.get(&plan.member.id).is_some_and(|&first| plan.has_records_before(first))
+    };
     let is_large = |plan: &Plan| {
-        plan.bytes() > most_carried
+        (plan.bytes() > most_carried || must_go(plan))
             && transit.as_ref().is_none_or(|it| it.name() != &*plan.member.name)
     };
     let needed: u64 =
@@ -72,6 +80,11 @@ pub(super) async fn run(
         plans.into_iter().partition(|plan| has_room_for_files && is_large(plan));
     plans.extend(write_all(set, large).await?);
     set.status.check()?;
+    let left = BTreeSet::from_iter(plans.iter().filter(|it| must_go(it)).map(|it| it.member.id));
+    for wish in wishes.iter().filter(|wish| left.contains(&wish.member.id)) {
+        let message = format!("the member {:?} cannot write to its own files", wish.member.name);
+        wish.outcome.get_or_init(|| Err(Error::new(ErrorKind::Io, message)));
+    }
 
     let (catalogue, bytes, carried) = write_catalogue(set, cut, &plans).await?;
     set.run(Lane::Bulk, move |set| rebase(set, catalogue, bytes, plans.into_iter().zip(carried)))

@@ -1,8 +1,11 @@
 //! `cairnlog info`.
 
+mod activity;
+mod set;
+
 use std::path::PathBuf;
 
-use cairnlog::{CommitBy, DiskUsage, Health, Store};
+use cairnlog::{Activity, CommitBy, DiskUsage, Health, Store};
 use clap::Args;
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
@@ -10,11 +13,10 @@ use serde_json::{Value, json};
 use crate::args::Common;
 use crate::failure::Result;
 use crate::jsonl::Data;
-use crate::set;
 use crate::text::{self, Escaped};
-use crate::{hold, output, snapshot};
+use crate::{hold, output, snapshot, time};
 
-/// Describe a set, or a store and what keeps its compaction back (live)
+/// Describe a store or a set: who uses it, and what keeps its compaction back (live)
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  cairnlog info data --json | jq .last_index")]
 pub(crate) struct Info {
@@ -31,9 +33,9 @@ impl Info {
             return set::describe(common, &self.dir, self.json);
         }
         let store = common.open_live(&self.dir)?;
-        let usage = store.disk_usage_blocking()?;
+        let (usage, activity) = (store.disk_usage_blocking()?, store.activity_blocking()?);
         // Closed before printing, so that a pager keeps nothing from the writer.
-        let (object, rows) = (object(&store, usage), rows(&store, usage));
+        let (object, rows) = (object(&store, usage, &activity), rows(&store, usage, &activity));
         drop(store);
         output::print(|output| if self.json { output.json(&object) } else { output.table(&rows) })
     }
@@ -53,7 +55,7 @@ fn commit_by(store: &Store) -> &'static str {
     if store.journal().commit_by() == CommitBy::Caller { "caller" } else { "journal" }
 }
 
-fn object(store: &Store, usage: DiskUsage) -> Value {
+fn object(store: &Store, usage: DiskUsage, activity: &Activity) -> Value {
     let (journal, stats, snapshots) = (store.journal(), store.stats(), store.snapshots());
     let indexes = journal.indexes();
     let ids = |damaged_only: bool| -> Vec<_> {
@@ -61,6 +63,8 @@ fn object(store: &Store, usage: DiskUsage) -> Value {
         picked.map(|info| info.id().to_string()).collect()
     };
     let values = journal.values().into_iter().map(|(name, value)| (name, json!(Data::of(&value))));
+    let ages =
+        snapshots.iter().map(|it| (it.id().to_string(), json!(it.persisted_at().map(time::age))));
     json!({
         "first_index": journal.first_index(),
         "last_index": journal.last_index(),
@@ -73,6 +77,11 @@ fn object(store: &Store, usage: DiskUsage) -> Value {
         "label": journal.label(),
         "health": health(&store.health()),
         "io": stats.journal.driver.to_string(),
+        "stateless": store.is_stateless(),
+        "writer": activity.writer,
+        "pinned_by": activity.pinned_by,
+        "snapshot_age_seconds": serde_json::Map::from_iter(ages),
+        "unfinished_snapshots": activity::unfinished_objects(activity),
         "segments": stats.journal.segments,
         "snapshots": ids(false),
         "damaged_snapshots": ids(true),
@@ -89,7 +98,7 @@ fn object(store: &Store, usage: DiskUsage) -> Value {
     })
 }
 
-fn rows(store: &Store, usage: DiskUsage) -> Vec<[String; 2]> {
+fn rows(store: &Store, usage: DiskUsage, activity: &Activity) -> Vec<[String; 2]> {
     let (journal, stats) = (store.journal(), store.stats());
     let (indexes, mut rows) = (journal.indexes(), Vec::new());
     let mut row = |name: &str, value: String| rows.push([name.to_owned(), value]);
@@ -106,10 +115,34 @@ fn rows(store: &Store, usage: DiskUsage) -> Vec<[String; 2]> {
     row("last position", or_none(journal.last_position()));
     row("commit index", or_none(journal.commit_index()));
     row("commit by", commit_by(store).to_owned());
+    let stored = journal.commit_index().map_or(indexes.start, |index| index + 1);
+    if stored < indexes.end {
+        let trailing = text::records(stored..indexes.end);
+        row(
+            "note",
+            match journal.commit_by() {
+                CommitBy::Journal => format!(
+                    "the commit index is stored only when a snapshot or a caller raises it; being durable, {trailing} count as committed too"
+                ),
+                _ => format!(
+                    "the stored commit index trails: {trailing} may be uncommitted, or committed within the writer's last second"
+                ),
+            },
+        );
+    }
+    if store.is_stateless() {
+        row("stateless", "yes, so it needs no snapshots".to_owned());
+    }
     row("segments", stats.journal.segments.to_string());
-    row("io", stats.journal.driver.to_string());
+    let others =
+        [activity::driver(stats.journal.driver)].into_iter().chain(activity::rows(activity));
+    others.for_each(|[name, value]| row(&name, value));
     for info in store.snapshots() {
-        row("snapshot", format!("{}: {}", info.id(), snapshot::describe(&info)));
+        let age = info.persisted_at().map(|at| format!(", {}", time::old(time::age(at))));
+        row(
+            "snapshot",
+            format!("{}: {}{}", info.id(), snapshot::describe(&info), age.unwrap_or_default()),
+        );
     }
     for hold in hold::Shown::all(stats.holds) {
         row("hold", format!("{}: {}", hold.name, hold.state()));

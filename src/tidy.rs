@@ -1,4 +1,4 @@
-//! What follows a change among the snapshots: quarantine, retention and compaction.
+//! What follows a change among the snapshots: quarantine, deleting old ones, and compaction.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -17,7 +17,7 @@ use crate::turn::Turn;
 use crate::{Batch, Error, ErrorKind, Result, Snapshot, SnapshotEvent, SnapshotId};
 
 #[derive(Debug, Default)]
-pub(crate) struct Retention {
+pub(crate) struct Tidying {
     auto_compact: bool,
     /// Compaction follows only a snapshot of this run.
     has_persisted: AtomicBool,
@@ -25,7 +25,7 @@ pub(crate) struct Retention {
     checkpointed: Mutex<Vec<Snapshot>>,
 }
 
-impl Retention {
+impl Tidying {
     pub(crate) fn new(auto_compact: bool) -> Self {
         Self { auto_compact, ..Self::default() }
     }
@@ -63,7 +63,7 @@ pub(crate) fn reserve_for_checkpoints(turn: &Turn) {
     let needed = holds.iter().filter_map(|hold| serving(hold.checkpoint?));
     let reserved = needed.filter_map(|snapshot| turn.snapshots.get(snapshot.id).ok()).collect();
     // Dropped outside the lock, since that may start retention.
-    let _before = std::mem::replace(&mut *lock(&turn.retention.checkpointed), reserved);
+    let _before = std::mem::replace(&mut *lock(&turn.tidying.checkpointed), reserved);
 }
 
 /// Sets aside damaged snapshots that nothing depends on, asks for a snapshot if one is needed,
@@ -91,7 +91,7 @@ pub(crate) async fn heal(turn: &Turn) -> Result<()> {
 /// Follows a new snapshot, which is safe whatever comes of this.
 pub(crate) async fn after_snapshot(turn: &Turn, id: SnapshotId, took: Option<Duration>) {
     let timing = Timing { id, at: turn.disk().now(), age: Duration::ZERO, took };
-    turn.retention.has_persisted.store(true, SeqCst);
+    turn.tidying.has_persisted.store(true, SeqCst);
     let latest = turn.figures().latest.filter(|latest| latest.id == id);
     turn.figures().latest = latest.or(Some(timing));
     turn.life.changed.notify();
@@ -110,7 +110,7 @@ async fn compact(turn: &Turn) -> Result<()> {
         set_compaction_floor(turn, Floor::Snapshots);
         let inventory = turn.inventory();
         let (keep_from, _) = inventory.compaction();
-        if !turn.retention.auto_compact || keep_from <= inventory.committed.start {
+        if !turn.tidying.auto_compact || keep_from <= inventory.committed.start {
             return Ok(());
         }
         match turn.write(Batch::new().compact_through(keep_from - 1)).await {
@@ -161,8 +161,8 @@ pub(crate) async fn watch(parts: &Arc<Parts>) {
                 SnapshotEvent::Removed(_) | SnapshotEvent::Lagged => true,
                 _ => continue,
             };
-            // Retention may delete a snapshot long after the one that has made it too old.
-            let compacts = removed && parts.retention.has_persisted.load(SeqCst);
+            // Tidying may delete a snapshot long after the one that has made it too old.
+            let compacts = removed && parts.tidying.has_persisted.load(SeqCst);
             let step = move |turn: Arc<Turn>| async move {
                 heal(&turn).await?;
                 if compacts { compact(&turn).await } else { Ok(()) }
