@@ -18,6 +18,7 @@ pub struct Options {
     pub(crate) labelled: bool,
     pub(crate) auto_compact: bool,
     pub(crate) retention: Option<Retention>,
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
     pub(crate) own_metrics: bool,
     pub(crate) scrub_interval: Option<Duration>,
     pub(crate) budget: Option<Budget>,

@@ -9,7 +9,7 @@ pub(crate) const TIME_EXAMPLE: &str =
 
 /// Reads RFC 3339. One without an offset is refused, since it names no moment.
 pub(crate) fn parse(text: &str) -> Result<SystemTime, &'static str> {
-    text.trim().parse::<Timestamp>().map(SystemTime::from).map_err(|_| TIME_EXAMPLE)
+    text.trim().parse::<Timestamp>().ok().and_then(|it| it.try_into().ok()).ok_or(TIME_EXAMPLE)
 }
 
 /// RFC 3339 in UTC. A time beyond the year 9999 is shown as the last of that year.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use cairnlog_journal::Bytes;
 use fastrand::Rng;
@@ -24,6 +24,11 @@ pub(crate) struct Dice {
 }
 
 impl Dice {
+    /// Long before the simulation's clock, or long after it.
+    pub(crate) fn time(&mut self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_micros(self.magnitude(56))
+    }
+
     pub(crate) fn seeded(seed: u64) -> Self {
         Self { loaded: None, rng: Rng::with_seed(seed) }
     }

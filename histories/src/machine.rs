@@ -300,6 +300,13 @@ impl Machine {
         }
     }
 
+    pub(crate) fn step_clock(&mut self) {
+        let (now, step) = (self.sim.clock(), Duration::from_secs(self.dice.magnitude(24)));
+        let time = if self.dice.one_in(2) { now + step } else { now - step };
+        note!("the clock steps to {time:?}");
+        self.sim.set_clock(time);
+    }
+
     fn hear_faults(&mut self) {
         for (fault, op) in self.sim.take_faults() {
             note!("{fault:?} struck {op}");

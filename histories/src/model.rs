@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
+use std::time::SystemTime;
 
 use cairnlog_journal::{Base, Batch, Bytes, CommitBy, Entry, ErrorKind, Journal, Record};
 
@@ -11,6 +12,8 @@ pub(crate) struct Rec {
     pub(crate) data: Bytes,
     pub(crate) term: u64,
     pub(crate) position: Option<u64>,
+    /// Absent if it is the clock's.
+    pub(crate) time: Option<SystemTime>,
     /// The number of the version that appended it.
     pub(crate) born: usize,
 }
@@ -18,13 +21,14 @@ pub(crate) struct Rec {
 impl Rec {
     pub(crate) fn is(&self, record: &Record) -> bool {
         (self.term, self.position, &self.data) == (record.term(), record.position(), record.data())
+            && record.time().is_some_and(|time| self.time.is_none_or(|given| given == time))
     }
 }
 
 /// One request of a batch.
 #[derive(Clone)]
 pub(crate) enum Change {
-    Append { data: Bytes, term: Option<u64>, position: Option<u64> },
+    Append { data: Bytes, term: Option<u64>, position: Option<u64>, time: Option<SystemTime> },
     Expect(u64),
     StartAt(u64),
     TruncateFrom(u64),
@@ -41,7 +45,7 @@ pub(crate) enum Change {
 impl fmt::Debug for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Append { data, term, position } => {
+            Self::Append { data, term, position, .. } => {
                 write!(f, "append {}B", data.len())?;
                 term.iter().try_for_each(|term| write!(f, " term {term}"))?;
                 position.iter().try_for_each(|position| write!(f, " @{position}"))
@@ -63,8 +67,9 @@ impl fmt::Debug for Change {
 
 pub(crate) fn batch_of(changes: &[Change]) -> Batch {
     changes.iter().fold(Batch::new(), |batch, change| match *change {
-        Change::Append { ref data, term, position } => {
+        Change::Append { ref data, term, position, time } => {
             let entry = term.into_iter().fold(Entry::new(data), Entry::term);
+            let entry = time.into_iter().fold(entry, Entry::time);
             batch.append(position.into_iter().fold(entry, Entry::position))
         }
         Change::Expect(index) => batch.expect_index(index),
@@ -177,10 +182,10 @@ impl Log {
             Change::Append { position: Some(position), .. } if Some(position) <= last_position => {
                 return Err(InvalidInput);
             }
-            Change::Append { ref data, term, position } => {
+            Change::Append { ref data, term, position, time } => {
                 let term = term.or(self.records.last().map(|rec| rec.term));
                 let term = term.or(base.map(|base| base.term)).unwrap_or(1);
-                self.records.push(Rec { data: data.clone(), term, position, born });
+                self.records.push(Rec { data: data.clone(), term, position, time, born });
                 self.outline.indexes.end += 1;
                 self.outline.last_position = position.or(last_position);
             }

@@ -137,13 +137,10 @@ fn load(shared: &Shared, id: SnapshotId) -> Result<(Option<Arc<Stored>>, Option<
     let nanos = u64::try_from(written).ok().filter(|_| disk.kind() != DriverKind::Simulated);
     let written = nanos.map(|nanos| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos));
     let stored = Stored::new(dir, Arc::new(manifest), fingerprints, written);
+    let mends = shared.options.managed && !shared.options.read_only;
     match check::check_directories(disk, &stored).err().map(damage_in).transpose()? {
         // All its files are there, so only empty ones are missing, as some ways of copying leave it.
-        Some(found)
-            if damage.is_none()
-                && check::is_missing_directory(&found)
-                && !shared.options.read_only =>
-        {
+        Some(found) if damage.is_none() && check::is_missing_directory(&found) && mends => {
             lock(&shared.lack_directories).push(Arc::clone(&stored));
         }
         found => damage = damage.or(found),

@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cairnlog_base::internal::ProgressExt;
 use cairnlog_base::internal::{DamageExt, ProgressExt, RateLimit};
 use cairnlog_disk::internal::{DiskExt, lock};
 use cairnlog_disk::{Lane, Task};
+use futures_lite::future;
 
 use super::BackupId;
 use super::buffer::{Buffer, Pool};

@@ -4,6 +4,7 @@
 //! here may ever change. A new format adds an archive of its own.
 
 mod set;
+mod times;
 mod write;
 
 use std::fs;

@@ -14,7 +14,7 @@ use crate::support::*;
 const MINUTE: Duration = Duration::from_secs(60);
 
 /// Runs a director whose callback is told how many calls came before.
-fn direct<F: Future<Output = Result<Covers, std::io::Error>> + Send + 'static>(
+pub(crate) fn direct<F: Future<Output = Result<Covers, std::io::Error>> + Send + 'static>(
     node: &Node,
     triggers: Triggers,
     callback: impl Fn(u64, PathBuf) -> F + Send + Sync + 'static,
@@ -29,7 +29,7 @@ fn direct<F: Future<Output = Result<Covers, std::io::Error>> + Send + 'static>(
 }
 
 /// Runs a director for an application that has applied the whole log.
-fn direct_current(
+pub(crate) fn direct_current(
     node: &Node,
     triggers: Triggers,
 ) -> (Director, Arc<AtomicU64>, Task<cairnlog::Result<()>>) {

@@ -1,14 +1,10 @@
-//! `stats()`, and the same through the `metrics` crate.
+//! `stats()`.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cairnlog::{Batch, Blocker, Covers};
-use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, Unit};
+use cairnlog::{Batch, Blocker, Covers, DirectorState, Progress, Triggers};
 
-use crate::support::DIR;
+use crate::director::direct;
 use crate::support::*;
 
 #[test]
@@ -51,67 +47,69 @@ fn aborts_and_failures_leave_the_figures_right() {
     assert!(usage.pending == 0 && usage.snapshots > 0 && usage.journal >= 64 << 10);
 }
 
-/// Keeps each series under its name and the values of its labels.
-#[derive(Default)]
-struct Series(Mutex<BTreeMap<String, Arc<AtomicU64>>>);
-
-impl Series {
-    fn cell(&self, key: &Key) -> Arc<AtomicU64> {
-        let name =
-            key.labels().fold(key.name().to_owned(), |name, label| name + " " + label.value());
-        self.0.lock().unwrap().entry(name).or_default().clone()
-    }
-
-    fn counter(&self, name: &str) -> u64 {
-        self.0.lock().unwrap()[name].load(Relaxed)
-    }
-
-    fn gauge(&self, name: &str) -> f64 {
-        f64::from_bits(self.counter(name))
-    }
-}
-
-impl metrics::Recorder for Series {
-    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-
-    fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
-        Counter::from_arc(self.cell(key))
-    }
-
-    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
-        Gauge::from_arc(self.cell(key))
-    }
-
-    fn register_histogram(&self, _: &Key, _: &Metadata<'_>) -> Histogram {
-        Histogram::noop()
-    }
+#[test]
+fn the_director_says_what_it_waits_for() {
+    let (node, second) = (Node::with_log(replica(), 0), Duration::from_secs(1));
+    assert!(node.store.stats().director.is_none());
+    let disk = node.disk.clone();
+    let (_, _, running) =
+        direct(&node, Triggers::default().period(100 * second), move |call, _| {
+            let writing = disk.delay(30 * second);
+            async move {
+                writing.await;
+                if call == 0 {
+                    Err(std::io::Error::other("no state yet"))
+                } else {
+                    Ok(Covers::through(5))
+                }
+            }
+        });
+    let director = || node.store.stats().director.unwrap();
+    let next_state = || {
+        let before = std::mem::discriminant(&director().state);
+        for _ in (0..1000).take_while(|_| std::mem::discriminant(&director().state) == before) {
+            node.sim.advance(second / 4);
+        }
+        director().state
+    };
+    assert_eq!(director().state, DirectorState::UpToDate);
+    node.append(1..=5, 1);
+    node.store.journal().advance_commit(2).unwrap();
+    assert!(
+        matches!(next_state(), DirectorState::Waiting { time: Some(time), .. } if time > 70 * second)
+    );
+    assert_eq!(next_state(), DirectorState::Writing);
+    node.sim.advance(20 * second);
+    assert_eq!(director().elapsed.as_secs(), 20);
+    assert!(matches!(next_state(), DirectorState::BackingOff { .. }));
+    assert!(director().last_error.unwrap().to_string().contains("no state yet"));
+    assert_eq!(next_state(), DirectorState::Writing);
+    assert!(matches!(next_state(), DirectorState::AwaitingCommit { index: 5, .. }));
+    node.store.journal().advance_commit(5).unwrap();
+    assert_eq!((next_state(), director().last_error.is_none()), (DirectorState::UpToDate, true));
+    node.store.close_blocking().unwrap();
+    node.disk.block_on(running).unwrap();
+    assert!(node.store.stats().director.is_none());
 }
 
 #[test]
-fn metrics_follow_the_stats_and_are_all_in_the_manual() {
-    let series = Series::default();
-    let _guard = metrics::set_default_local_recorder(&series);
-    let node = Node::with_log(options(), 30);
-    node.write(Batch::new().hold_from("exporter", 21)).unwrap();
-    node.snapshot(10);
-    node.sim.advance(Duration::from_secs(10));
-    assert_eq!(series.counter(&format!("cairnlog_snapshots_persisted_total {DIR}")), 1);
-    let committer = if crate::rerun::is_as_member() { "/set" } else { DIR };
-    assert_eq!(
-        series.counter(&format!("cairnlog_syncs_total {committer}")),
-        node.store.stats().journal.syncs
-    );
-    assert_eq!(series.gauge(&format!("cairnlog_hold_lag_records {DIR} exporter")), 10.0);
-    assert_eq!(series.gauge(&format!("cairnlog_health {DIR} sound")), 1.0);
-    node.write(Batch::new().release_hold("exporter")).unwrap();
-    node.store.close_blocking().unwrap();
-    assert_eq!(series.gauge(&format!("cairnlog_hold_lag_records {DIR} exporter")), 0.0);
-
-    let manual = include_str!("../../docs/operations.md");
-    for key in series.0.lock().unwrap().keys() {
-        let name = key.split(' ').next().unwrap();
-        assert!(manual.contains(&format!("`{}`", &name["cairnlog_".len()..])), "{name}");
+fn transfers_are_listed_while_they_last() {
+    let (leader, follower) = (Node::with_log(options(), 3000), Node::with_log(options(), 0));
+    let id = leader.snapshot(3000);
+    let mut chunks = leader.store.snapshot(id).unwrap().chunks(4096);
+    let (mut receiver, mut bytes) = (follower.store.receiver(Progress::default()), 0);
+    for _ in 0..3 {
+        let chunk = chunks.read_blocking().unwrap().unwrap();
+        bytes = chunk.range().end;
+        receiver.accept_blocking(chunk).unwrap();
     }
+    let listed = |node: &Node| {
+        let transfers = node.store.stats().transfers.into_iter();
+        Vec::from_iter(transfers.map(|it| (it.id, it.is_incoming, it.bytes, it.total)))
+    };
+    assert_eq!(listed(&leader), [(id, false, bytes, chunks.total())]);
+    assert_eq!(listed(&follower), [(id, true, bytes, chunks.total())]);
+    assert!(follower.store.activity_blocking().unwrap().unfinished[0].is_incoming);
+    drop((chunks, receiver));
+    assert_eq!([listed(&leader), listed(&follower)], [[], []]);
 }

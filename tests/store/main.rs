@@ -5,11 +5,13 @@ mod director;
 mod figures;
 mod identity;
 mod install;
+mod metrics;
 mod neighbours;
 mod opening;
 mod pacing;
 #[path = "../members/rerun.rs"]
 mod rerun;
+mod retention;
 mod set;
 #[path = "../members/store.rs"]
 mod site;

@@ -166,3 +166,8 @@ pub(crate) fn noise(seed: u64, len: usize) -> Vec<u8> {
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
     bytes
 }
+
+/// Not through `eprintln!`, which the harness hides.
+pub(crate) fn skip(why: &str) {
+    writeln!(std::io::stderr(), "skipped: {why}").unwrap();
+}

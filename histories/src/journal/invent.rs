@@ -6,6 +6,8 @@ use crate::dice::Dice;
 use crate::model::{Change, Log};
 
 pub(super) const HOLDS: [&str; 2] = ["exporter", "backup"];
+/// Starts the records that can be looked for in files, since no other data is like them.
+pub(super) const SECRET: &str = "secret ";
 const VALUES: [&str; 3] = ["vote", "members", "epoch"];
 
 /// The leanings of one history.
@@ -17,6 +19,8 @@ pub(super) struct Style {
     bulk: bool,
     /// Out of four records, how many have a position.
     positions: u64,
+    /// And how many a time of their own.
+    times: u64,
     /// How likely each kind of request is.
     weights: [u64; 12],
 }
@@ -29,6 +33,7 @@ impl Style {
             size_bits: dice.pick(&[7, 11, 13, 14, 15]),
             bulk: dice.one_in(16),
             positions: dice.pick(&[0, 4, 1, 3]),
+            times: dice.pick(&[0, 4, 1, 3]),
             weights,
         }
     }
@@ -80,7 +85,14 @@ impl Style {
             let rise = if dice.one_in(100) { 0 } else { 1 + dice.magnitude(4) };
             last_position.map_or(rise / 2, |last| last + rise)
         });
-        Change::Append { data: dice.data(len), term, position }
+        let time = (dice.below(4) < self.times).then(|| dice.time());
+        let secret = dice.one_in(6).then(|| format!("{SECRET}{:016x}", dice.below(u64::MAX)));
+        Change::Append {
+            data: secret.map_or_else(|| dice.data(len), Into::into),
+            term,
+            position,
+            time,
+        }
     }
 
     fn change(&self, kind: usize, dice: &mut Dice, log: &Log) -> Change {

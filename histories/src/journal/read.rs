@@ -182,6 +182,25 @@ impl World {
         }
     }
 
+    /// A seek agrees with a scan, unless the log has changed between them.
+    pub(super) fn find_time(&mut self) {
+        let (journal, ..) = self.aim();
+        let (version, visible) = (self.timeline().now(), journal.indexes());
+        let Ok(records) = journal.reader(..).collect::<Result<Vec<_>, _>>() else { return };
+        let near = records.get(self.machine.dice.below(records.len() as u64 + 1) as usize);
+        let time = near.and_then(Record::time).unwrap_or_else(|| self.machine.dice.time());
+        note!("find time {time:?}");
+        let expected = records
+            .iter()
+            .find(|record| record.time() >= Some(time))
+            .map_or(visible.end, Record::index);
+        match journal.find_time(time) {
+            Ok(_) if (version, &visible) != (self.timeline().now(), &journal.indexes()) => {}
+            Ok(found) => assert_eq!(found, expected),
+            Err(error) => self.machine.excuse(journal.disk(), &error),
+        }
+    }
+
     pub(super) fn follow(&mut self) {
         let old = if self.machine.dice.one_in(5) { None } else { self.writer().followers.pop() };
         let (journal, now) = (self.journal(), self.timeline().now());

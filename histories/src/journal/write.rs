@@ -12,6 +12,7 @@ use futures_lite::future::{or, poll_once};
 
 use super::World;
 use super::invent::HOLDS;
+use super::invent::SECRET;
 use super::timeline::{Blind, Receipt, Timeline};
 use crate::model::{Change, batch_of};
 
@@ -117,7 +118,7 @@ impl World {
         self.timeline().begin_blind(&changes);
         let (batch, disk) = (batch_of(&changes), journal.disk());
         let outcome = match (self.machine.dice.below(8), &changes[..]) {
-            (0 | 1, [Change::Append { data, term: None, position: None }]) => {
+            (0 | 1, [Change::Append { data, term: None, position: None, time: None }]) => {
                 Some(journal.append_blocking(data).map(|index| index..index + 1))
             }
             (0..5, _) => Some(journal.write_blocking(batch)),
@@ -185,6 +186,48 @@ impl World {
         };
         if let Some(Err(error)) = outcome {
             self.machine.excuse(journal.disk(), &error);
+        }
+    }
+
+    /// Changes nothing that a reader can see, and leaves no data of a compacted record in any file.
+    /// Half the time it goes on beside later steps.
+    pub(super) fn erase(&mut self) {
+        let (journal, now) = (self.journal(), self.timeline().now());
+        note!("erase");
+        self.idle_segments = None;
+        if self.machine.dice.one_in(2) {
+            return drop(journal.disk().block_on(poll_once(journal.erase_compacted())));
+        }
+        match journal.erase_compacted_blocking() {
+            Ok(()) => self.check_erased(now),
+            Err(error) if error.kind() == ErrorKind::Locked => {}
+            Err(error) => self.machine.excuse(journal.disk(), &error),
+        }
+    }
+
+    /// Looks for the records that `version` compacted last.
+    fn check_erased(&mut self, version: usize) {
+        let timeline = self.timeline();
+        let first = timeline.versions[version].log.indexes().start;
+        let earlier = timeline.versions[..version].iter().rev().map(|it| &it.log);
+        let Some(before) = earlier.clone().find(|it| it.indexes().start < first) else { return };
+        let files = self.machine.sim.files(self.dir()).unwrap_or_default();
+        let files = Vec::from_iter(files.iter().map(|it| (it, self.machine.sim.read(it).unwrap())));
+        let compacted =
+            before.indexes().take_while(|&index| index < first).filter_map(|it| before.get(it));
+        // A client may have sent the same again.
+        let is_left = |data| {
+            timeline.logs_since(version).any(|log| log.records.iter().any(|it| it.data == data))
+        };
+        for rec in compacted
+            .filter(|it| it.data.starts_with(SECRET.as_bytes()) && !is_left(it.data.clone()))
+            .take(8)
+        {
+            let has = |bytes: &[u8]| memchr::memmem::find(bytes, &rec.data).is_some();
+            let found = files
+                .iter()
+                .find(|(path, bytes)| !path.iter().any(|it| it == "quarantine") && has(bytes));
+            assert!(found.is_none(), "a compacted record is in {:?}", found.map(|it| it.0));
         }
     }
 

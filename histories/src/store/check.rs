@@ -90,11 +90,20 @@ impl World {
 
     /// Checks the records and `pending/` of a store that has just opened.
     pub(super) fn check_contents(&mut self, name: Name) {
-        if self.is_spared(name) {
+        // Retention may be deleting a snapshot already.
+        let retains = self.store(name).auto_compacts() && !self.run(name).auto_compact;
+        if self.is_spared(name) && !retains {
             self.check_pending(name);
         }
         let journal = self.store(name).journal().clone();
-        let records = journal.reader(..).collect::<Result<Vec<Record>>>().unwrap();
+        let records = loop {
+            // Retention begins at once.
+            let first = journal.indexes().start;
+            let records = journal.reader(..).collect::<Result<Vec<Record>>>();
+            if first == journal.indexes().start {
+                break records.unwrap();
+            }
+        };
         let Model { ledger, replicas, .. } = &*self.model();
         let (tip, before) = (replicas[name].now().tip, journal.indexes().start - 1);
         let expected = ledger.between(before, tip);
@@ -141,7 +150,8 @@ impl World {
         assert!(replica.harmed || listed.iter().all(|info| info.damage().is_none()), "{listed:?}");
         for hold in journal.holds() {
             let kept = !hold.broken && hold.from >= journal.indexes().start;
-            let excused = hold.broken && (replica.forced || replica.was_reset);
+            let excused =
+                hold.broken && (replica.forced || replica.was_reset || replica.breaks_holds);
             assert!(kept || excused, "compaction has passed {hold:?}");
         }
     }

@@ -7,13 +7,15 @@ use cairnlog::{Disk, Error, ErrorKind, Existence, Options};
 use cairnlog_disk::internal::lock;
 
 use super::{DIRS, Name, Run, World};
+use crate::site::Site;
 
 impl World {
     pub(super) fn open_store(&mut self, name: Name) {
         let disk = self.machine.process();
         let replica = self.model().replicas[name].clone();
+        let retention = self.machine.dice.one_in(4).then(|| self.retention(name));
         let dice = &mut self.machine.dice;
-        let (keep, auto_compact) = (dice.pick(&[2, 1, 3]), !dice.one_in(5));
+        let (keep, auto_compact) = (dice.pick(&[2, 1, 3]), !dice.one_in(5) && retention.is_none());
         let options = Options::default()
             .segment_size(64 << 10)
             .cache_bytes(dice.pick(&[4 << 20, 0]))
@@ -24,6 +26,7 @@ impl World {
             .existence(if replica.created { Existence::MustExist } else { Existence::Any })
             .commit_by(replica.commit_by)
             .keep_snapshots(keep)
+            .retention(retention)
             .auto_compact(auto_compact);
         note!("{name}: open as process {}, keep {keep}, compact {auto_compact}", disk.process_id());
         let opened = disk.block_on(self.machine.site.open(DIRS[name], options.disk(disk.clone())));
@@ -158,6 +161,9 @@ impl World {
             let vital =
                 failures.any(|op| op.kind == OpKind::SyncDir && op.path.ends_with("snapshots"));
             drop(failures);
+            // A member's first snapshot makes that directory, and is only refused if it cannot.
+            let vital =
+                vital && (self.machine.site != Site::InSet || !store.snapshots().is_empty());
             assert!(!vital || store.journal().failure().is_some(), "a failure went unheard");
         }
     }

@@ -149,6 +149,8 @@ impl world::World for World {
         (3, |world| world.on_one(Self::truncate)),
         (4, |world| world.on_one(Self::hold)),
         (2, |world| world.on_one(Self::compact)),
+        (2, |world| world.on_one(Self::retain)),
+        (1, |world| world.machine.step_clock()),
         (10, |world| world.on_one(Self::take)),
         (3, |world| world.on_one(Self::direct)),
         (6, |world| world.on_one(Self::settle)),

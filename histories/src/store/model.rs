@@ -51,6 +51,8 @@ pub(super) struct Replica {
     pub(super) harmed: bool,
     /// Whether a compaction or a deletion was ever forced.
     pub(super) forced: bool,
+    /// Whether a retention was ever allowed to.
+    pub(super) breaks_holds: bool,
     pub(super) was_reset: bool,
     pub(super) deleted: Vec<SnapshotId>,
     /// Errors of tasks that the model does not explain, and that the machine must.

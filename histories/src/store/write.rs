@@ -3,8 +3,9 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use cairnlog::{Batch, CommitBy, ErrorKind};
+use cairnlog::{Batch, CommitBy, ErrorKind, Retention};
 use cairnlog_disk::internal::lock;
 use cairnlog_journal::internal::JournalExt;
 
@@ -179,5 +180,27 @@ impl World {
                 self.submit(name, batch, tip, &[ErrorKind::Protected])
             }
         };
+    }
+
+    pub(super) fn retention(&mut self, name: Name) -> Retention {
+        let dice = &mut self.machine.dice;
+        let (age, size) = (Duration::from_millis(dice.magnitude(12)), dice.magnitude(18));
+        let (by, breaks) = (dice.within(1..4), dice.one_in(4));
+        let retention =
+            Retention::default().age((by != 1).then_some(age)).size((by != 2).then_some(size));
+        let retention =
+            retention.break_holds(breaks).erase_within(dice.pick(&[None, Some(Duration::ZERO)]));
+        note!("{name}: {retention:?}");
+        self.model().replicas[name].breaks_holds |= breaks;
+        retention
+    }
+
+    /// The checks of the state and of the holds apply to what it leaves, as after any compaction.
+    pub(super) fn retain(&mut self, name: Name) {
+        let (retention, store) = (self.retention(name), self.store(name));
+        match store.retain_blocking(retention) {
+            Err(error) if error.kind() != ErrorKind::Locked => self.excuse(name, &error),
+            _ => {}
+        }
     }
 }

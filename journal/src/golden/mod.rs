@@ -1,6 +1,7 @@
 //! Pins the format: the encoders must give the bytes in `journal.txt`, and those bytes must open.
 
 mod set;
+mod times;
 
 use bytes::Bytes;
 use cairnlog_disk::sim::Sim;

@@ -11,6 +11,7 @@ use super::member::{Basis, Member};
 use super::parts::{Set, push_entry};
 use super::tenant::{Seat, Tenant};
 use super::{secondary, transit};
+use crate::commit;
 use crate::commit::{Claim, Intake, Lead, Offer, Submitted};
 use crate::format::set::{Extent, Kind, MemberId, Sequence};
 use crate::format::{JournalId, Seq};
@@ -18,9 +19,9 @@ use crate::journal::Journal;
 use crate::log::{Batch, State};
 use crate::options::{Existence, Options};
 use crate::read::View;
+use crate::recovery;
 use crate::recovery::OpenReport;
 use crate::segment::Pins;
-use crate::{commit, recovery};
 
 /// `owner` keeps the set open for as long as the member has a handle.
 pub(super) async fn open(

@@ -5,6 +5,7 @@ mod batches;
 mod bounds;
 mod checkpoints;
 mod committing;
+mod erasing;
 mod failures;
 mod forged;
 mod histories;
@@ -22,6 +23,7 @@ mod shortage;
 mod space;
 mod stress;
 mod support;
+mod times;
 mod unpolled;
 
 #[test]

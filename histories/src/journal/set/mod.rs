@@ -15,7 +15,6 @@ use cairnlog_journal::{
 };
 
 use super::World;
-use super::timeline::Floors;
 use super::timeline::{Floors, Timeline};
 use crate::model::{Change, Outline};
 use crate::site::SHARED_SIZE;

@@ -38,6 +38,7 @@ impl World {
                 for _ in 0..dice.pick(&[1, 1, 3]) {
                     let len = dice.below(30_000);
                     changes.push(Change::Append {
+                        time: None,
                         data: dice.data(len),
                         term: None,
                         position: None,

@@ -15,7 +15,8 @@ use crate::support::{
 #[test]
 fn batches_of_many_members_share_one_sync() {
     let sim = machine();
-    let set = open(&sim);
+    // So large that no segment ends among these batches.
+    let set = JournalSet::open_blocking(SET, options(&sim).tiny_shared_size(64 << 20)).unwrap();
     let members = Vec::from_iter((0..100).map(|n| member(&set, &n.to_string())));
     rest(&sim);
     let before = sim.count(OpKind::Sync);

@@ -1,0 +1,88 @@
+//! After an erasure no file has a compacted record, and all others are as they were.
+
+use cairnlog_disk::sim::Sim;
+use cairnlog_journal::{Batch, ErrorKind, Journal};
+
+use crate::support::*;
+
+const LEN: usize = 3000;
+
+/// The records up to `last` of which any file has a part.
+fn traces(sim: &Sim, last: u64) -> Vec<u64> {
+    let files = sim.files("/set").unwrap().into_iter().map(|path| sim.read(path).unwrap());
+    let files = Vec::from_iter(files);
+    let has = |index: &u64| {
+        let mark = format!("<{index}><{index}>");
+        files.iter().any(|bytes| memchr::memmem::find(bytes, mark.as_bytes()).is_some())
+    };
+    (1..=last).filter(has).collect()
+}
+
+/// With spares, and segments that were recycled.
+fn worn(sim: &Sim, through: u64) -> Journal {
+    let journal = open(sim);
+    for _ in 0..3 {
+        fill(&journal, 40, LEN);
+        compact(&journal, through.min(journal.next_index() - 30));
+        rest(sim);
+    }
+    compact(&journal, through);
+    journal
+}
+
+#[test]
+fn no_file_keeps_a_compacted_record_wherever_the_log_starts() {
+    for through in [1, 21, 22, 60, 100, 119, 120] {
+        let sim = machine();
+        let journal = worn(&sim, through);
+        let (before, base) = (records(&journal), journal.base());
+        assert!(traces(&sim, 120).contains(&120), "records cannot be found in the files");
+        journal.erase_compacted_blocking().unwrap();
+        assert_eq!(traces(&sim, through), [], "through {through}");
+        lose_unsynced(&sim);
+        assert_eq!(traces(&sim, through), [], "through {through}");
+        let journal = open(&sim);
+        assert_filled(&journal, through + 1..121, LEN);
+        assert!(records(&journal).iter().map(|it| it.time()).eq(before.iter().map(|it| it.time())));
+        assert_eq!(journal.base(), base);
+        fill(&journal, 30, LEN);
+        assert_filled(&journal, through + 1..151, LEN);
+    }
+}
+
+#[test]
+fn an_erasure_that_is_cut_short_loses_nothing_and_can_be_repeated() {
+    let erase = |_: &Sim, journal: &Journal| journal.erase_compacted_blocking();
+    kill_at_each_change(
+        |sim| worn(sim, 100),
+        erase,
+        |sim, _| {
+            sim.power_cut();
+            let journal = open(sim);
+            assert_filled(&journal, 101..121, LEN);
+            journal.erase_compacted_blocking().unwrap();
+            assert_eq!(traces(sim, 100), []);
+            assert_filled(&journal, 101..121, LEN);
+        },
+    );
+}
+
+#[test]
+fn a_reader_in_this_process_goes_on_and_one_in_another_is_waited_for() {
+    let sim = machine();
+    let journal = open(&sim);
+    fill(&journal, 50, LEN);
+    rest(&sim);
+    let (mut near, far) = (journal.reader(30..), open_with(&sim, small().read_only(true)));
+    let held = near.next().unwrap().unwrap();
+    write(&journal, Batch::new().compact_through(25));
+    assert_eq!(kind(journal.erase_compacted_blocking()), ErrorKind::Locked);
+    assert_filled(&far, 1..51, LEN);
+    drop(far);
+    journal.erase_compacted_blocking().unwrap();
+    assert_eq!(traces(&sim, 25), []);
+    assert_eq!(*held.data(), data(30, LEN));
+    assert!(
+        near.map(Result::unwrap).map(|it| it.into_data()).eq((31..=50).map(|it| data(it, LEN)))
+    );
+}
