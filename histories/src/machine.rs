@@ -88,6 +88,8 @@ pub(crate) struct Machine {
     failed: Vec<Op>,
     /// The processes of which a write or a sync was made to fail.
     unwritten: BTreeSet<u32>,
+    /// Those for which it was a sync of `snapshots/`.
+    unsynced: BTreeSet<u32>,
     /// How many processes were started.
     started: u32,
     /// How many were started before a sync last failed, which all who have the file open hear.
@@ -129,6 +131,7 @@ impl Machine {
             full,
             failed,
             unwritten,
+            unsynced: BTreeSet::new(),
             started,
             shaken,
             squeezed,
@@ -325,11 +328,19 @@ impl Machine {
                     {
                         self.unwritten.extend((fault != Fault::EMFILE).then_some(op.process));
                     }
+                    if op.kind == OpKind::SyncDir && op.path.ends_with("snapshots") {
+                        self.unsynced.extend((fault != Fault::EMFILE).then_some(op.process));
+                    }
                     self.failed.push(op);
                 }
                 _ => {}
             }
         }
+    }
+
+    pub(crate) fn has_failed_to_sync_snapshots(&mut self, process: &Disk) -> bool {
+        self.hear_faults();
+        self.unsynced.contains(&process.process_id())
     }
 
     /// The operations of `process` that were made to fail.

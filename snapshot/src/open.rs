@@ -212,7 +212,11 @@ fn make_dirs(shared: &Shared) -> Result<()> {
     let quarantine = shared.root.join("quarantine");
     let quarantine = disk.exists(&quarantine).at("inspect", &quarantine)?.then_some(quarantine);
     for dir in quarantine.iter().chain([&shared.root, &shared.snapshots, &shared.pending]) {
-        disk.sync_dir(dir).at("sync", dir)?;
+        // A member goes on running, and a second sync might pass for the one that failed.
+        match shared.options.nest {
+            Some(_) => shared.sync_change(&shared.open_dir(dir)?)?,
+            None => disk.sync_dir(dir).at("sync", dir)?,
+        }
     }
     shared.has_dirs.store(true, SeqCst);
     Ok(())

@@ -19,8 +19,10 @@ const PURGE_EVERY: Duration = Duration::from_secs(1);
 pub(super) struct RaftEngine {
     engine: Arc<raft_engine::Engine>,
     /// The thread ends when the sender is dropped.
-    purger: Mutex<Option<(Sender<()>, JoinHandle<Result<()>>)>>,
+    purger: Mutex<Option<Purger>>,
 }
+
+type Purger = (Sender<()>, JoinHandle<Result<()>>);
 
 impl RaftEngine {
     /// By default it rewrites nothing before it has 10 GiB. If it `keeps_small`, it does from the

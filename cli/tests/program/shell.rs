@@ -169,5 +169,5 @@ pub(crate) fn noise(seed: u64, len: usize) -> Vec<u8> {
 
 /// Not through `eprintln!`, which the harness hides.
 pub(crate) fn skip(why: &str) {
-    writeln!(std::io::stderr(), "skipped: {why}").unwrap();
+    std::io::stderr().write_all(format!("skipped: {why}\n").as_bytes()).unwrap();
 }

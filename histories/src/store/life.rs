@@ -7,7 +7,6 @@ use cairnlog::{Disk, Error, ErrorKind, Existence, Options};
 use cairnlog_disk::internal::lock;
 
 use super::{DIRS, Name, Run, World};
-use crate::site::Site;
 
 impl World {
     pub(super) fn open_store(&mut self, name: Name) {
@@ -157,13 +156,7 @@ impl World {
         self.machine.sim.advance(Duration::from_secs(1));
         for name in self.names.clone() {
             let (store, disk) = (self.store(name), self.run(name).disk.clone());
-            let mut failures = self.machine.failures_of(&disk);
-            let vital =
-                failures.any(|op| op.kind == OpKind::SyncDir && op.path.ends_with("snapshots"));
-            drop(failures);
-            // A member's first snapshot makes that directory, and is only refused if it cannot.
-            let vital =
-                vital && (self.machine.site != Site::InSet || !store.snapshots().is_empty());
+            let vital = self.machine.has_failed_to_sync_snapshots(&disk);
             assert!(!vital || store.journal().failure().is_some(), "a failure went unheard");
         }
     }

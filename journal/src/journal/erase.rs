@@ -56,7 +56,8 @@ impl Journal {
             if let (seq, first) = active()
                 && seq > before
             {
-                return Ok(first);
+                // Other batches may have begun a further one meanwhile.
+                return self.writer()?.committer().all_accepted().durable().await.map(|()| first);
             }
         }
     }

@@ -1,6 +1,7 @@
 //! After an erasure no file has a compacted record, and all others are as they were.
 
 use cairnlog_disk::sim::Sim;
+use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{Batch, ErrorKind, Journal};
 
 use crate::support::*;
@@ -85,4 +86,24 @@ fn a_reader_in_this_process_goes_on_and_one_in_another_is_waited_for() {
     assert!(
         near.map(Result::unwrap).map(|it| it.into_data()).eq((31..=50).map(|it| data(it, LEN)))
     );
+}
+
+#[test]
+fn batches_that_begin_segments_beside_an_erasure_are_all_kept() {
+    for seed in 0..150 {
+        let sim = Sim::new(seed);
+        let journal = open(&sim);
+        fill(&journal, 2, 4 * FIFTH);
+        compact(&journal, 1);
+        let mut erasing = Box::pin(journal.erase_compacted());
+        assert!(poll(&mut erasing).is_none());
+        for index in 3..=6 {
+            (0..seed % 15).for_each(|_| _ = sim.step());
+            journal.submit_blocking(Batch::new().append(&data(index, 4 * FIFTH))).unwrap();
+        }
+        journal.disk().block_on(erasing).unwrap();
+        write(&journal, Batch::new());
+        sim.power_cut();
+        assert_filled(&open(&sim), 2..7, 4 * FIFTH);
+    }
 }

@@ -170,11 +170,11 @@ impl World {
     /// Checks the others after a recovery, in which nothing more goes wrong but for lack of space.
     pub(super) fn check_company(&mut self, set: &JournalSet, main: &Journal) {
         let mut last = vec![(MAIN, last_joint(main))];
-        for which in 0..OTHERS.len() {
+        for (which, name) in OTHERS.into_iter().enumerate() {
             match self.look_for(set, which) {
                 Ok(None) => {}
                 Ok(Some(journal)) => {
-                    last.push((OTHERS[which], last_joint(&journal)));
+                    last.push((name, last_joint(&journal)));
                     let timeline = &mut *lock(&self.other(which).timeline);
                     timeline.mark(timeline.now());
                 }

@@ -22,9 +22,10 @@ impl World {
     ) {
         let (which, set) = (self.pick_another(), self.set());
         let found = self.look_for(&set, which);
-        if self.unless_excused(found).is_none() || self.other(which).presence != before {
-            return;
-        } else if before == Presence::Outside && self.use_outside(which).is_none() {
+        if self.unless_excused(found).is_none()
+            || self.other(which).presence != before
+            || (before == Presence::Outside && self.use_outside(which).is_none())
+        {
             return;
         }
         self.play_forks();

@@ -75,11 +75,9 @@ impl World {
     /// Writes to several members, all or none.
     pub(super) fn write_jointly(&mut self) {
         let mut members = Vec::new();
-        for which in 0..OTHERS.len() {
+        for (which, name) in OTHERS.into_iter().enumerate() {
             let journal = self.machine.dice.one_in(2).then(|| self.another(which)).flatten();
-            members.extend(
-                journal.map(|it| (OTHERS[which], it, Arc::clone(&self.other(which).timeline))),
-            );
+            members.extend(journal.map(|it| (name, it, Arc::clone(&self.other(which).timeline))));
         }
         members.insert(
             self.machine.dice.below(members.len() as u64 + 1) as usize,

@@ -229,12 +229,16 @@ impl Salvage {
             holes,
             members,
             lost: BTreeSet::new(),
+            strays: Vec::new(),
             unlisted: 0,
             next_id: catalogue.next_id,
             counted_at: 0,
         };
         sorter.take_catalogue(&catalogue, &items);
         items.into_iter().for_each(|(at, item)| sorter.take(at, item, &catalogue));
+        let stray =
+            |&index| Damage::new(dir, 0, "a change is for no member").affecting(index..index + 1);
+        senseless.extend(sorter.strays.iter().map(stray));
         Ok(sorter.finish(id, transit, next, senseless))
     }
 }
@@ -244,6 +248,8 @@ struct Sorter {
     members: BTreeMap<MemberId, Salvaged>,
     /// The members of which there are traces, but no entry.
     lost: BTreeSet<MemberId>,
+    /// The shared records with changes for a member that there never was.
+    strays: Vec<u64>,
     /// How many entries the catalogue lacks.
     unlisted: u64,
     next_id: MemberId,
@@ -287,6 +293,9 @@ impl Sorter {
                 }
                 // The catalogue omits one that was removed before it was written.
                 None if change.member < catalogue.next_id && at.index < catalogue.indexes.end => {}
+                None if self.holes.all.is_empty() && change.member >= self.next_id => {
+                    self.strays.push(at.index);
+                }
                 None => _ = self.lost.insert(change.member),
             },
             Item::Create(entry) => {

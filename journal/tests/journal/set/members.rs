@@ -2,6 +2,7 @@
 
 use cairnlog_disk::sim::{Fault, OpKind, Rule};
 use cairnlog_journal::ErrorKind::{Closed, Conflict, InvalidInput, NotFound};
+use cairnlog_journal::internal::OptionsExt;
 use cairnlog_journal::{Batch, Existence, Journal, JournalSet, Options};
 
 use super::{

@@ -1,5 +1,6 @@
 //! Sets, in what they add to a lone journal.
 
+mod forged;
 mod members;
 mod moves;
 mod refusals;

@@ -142,3 +142,17 @@ fn an_open_reads_no_members_files_and_a_members_open_only_its_own() {
     assert_filled(&member(&set, "first"), 1..5, FIFTH);
     assert!(!touched("stores/grows"));
 }
+
+#[test]
+fn a_members_segment_goes_only_once_its_compaction_is_durable() {
+    let sim = machine();
+    let set = open(&sim);
+    let journal = member(&set, "a");
+    fill(&journal, 30, FIFTH);
+    move_all(&sim, &set);
+    let before = segments(&sim, "a");
+    sim.inject(Rule::new(Fault::EIO).on(OpKind::Write).path("shared").effect(Effect::None));
+    journal.write_blocking(Batch::new().compact_through(25)).unwrap_err();
+    rest(&sim);
+    assert_eq!(segments(&sim, "a"), before);
+}

@@ -185,3 +185,24 @@ fn an_open_that_fails_at_any_step_can_be_repeated_at_once() {
         assert_filled(&member(&open(&sim), "a"), 1..9, FIFTH);
     }
 }
+
+#[test]
+fn a_strangers_files_are_not_taken_for_a_new_members() {
+    let sim = machine();
+    let set = open(&sim);
+    sim.write(home("a").join("journal/notes"), "mine").unwrap();
+    assert_refused(try_member(&set, "a"), WrongLabel, "files of no member");
+}
+
+#[test]
+fn a_journal_is_not_taken_from_its_reader_or_from_its_snapshots() {
+    let sim = with_files(0);
+    let lone = |read_only| {
+        Journal::open_blocking("/lone", small().read_only(read_only).disk(sim.process()))
+    };
+    fill(&lone(false).unwrap(), 1, 10);
+    let (set, _reader) = (open(&sim), lone(true).unwrap());
+    assert_refused(set.adopt_blocking("c", "/lone"), Locked, "is reading");
+    sim.create_dir_all(home("a").join("snapshots")).unwrap();
+    assert_refused(set.detach_blocking("a", "/out"), InvalidInput, "detached whole");
+}
