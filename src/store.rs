@@ -112,14 +112,21 @@ async fn background(parts: Arc<Parts>, duties: Duties) {
     };
     #[cfg(feature = "metrics")]
     let work = future::or(work, crate::metrics::publish_regularly(&parts, &duties.series));
+    // Each wrapper below would keep another copy of it.
+    let work = Box::pin(work);
     let work = async {
         // After a panic the store has failed, and must still be closed.
         let _: Result<(), _> = AssertUnwindSafe(parts.guarded(work)).catch_unwind().await;
         future::pending().await
     };
     let _: Result<()> = parts.life.unless_stopped(work).await;
+    // Boxed, since a set may have many thousands of these tasks waiting.
+    Box::pin(end(&parts)).await;
+}
+
+async fn end(parts: &Arc<Parts>) {
     // A persist or an install that has begun may end.
-    let _turn = Turn::take(&parts).await;
+    let _turn = Turn::take(parts).await;
     parts.share_failure();
     _ = parts.snapshots.close().await;
     parts.life.end();

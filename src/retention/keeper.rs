@@ -18,7 +18,9 @@ const SOON: Duration = Duration::from_secs(60);
 pub(crate) async fn keep_up(parts: &Arc<Parts>) {
     let Some(retention) = parts.retention.option else { return };
     // Side by side, so that a long erasure does not keep expired records readable.
-    future::zip(drop_regularly(parts, retention), erase_regularly(parts, retention)).await;
+    let work = future::zip(drop_regularly(parts, retention), erase_regularly(parts, retention));
+    // Boxed, so that it takes no memory in a store without retention.
+    Box::pin(work).await;
 }
 
 /// Waits for a multiple of `period`. So the members of a set act together, and share the cost.
