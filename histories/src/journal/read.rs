@@ -90,7 +90,10 @@ impl World {
                 assert!(visible.contains(&index));
                 self.check_record(version, index, record);
             }
-            Err(error) if error.kind() == ErrorKind::NotFound => assert!(index >= visible.end),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let is_cut = self.timeline().explains(ErrorKind::Truncated, version, index);
+                assert!(index >= visible.end || is_cut);
+            }
             Err(error) => self.explain(&journal, version, index, &error),
         }
     }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cairnlog_base::Result;
+use cairnlog_base::{Error, Result};
 
 use crate::format::op::Op;
 use crate::format::set::{Extent, Sequence};
@@ -27,6 +27,8 @@ pub(in crate::set) struct Plan {
     pub(in crate::set) changes: Vec<Placed>,
     /// Has the segments that were written.
     pub(in crate::set) own: Option<Log<Arc<Segment>>>,
+    /// Why the changes could not be written.
+    pub(super) setback: Option<Error>,
 }
 
 impl Plan {
@@ -58,7 +60,7 @@ impl Plan {
             }
             basis.extent = Extent::empty(basis.extent.journal, basis.extent.last);
         }
-        Ok(Self { member, basis, changes, own: None })
+        Ok(Self { member, basis, changes, own: None, setback: None })
     }
 
     /// The size of the changes.
@@ -66,10 +68,16 @@ impl Plan {
         self.changes.iter().map(|(_, change)| change.len() as u64).sum()
     }
 
-    /// Whether any of the changes has a record before `first`.
-    pub(super) fn has_records_before(&self, first: u64) -> bool {
+    /// Whether the changes must be written before the records up to `first` can be erased.
+    ///
+    /// They may have such a record. Or they have its compaction, without which the member's own
+    /// segments would pass an erased record for a real one if the shared journal were lost.
+    pub(super) fn hinders_erasure(&self, first: u64) -> bool {
         let mut ops = self.changes.iter().flat_map(|(_, change)| change.ops().unwrap_or_default());
-        ops.any(|op| op.appended().is_some_and(|indexes| indexes.start < first))
+        ops.any(|op| match op.appended() {
+            Some(indexes) => indexes.start < first,
+            None => !self.basis.extent.is_empty(),
+        })
     }
 
     /// The last change.

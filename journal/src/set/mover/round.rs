@@ -5,7 +5,7 @@
 //! 3. Readers are sent to the new places.
 //! 4. The shared journal is compacted.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -61,9 +61,8 @@ pub(super) async fn run(
     // A directory in transit may be anyone's.
     let transit = set.transit()?;
     let erased = BTreeMap::from_iter(wishes.iter().map(|wish| (wish.member.id, wish.first)));
-    let must_go = |plan: &Plan| {
-        erased.get(&plan.member.id).is_some_and(|&first| plan.has_records_before(first))
-    };
+    let must_go =
+        |plan: &Plan| erased.get(&plan.member.id).is_some_and(|&first| plan.hinders_erasure(first));
     let is_large = |plan: &Plan| {
         (plan.bytes() > most_carried || must_go(plan))
             && transit.as_ref().is_none_or(|it| it.name() != &*plan.member.name)
@@ -74,16 +73,22 @@ pub(super) async fn run(
     if needed > free {
         return Err(no_room(needed, free));
     }
-    let has_room_for_files =
-        needed + OVERHEAD * plans.iter().filter(|plan| is_large(plan)).count() as u64 <= free;
+    let with_files = needed + OVERHEAD * plans.iter().filter(|plan| is_large(plan)).count() as u64;
+    let has_room_for_files = with_files <= free;
     let (large, mut plans): (Vec<_>, Vec<_>) =
         plans.into_iter().partition(|plan| has_room_for_files && is_large(plan));
     plans.extend(write_all(set, large).await?);
     set.status.check()?;
-    let left = BTreeSet::from_iter(plans.iter().filter(|it| must_go(it)).map(|it| it.member.id));
-    for wish in wishes.iter().filter(|wish| left.contains(&wish.member.id)) {
-        let message = format!("the member {:?} cannot write to its own files", wish.member.name);
-        wish.outcome.get_or_init(|| Err(Error::new(ErrorKind::Io, message)));
+    let left =
+        BTreeMap::from_iter(plans.iter().filter(|it| must_go(it)).map(|it| (it.member.id, it)));
+    for (wish, plan) in wishes.iter().filter_map(|wish| Some((wish, left.get(&wish.member.id)?))) {
+        let cause = match &plan.setback {
+            Some(error) => error.clone(),
+            None if !has_room_for_files => no_room(with_files, free),
+            None => Error::new(ErrorKind::Locked, "its directory is being moved or removed"),
+        };
+        let what = format!("the member {:?} cannot write to its own files", wish.member.name);
+        wish.outcome.get_or_init(|| Err(cause.wrap(cause.kind(), what)));
     }
 
     let (catalogue, bytes, carried) = write_catalogue(set, cut, &plans).await?;
@@ -158,7 +163,9 @@ fn write_group(set: &Set, plans: &mut [Plan]) -> Result<()> {
     };
     let appenders = Vec::from_iter(homes.into_iter().zip(&*plans).zip(made).map(write));
     for (plan, appender) in plans.iter_mut().zip(appenders) {
-        match appender.and_then(|it| it.finish(plan.sequence(), &set.commons.placeholder)) {
+        let outcome = appender.and_then(|it| it.finish(plan.sequence(), &set.commons.placeholder));
+        plan.setback = outcome.as_ref().err().cloned();
+        match outcome {
             Ok(appended) => {
                 set.pressure.note_moves(|moves| moves.bytes_written += appended.bytes);
                 plan.written(appended);
@@ -210,7 +217,7 @@ fn rebase(
     plans: impl Iterator<Item = (Plan, Vec<u64>)>,
 ) {
     let cut = catalogue.cut;
-    for (Plan { member, basis, changes, own }, indexes) in plans {
+    for (Plan { member, basis, changes, own, .. }, indexes) in plans {
         let moved = changes
             .iter()
             .zip(indexes)

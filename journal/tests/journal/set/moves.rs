@@ -1,13 +1,13 @@
 //! Records leave the shared journal for their members' own files.
 
 use cairnlog_disk::sim::{Effect, Fault, OpKind, Rule, Sim};
-use cairnlog_journal::{Batch, JournalSet};
+use cairnlog_journal::{Batch, JournalSet, Loss, Progress};
 
 use super::{
     SET, after_a_power_cut, assert_sound, member, move_all, open, options, segments, try_move_all,
 };
 use crate::support::{
-    FIFTH, assert_filled, data, fill, kill_at_each_change, machine, rest, texts, write,
+    FIFTH, assert_filled, data, files, fill, kill_at_each_change, machine, rest, texts, write,
 };
 
 #[test]
@@ -155,4 +155,19 @@ fn a_members_segment_goes_only_once_its_compaction_is_durable() {
     journal.write_blocking(Batch::new().compact_through(25)).unwrap_err();
     rest(&sim);
     assert_eq!(segments(&sim, "a"), before);
+}
+
+#[test]
+fn erased_records_do_not_come_back_when_the_shared_journal_is_lost() {
+    let sim = machine();
+    let set = open(&sim);
+    let journal = member(&set, "a");
+    fill(&journal, 4, FIFTH);
+    move_all(&sim, &set);
+    write(&journal, Batch::new().compact_through(2));
+    journal.erase_compacted_blocking().unwrap();
+    set.close_blocking().unwrap();
+    files(&sim, ".seg").iter().for_each(|segment| sim.remove(segment).unwrap());
+    JournalSet::repair_blocking(SET, options(&sim), Loss::Accept, Progress::default()).unwrap();
+    assert_filled(&member(&open(&sim), "a"), 3..5, FIFTH);
 }
