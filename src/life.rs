@@ -1,5 +1,6 @@
 //! Whether a store is still open, and whether what `recover` gave is still in step with it.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -17,11 +18,38 @@ pub(crate) struct Life {
     stopping: AtomicBool,
     /// Whether the snapshots have been closed.
     ended: AtomicBool,
+    tasks: Arc<Tasks>,
     /// Notified at an install, at the close, and at whatever may change the store's health.
     pub(crate) changed: Signal,
 }
 
+/// The tasks that hold a store's parts, or its journal.
+#[derive(Debug, Default)]
+struct Tasks {
+    count: AtomicU64,
+    ended: Signal,
+}
+
+/// Counts as one of them until it is dropped.
+pub(crate) struct Running(Arc<Tasks>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.count.fetch_sub(1, SeqCst);
+        self.0.ended.notify();
+    }
+}
+
 impl Life {
+    pub(crate) fn begin_task(&self) -> Running {
+        self.tasks.count.fetch_add(1, SeqCst);
+        Running(Arc::clone(&self.tasks))
+    }
+
+    pub(crate) async fn tasks_ended(&self) {
+        self.tasks.ended.until(|| (self.tasks.count.load(SeqCst) == 0).then_some(())).await;
+    }
+
     pub(crate) fn generation(&self) -> Generation {
         Generation(self.generation.load(SeqCst))
     }

@@ -17,7 +17,7 @@ use crate::inventory::Inventory;
 use crate::life::Life;
 use crate::retention::Standing;
 use crate::tidy::Tidying;
-use crate::{Batch, Budget, Disk, Error, ErrorKind, Health, Journal, Options, Result};
+use crate::{Batch, Budget, Disk, Error, ErrorKind, Health, Journal, Options, Result, Task};
 
 #[derive(Debug)]
 pub(crate) struct Parts {
@@ -128,6 +128,20 @@ impl Parts {
             true => Err(Error::new(ErrorKind::InvalidInput, message)),
             false => Ok(()),
         }
+    }
+
+    /// Runs `work` to its end, whether or not the caller waits. The store's end waits for it, or
+    /// else what it holds would keep the journal locked after the last handle has been dropped.
+    pub(crate) fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Task<T> {
+        let running = self.life.begin_task();
+        self.disk().spawn_task(async move {
+            let outcome = work.await;
+            drop(running);
+            outcome
+        })
     }
 
     /// Awaits `work`. If that panics, the store fails before the panic goes on.

@@ -126,6 +126,7 @@ async fn background(parts: Arc<Parts>, duties: Duties) {
 
 async fn end(parts: &Arc<Parts>) {
     // A persist or an install that has begun may end.
+    parts.life.tasks_ended().await;
     let _turn = Turn::take(parts).await;
     parts.share_failure();
     _ = parts.snapshots.close().await;

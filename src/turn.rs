@@ -34,7 +34,7 @@ impl Turn {
             turn.share_failure();
             outcome
         };
-        parts.disk().spawn_task(task).await
+        parts.spawn(task).await
     }
 }
 

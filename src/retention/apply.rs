@@ -90,8 +90,9 @@ impl Search {
                 |from| found.next.map_or(found.looked_until < committed.end, |it| it < from);
             if let Some(young) = young.filter(|young| is_due(young.start)) {
                 let journal = journal.clone();
-                self.expiry =
-                    disk.run(Lane::Read, move || journal.find_expiry(found, young)).await?;
+                self.expiry = parts
+                    .spawn(disk.run(Lane::Read, move || journal.find_expiry(found, young)))
+                    .await?;
             }
             end = self.expiry.end.max(self.sightings.note(disk.now(), committed.end, age));
         }
@@ -99,7 +100,8 @@ impl Search {
             let appended = journal.bytes_appended();
             if self.sized.is_none_or(|(before, _)| before != appended) {
                 let journal = journal.clone();
-                let first = disk.run(Lane::Read, move || journal.find_size(size)).await?;
+                let first =
+                    parts.spawn(disk.run(Lane::Read, move || journal.find_size(size))).await?;
                 self.sized = Some((appended, first));
             }
             end = end.max(self.sized.map_or(0, |(_, first)| first));

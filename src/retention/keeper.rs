@@ -53,7 +53,8 @@ async fn erase_regularly(parts: &Parts, retention: Retention) {
         next_beat(parts.disk(), if is_late { period.min(SOON) } else { period }).await;
         let first = parts.journal.base().map_or(0, |base| base.index.saturating_add(1));
         if first != erased_before {
-            let erased = Box::pin(parts.journal.erase_compacted()).await;
+            let journal = parts.journal.clone();
+            let erased = parts.spawn(async move { journal.erase_compacted().await }).await;
             erased_before = if erased.is_ok() { first } else { erased_before };
             has_warned = warn(parts, erased, has_warned, "erase dropped records");
         }

@@ -276,3 +276,18 @@ fn a_stateless_store_stays_so_and_has_no_snapshots() {
     let refused = Node::try_open(&node.sim, options().stateless(false)).err().unwrap();
     assert!(refused.to_string().contains("stateless"), "{refused}");
 }
+
+#[test]
+fn a_store_that_is_dropped_amid_its_own_work_can_be_opened_at_once() {
+    for steps in 0..120 {
+        let sim = Sim::new(steps);
+        let node = Node::open(&sim, options().auto_compact(false));
+        node.append(1..=30, 1);
+        _ = [5, 10, 25].map(|index| node.snapshot(index));
+        drop(node);
+        let node = Node::open(&sim, options().retention(Retention::default().size(0)));
+        (0..steps).for_each(|_| _ = sim.step());
+        drop(node);
+        assert_eq!(Node::open(&sim, options()).recover().unwrap(), state(1..=30, 1));
+    }
+}
