@@ -88,7 +88,9 @@ impl World {
         match journal.get(index) {
             Ok(record) => {
                 assert!(visible.contains(&index));
-                self.check_record(version, index, record);
+                // A client may replace the record while the call waits for the disk.
+                let later = self.timeline().logs_since(version).position(|log| log.has(&record));
+                self.check_record(version + later.unwrap_or(0), index, record);
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 let is_cut = self.timeline().explains(ErrorKind::Truncated, version, index);

@@ -98,14 +98,16 @@ impl Journal {
             };
             view.disk().run(Lane::Bulk, erase).await?;
         }
-        let (on, has_gone) = (Arc::clone(view), is_garbage(view, oldest));
+        let (this, has_gone) = (self.clone(), is_garbage(view, oldest));
         erasure.remove_old_files().await?;
         let finish = move || {
+            let dir = this.view().dir.entered()?;
             // The copy may have taken its name just after it was removed.
             if has_gone {
-                on.dir.discard(Name::Segment(oldest));
+                dir.discard(Name::Segment(oldest));
             }
-            on.dir.sync()
+            // After a failed sync, a later one may succeed without writing what this one lost.
+            dir.sync().inspect_err(|error| this.stop(error.clone()))
         };
         view.disk().run(Lane::Chore, finish).await
     }

@@ -1,6 +1,6 @@
 //! After an erasure no file has a compacted record, and all others are as they were.
 
-use cairnlog_disk::sim::Sim;
+use cairnlog_disk::sim::{Fault, OpKind, Rule, Sim};
 use cairnlog_journal::internal::JournalExt;
 use cairnlog_journal::{Batch, ErrorKind, Journal};
 
@@ -66,6 +66,22 @@ fn an_erasure_that_is_cut_short_loses_nothing_and_can_be_repeated() {
             assert_filled(&journal, 101..121, LEN);
         },
     );
+}
+
+#[test]
+fn a_failed_sync_at_the_end_of_an_erasure_fails_the_journal() {
+    let mut last_failure = None;
+    for nth in 0.. {
+        let sim = machine();
+        let journal = worn(&sim, 100);
+        rest(&sim);
+        sim.inject(Rule::new(Fault::EIO).on(OpKind::SyncDir).nth(nth));
+        match journal.erase_compacted_blocking() {
+            Ok(()) => break,
+            Err(_) => last_failure = journal.failure(),
+        }
+    }
+    assert_eq!(last_failure.unwrap().raw_os_error(), Some(5));
 }
 
 #[test]

@@ -41,5 +41,6 @@ pub(super) fn erase_own(set: &Set, Wish { member, first, .. }: &Wish, needed: Se
         }
         file.clear_tail()?;
     }
-    home.journal.sync()
+    // After a failed sync, a later one may succeed without writing what this one lost.
+    home.journal.entered()?.sync().inspect_err(|error| member.fail(error.clone()))
 }
