@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cairnlog_base::{Damage, ErrorKind, Result};
+use cairnlog_base::{Damage, Error, ErrorKind, Result};
 use cairnlog_disk::Lane;
 use cairnlog_disk::internal::DiskExt;
 
@@ -46,8 +46,8 @@ pub(super) async fn open(
         _ = member.close().await;
         until_created(&set, &member).await?;
         let (it, of_member) = (Arc::clone(&member), options.clone());
-        let (view, harmless_damage) =
-            set.run(Lane::Bulk, move |set| load(set, &it, of_member)).await?;
+        let loaded = set.run(Lane::Bulk, move |set| load(set, &it, of_member)).await;
+        let (view, harmless_damage) = loaded.map_err(|error| blame_transit(&set, &name, error))?;
         let unclean = !created && set.shared.open_report().unclean;
         let report = OpenReport { created, unclean, harmless_damage, ..OpenReport::default() };
         let absolute_dir = set
@@ -66,6 +66,19 @@ pub(super) async fn open(
             .ok_or_else(|| set.no_member(&name))
             .map(|()| journal);
     }
+}
+
+/// A reader cannot finish a transit, and must not call the directory foreign or damaged meanwhile.
+fn blame_transit(set: &Set, name: &str, error: Error) -> Error {
+    let is_in_transit = matches!(set.transit(), Ok(Some(it)) if it.name() == name);
+    if !is_in_transit || !matches!(error.kind(), ErrorKind::WrongLabel | ErrorKind::Damaged) {
+        return error;
+    }
+    let message = format!(
+        "the member {name:?} is being adopted or detached; if that was interrupted, open the set \
+         for writing to finish it"
+    );
+    Error::new(ErrorKind::Locked, message)
 }
 
 /// Also says whether the member is new.

@@ -138,6 +138,10 @@ fn open_damaged(machine: &mut Machine, members: &[Expected], report: Option<&Set
             // Nothing vouched for its creation, or its adoption.
             Err(error) if error.kind() == ErrorKind::NotFound && (*floor == 0 || *has_namesake) => {
             }
+            // Nothing vouched for the end of its transit, which only a writer can finish again.
+            Err(error) if error.kind() == ErrorKind::Locked && read_only => {
+                assert!(report.is_none_or(|it| it.members().iter().all(|(it, _)| it != name)));
+            }
             // The mover has come upon damage that the open had no need to read.
             Err(error)
                 if error.kind() == ErrorKind::Failed && report.is_none_or(|it| !it.is_sound()) => {}

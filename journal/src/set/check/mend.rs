@@ -175,14 +175,13 @@ fn set_strays_aside(site: &Site) -> Result<Vec<PathBuf>> {
         {
             let to = quarantine_for(site, &entry.name)?;
             disk.rename(&from, &to).at("rename", &from)?;
-            to.parent()
-                .into_iter()
-                .chain([&*dir])
-                .try_for_each(|dir| disk.sync_dir(dir).at("sync", dir))?;
+            let parent = to.parent().expect("it was joined");
+            disk.sync_dir(parent).at("sync", parent)?;
             moved.push(to);
         }
     }
-    Ok(moved)
+    // Even if none was moved: a repair that was killed may have moved one.
+    disk.sync_dir(&dir).at("sync", &dir).map(|()| moved)
 }
 
 /// Builds the new shared journal in `to`, where the `mended` members have new bases.

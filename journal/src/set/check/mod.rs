@@ -20,13 +20,14 @@ use cairnlog_disk::{Disk, Lane, Lock};
 
 use self::salvage::{Salvage, Salvaged};
 use crate::check::{Checked, Loss, MemberCheck, Plan, Report, check_live};
+use crate::format::marker::Marker;
 use crate::format::set::Sequence;
 use crate::options::{Options, OptionsExt};
 use crate::recovery;
 use crate::recovery::{Listing, MEMBERS};
 use crate::repair::Repair;
 use crate::segment::{Directory, retry_briefly};
-use crate::set::home::Home;
+use crate::set::home::{Home, Sign};
 use crate::set::member::Basis;
 use crate::set::{JournalSet, open};
 
@@ -251,6 +252,12 @@ impl Site {
             Ok(_) => None,
             Err(error) => Some(error.damage().cloned().ok_or(error)?),
         };
+        // A repair that was killed may have put the marker back without syncing its name.
+        if self.for_repair
+            && matches!(home.sign()?, Sign::Marker(it) if it.log_end.offset == Marker::UNDER_REPAIR)
+        {
+            home.journal.sync()?;
+        }
         let mut check = MemberCheck::begin(&home.journal, extent, state.clone(), &self.progress)?;
         marker.into_iter().for_each(|damage| check.note(damage));
         member.replay(&mut check, &self.dir.path.join(open::SHARED));

@@ -124,8 +124,10 @@ impl Mover<'_> {
             set.shared.erase_own().await
         };
         let shared = shared.await;
+        set.pressure.interrupt();
         self.remove_garbage().await;
-        for wish in wishes {
+        // Those that the round has refused have files that do not know of the compaction.
+        for wish in wishes.into_iter().filter(|wish| wish.outcome.get().is_none()) {
             let own = async {
                 let (_turn, needed) = (set.turns.take().await, wish.member.first_needed());
                 set.shared.writer()?.committer().all_accepted().durable().await?;

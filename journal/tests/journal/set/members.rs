@@ -1,7 +1,7 @@
 //! Members come and go, and write together.
 
 use cairnlog_disk::sim::{Fault, OpKind, Rule};
-use cairnlog_journal::ErrorKind::{Closed, Conflict, InvalidInput, NotFound};
+use cairnlog_journal::ErrorKind::{Closed, Conflict, InvalidInput, Locked, NotFound};
 use cairnlog_journal::internal::OptionsExt;
 use cairnlog_journal::{Batch, Existence, Journal, JournalSet, Options};
 
@@ -158,6 +158,28 @@ fn a_journal_whose_passage_is_cut_short_is_whole_in_exactly_one_place() {
         assert_filled(&found[0], 1..8, FIFTH);
         assert_sound(sim);
     });
+}
+
+#[test]
+fn a_reader_is_told_when_a_member_is_half_detached() {
+    let prepare = |sim: &_| {
+        let set = open(sim);
+        fill(&member(&set, "a"), 7, FIFTH);
+        set
+    };
+    let (work, mut refusals) = (|_: &_, set: &JournalSet| set.detach_blocking("a", "/out"), 0);
+    kill_at_each_change(prepare, work, |sim, _| {
+        let set = JournalSet::open_blocking(SET, options(sim).read_only(true)).unwrap();
+        match try_member(&set, "a") {
+            Ok(journal) => assert_filled(&journal, 1..8, FIFTH),
+            Err(error) if error.kind() == NotFound => assert!(sim.exists("/out")),
+            refused => {
+                assert_refused(refused, Locked, "is being adopted or detached");
+                refusals += 1;
+            }
+        }
+    });
+    assert!(refusals > 0);
 }
 
 #[test]

@@ -4,10 +4,12 @@ use cairnlog_disk::sim::{Effect, Fault, OpKind, Rule, Sim};
 use cairnlog_journal::{Batch, JournalSet, Loss, Progress};
 
 use super::{
-    SET, after_a_power_cut, assert_sound, member, move_all, open, options, segments, try_move_all,
+    SET, after_a_power_cut, assert_sound, home, member, move_all, open, options, segments,
+    try_move_all,
 };
 use crate::support::{
-    FIFTH, assert_filled, data, files, fill, kill_at_each_change, machine, rest, texts, write,
+    FIFTH, assert_filled, data, files, fill, kill_at_each_change, lose_unsynced, machine, rest,
+    texts, write,
 };
 
 #[test]
@@ -170,4 +172,42 @@ fn erased_records_do_not_come_back_when_the_shared_journal_is_lost() {
     files(&sim, ".seg").iter().for_each(|segment| sim.remove(segment).unwrap());
     JournalSet::repair_blocking(SET, options(&sim), Loss::Accept, Progress::default()).unwrap();
     assert_filled(&member(&open(&sim), "a"), 3..5, FIFTH);
+}
+
+#[test]
+fn nothing_is_erased_while_a_members_files_cannot_record_the_compaction() {
+    let sim = machine();
+    let set = open(&sim);
+    let journal = member(&set, "a");
+    fill(&journal, 4, FIFTH);
+    move_all(&sim, &set);
+    write(&journal, Batch::new().compact_through(2));
+    sim.inject(Rule::new(Fault::EIO).on(OpKind::Write).path("stores/a/journal/0").rate(1.0));
+    journal.erase_compacted_blocking().unwrap_err();
+    rest(&sim);
+    sim.clear_faults();
+    sim.power_cut();
+    files(&sim, ".seg").iter().for_each(|segment| sim.remove(segment).unwrap());
+    JournalSet::repair_blocking(SET, options(&sim), Loss::Accept, Progress::default()).unwrap();
+    assert_filled(&member(&open(&sim), "a"), 1..5, FIFTH);
+}
+
+#[test]
+fn a_repair_makes_durable_the_marker_that_a_killed_one_has_put_back() {
+    let prepare = |sim: &Sim| {
+        let set = open(sim);
+        fill(&member(&set, "a"), 4, FIFTH);
+        move_all(sim, &set);
+        set.close_blocking().unwrap();
+        sim.remove(home("a").join("journal/watermark")).unwrap();
+    };
+    let repair = |sim: &Sim, (): &()| {
+        JournalSet::repair_blocking(SET, options(sim), Loss::Refuse, Progress::default())
+    };
+    kill_at_each_change(prepare, repair, |sim, _| {
+        repair(sim, &()).unwrap();
+        lose_unsynced(sim);
+        assert_sound(sim);
+        assert_filled(&member(&open(sim), "a"), 1..5, FIFTH);
+    });
 }
