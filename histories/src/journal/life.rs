@@ -72,7 +72,10 @@ impl World {
         note!("recovered {outline:?}, {:?}", journal.open_report());
         let records = journal.reader(..).collect::<Result<Vec<Record>>>().unwrap();
         assert!(records.iter().map(Record::index).eq(outline.indexes.clone()));
-        assert!(!self.machine.failures_of(disk).any(is_vital), "the open ignored a failure");
+        // A set's mover starts with the open, and may have met the failure since.
+        let has_stopped = self.company.is_some() && journal.failure().is_some();
+        let has_failure = self.machine.failures_of(disk).any(is_vital);
+        assert!(!has_failure || has_stopped, "the open ignored a failure");
         let mut timeline = self.timeline();
         let version = timeline.matches(timeline.floors.durable, &outline, &records).pop().unwrap();
         let mut lost = timeline.resume(version);

@@ -1,12 +1,13 @@
 //! Replays a log that has holes, and keeps account of what each hole costs. No I/O.
 //!
-//! A *gap* is a run of frames whose operations cannot be read. It leaves three things open, which
+//! A *gap* is a run of frames whose operations cannot be read. It leaves four things open, which
 //! later evidence settles:
 //!
 //! | question | evidence |
 //! |---|---|
 //! | where did the log end after it? | the next append or truncation, a header, a footer, the watermark |
 //! | did it truncate earlier records? | the count of truncations in the next frame, or in those three |
+//! | did it reset the log to another base at the same index? | a truncation back to the base, a compaction, a reset, a header or a footer |
 //! | did it change named values? | only a header or a footer, which restates them |
 
 use std::collections::VecDeque;
@@ -82,6 +83,15 @@ struct Blind {
     bytes: u64,
 }
 
+/// What has happened since the base was last stated. With both, the records may follow another.
+#[derive(Clone, Copy, Debug, Default)]
+struct SinceBase {
+    /// A gap has held a truncation, which may have been a reset.
+    lost_cut: bool,
+    /// The log's first record was appended after a gap.
+    new_start: bool,
+}
+
 #[derive(Debug)]
 pub(super) struct Ledger {
     pub(super) state: State,
@@ -99,6 +109,7 @@ pub(super) struct Ledger {
     /// A doubt that waits for a count of truncations.
     suspicion: Option<Doubt>,
     blind: Option<Blind>,
+    since_base: SinceBase,
     /// Whether a walk through the last run would lead to the next record.
     joins: bool,
 }
@@ -118,6 +129,7 @@ impl Ledger {
             restated: false,
             suspicion,
             blind,
+            since_base: SinceBase::default(),
             joins: false,
         }
     }
@@ -176,15 +188,22 @@ impl Ledger {
             Op::Append { first: next, .. } => {
                 self.move_end(next);
                 self.open_end = None;
+                self.since_base.new_start |= self.stale.is_some() && next == self.state.first;
             }
-            Op::Cut { next, .. } => {
+            Op::Cut { next, last } => {
                 self.move_end(next);
                 self.part();
+                if self.stale.is_some() && next == self.state.first {
+                    self.state.base = self.state.base.and(Some(last));
+                    self.since_base = SinceBase::default();
+                }
             }
             Op::Reset { first, .. } => {
                 self.move_end(first);
                 self.clip(0);
+                self.since_base = SinceBase::default();
             }
+            Op::Compact { .. } => self.since_base = SinceBase::default(),
             _ => {}
         }
         self.state.apply(op);
@@ -273,6 +292,7 @@ impl Ledger {
             doubt.indexes.start = doubt.indexes.start.max(doubt.reach.take().unwrap_or(0));
         }
         (self.state, self.stale, self.open_end, self.restated) = (state, None, None, true);
+        self.since_base = SinceBase::default();
         self.trim();
     }
 
@@ -305,10 +325,15 @@ impl Ledger {
     pub(super) fn finish(&mut self) {
         self.move_end(self.state.next);
         self.confirm();
+        // The records' positions need not rise above that of a base which they never followed.
+        if self.since_base.lost_cut && self.since_base.new_start {
+            self.state.base.iter_mut().for_each(|base| base.position = None);
+        }
     }
 
     fn confirm(&mut self) {
         if let Some(doubt) = self.suspicion.take() {
+            self.since_base.lost_cut = true;
             let same = self.doubts.pop_if(|last| last.blame == doubt.blame);
             self.doubts.push(same.into_iter().fold(doubt, Doubt::merge));
         }

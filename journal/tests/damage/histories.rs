@@ -70,6 +70,41 @@ fn a_lost_frame_that_held_a_truncation_revives_nothing() {
 }
 
 #[test]
+fn records_behind_a_lost_reset_are_kept_whatever_position_the_old_base_had() {
+    let (old, new) =
+        (Base::new(9, 1).with_position(Some(300)), Base::new(9, 2).with_position(Some(20)));
+    let entry = |text, position| Entry::new(text).position(position);
+    for (restates_base, base) in [(true, new), (false, old.with_position(None))] {
+        let writer = Writer::new(0);
+        writer.write(Batch::new().reset(old));
+        writer.write(Batch::new().append("lost").reset(new));
+        writer.write(Batch::new().append(entry("ten", 21)).append(entry("eleven", 400)));
+        if restates_base {
+            writer.write(Batch::new().truncate_after(9).append(entry("TEN", 22)));
+        }
+        writer.append("last");
+        let (sim, _) = writer.kill_at_once();
+        wipe_frame(&sim, "lost");
+        assert!(repair(&sim, Loss::Accept).unwrap().may_be_stale());
+        assert_eq!(texts(&sim), if restates_base { "TEN last" } else { "ten eleven last" });
+        assert_eq!(open(&sim.process()).unwrap().base(), Some(base));
+    }
+}
+
+#[test]
+fn a_lost_frame_without_a_truncation_keeps_the_base_of_an_empty_log() {
+    let (writer, base) = (Writer::new(0), Base::new(9, 1).with_position(Some(300)));
+    writer.write(Batch::new().reset(base));
+    writer.write(Batch::new().set_value("vote", "lost"));
+    writer.append("ten eleven");
+    let (sim, _) = writer.kill_at_once();
+    spoil(&sim, "lost");
+    assert!(repair(&sim, Loss::Accept).unwrap().may_be_stale());
+    assert_eq!(texts(&sim), "ten eleven");
+    assert_eq!(open(&sim.process()).unwrap().base(), Some(base));
+}
+
+#[test]
 fn a_lost_frame_without_a_truncation_costs_no_earlier_record() {
     let writer = Writer::new(0);
     writer.append("one two three four");
