@@ -12,7 +12,7 @@ use crate::manifest::BLOCK;
 use crate::shared::Shared;
 use crate::stored::{Fingerprint, MANIFEST, Stored};
 use crate::workers::{Results, Step, Work, scratch, work_through};
-use crate::{Damage, Digest, Error, Progress, Result};
+use crate::{Damage, Digest, Error, ErrorKind, Progress, Result};
 
 /// EIO, and what ext4 and XFS return for a failed checksum of their own: EBADMSG and EUCLEAN.
 const MEDIA_ERRORS: [i32; 3] = [5, 74, 117];
@@ -49,8 +49,10 @@ pub(crate) fn check_size(path: &Path, found: u64, listed: u64) -> Result<()> {
 /// Opens a file that ought to be there.
 pub(crate) fn open(disk: &Disk, path: &Path, how: Open) -> Result<Arc<dyn File>> {
     disk.open(path, how).at("open", path).map_err(|error| {
-        let damage = inspect(disk, path, FileKind::File).err();
-        damage.filter(|found| found.damage().is_some()).unwrap_or(error)
+        // Passed on, `NotFound` would say that there is no such store or snapshot.
+        let says_more =
+            |found: &Error| found.damage().is_some() || error.kind() == ErrorKind::NotFound;
+        inspect(disk, path, FileKind::File).err().filter(says_more).unwrap_or(error)
     })
 }
 

@@ -170,3 +170,14 @@ fn the_scrub_tells_of_new_damage_after_a_thousand_places_were_compacted_away() {
         "{told:?}"
     );
 }
+
+#[test]
+fn a_missing_manifest_that_cannot_be_inspected_is_not_taken_for_a_missing_store() {
+    let node = Node::with_log(options(), 20);
+    node.snapshot(10);
+    let manifest = node.store.latest_snapshot().unwrap().unwrap().dir().with_file_name("manifest");
+    node.sim.power_cut();
+    node.sim.remove(manifest).unwrap();
+    node.sim.inject(Rule::new(Fault::EIO).on(OpKind::Metadata).path("manifest").rate(1.0));
+    assert_eq!(kind(Node::try_open(&node.sim, options())), Some(ErrorKind::Io));
+}
