@@ -87,6 +87,7 @@ pub mod internal {
     pub use crate::covers::{CoversExt, Stated};
     #[cfg(feature = "fuzzing")]
     pub use crate::fuzzing::*;
+    pub use crate::location::Location;
     pub use crate::nest::Nest;
     pub use crate::options::StoreOptionsExt;
     pub use crate::pending::PendingExt;

@@ -9,12 +9,15 @@ use cairnlog_base::Result;
 use cairnlog_base::internal::{LockFile, PINS};
 
 use crate::SnapshotId;
+use crate::location::Location;
 
 /// What the set provides.
 #[derive(Clone)]
 pub struct Nest {
     /// The set's lock file, whose writer is the set's.
     pub lock: Option<Arc<LockFile>>,
+    /// Where the set's directory is.
+    pub location: Arc<Location>,
     /// Tells this member's pins from others'.
     pub member: u64,
     /// Sees to it that the member's directory is there, durably, and is its own. Blocks.

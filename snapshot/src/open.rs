@@ -25,7 +25,7 @@ pub(crate) fn look(disk: Disk, root: PathBuf, options: Options) -> Result<Arc<Sh
         None => enter(&disk, &root, options.read_only)?,
     };
     let shared = Arc::new(Shared::new(disk, root, options, lock));
-    shared.location.refresh(&shared.disk)?;
+    shared.location.refresh()?;
     let ids = match &shared.lock {
         Some(lock) if shared.options.read_only => pin_all(&shared, lock)?,
         _ => list(&shared)?,

@@ -28,7 +28,7 @@ impl Pending {
         shared.check_writable()?;
         crate::open::make_ready(shared).await?;
         let create = |shared: &Arc<Shared>| {
-            shared.location.refresh(&shared.disk)?;
+            shared.location.refresh()?;
             let work = Arc::new(WorkDir::unique(shared, TAKE));
             let data = work.path.join(DATA);
             for dir in [&work.path, &data] {

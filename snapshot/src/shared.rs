@@ -43,7 +43,7 @@ pub(crate) struct Shared {
     /// Notified after each [`update`](Self::update), and each change at the gate.
     pub(crate) changed: Signal,
     pub(crate) gate: Gate,
-    pub(crate) location: Location,
+    pub(crate) location: Arc<Location>,
     pub(crate) retention: Retention,
     pub(crate) receivers: Receivers,
     pub(crate) transfers: Transfers,
@@ -80,11 +80,15 @@ impl Shared {
         options: Options,
         lock: Option<Arc<LockFile>>,
     ) -> Self {
+        let location = match &options.nest {
+            Some(nest) => Arc::clone(&nest.location),
+            None => Location::new(&disk, &root),
+        };
         Self {
             disk,
             snapshots: root.join("snapshots"),
             pending: root.join("pending"),
-            location: Location::new(root.clone(), options.nest.is_some()),
+            location,
             has_dirs: false.into(),
             pinned: Mutex::default(),
             root,
@@ -258,8 +262,7 @@ impl Watcher for Shared {
         if self.check_open().is_err() {
             return;
         }
-        // Whoever needs the path hears of a failure.
-        _ = self.location.refresh(&self.disk);
+        Arc::clone(&self.location).look();
         // Without its lock file, the directory could get a second writer.
         if self.check_writable().is_ok()
             && let Some(Ok(id)) = self.lock.as_ref().map(|lock| lock.id())

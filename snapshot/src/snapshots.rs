@@ -272,11 +272,11 @@ impl SnapshotsExt for Snapshots {
     }
 
     fn location(&self) -> PathBuf {
-        self.0.location.get()
+        self.0.location.of(&self.0.root)
     }
 
     async fn locate(&self) -> Result<()> {
-        self.0.run(Lane::Read, |shared| shared.location.refresh(&shared.disk)).await
+        self.0.run(Lane::Read, |shared| shared.location.refresh()).await
     }
 
     fn adopt_label(&self, label: String) -> Result<()> {

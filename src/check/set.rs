@@ -9,7 +9,7 @@ use cairnlog_base::internal::{ErrorExt, IoContext};
 use cairnlog_disk::internal::DiskExt;
 use cairnlog_journal::internal::SetReportExt;
 use cairnlog_journal::internal::{OptionsExt, SetCheck};
-use cairnlog_snapshot::internal::Nest;
+use cairnlog_snapshot::internal::{Location, Nest};
 use cairnlog_snapshot::internal::{SnapshotsExt, StoreOptionsExt};
 
 use super::Job;
@@ -203,8 +203,9 @@ async fn check(set: Job, only: Option<String>, loss: Option<Loss>) -> Result<Set
 /// The set's check has pinned all snapshots, and none is begun.
 fn member_job(set: &Job, name: &str) -> Job {
     let (dir, mut options) = (SetCheck::members_dir(&set.dir).join(name), Options::default());
-    options.snapshots =
-        options.snapshots.nested(Nest { lock: None, member: 0, make: Arc::new(|| Ok(())) });
+    let location = Location::new(&set.disk, &set.dir);
+    let nest = Nest { lock: None, location, member: 0, make: Arc::new(|| Ok(())) };
+    options.snapshots = options.snapshots.nested(nest);
     Job { journal: dir.join(JOURNAL), dir, options, ..set.clone() }
 }
 

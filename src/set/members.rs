@@ -8,7 +8,7 @@ use cairnlog_disk::internal::lock;
 use cairnlog_journal::internal::MemberHome;
 use cairnlog_journal::internal::{JournalExt, JournalSetExt};
 use cairnlog_snapshot::Snapshots;
-use cairnlog_snapshot::internal::Nest;
+use cairnlog_snapshot::internal::{Location, Nest};
 use cairnlog_snapshot::internal::{SnapshotsExt, StoreOptionsExt};
 
 use super::SetParts;
@@ -114,11 +114,14 @@ impl Place {
     }
 
     async fn assemble(&self, options: &Options, read_only: bool) -> Result<Arc<Parts>> {
-        let SetParts { journals, outside, budget, .. } = &*self.set;
+        let SetParts { journals, outside, budget, location, .. } = &*self.set;
         let journal = journals.journal(&self.name, options.journal.clone()).await?;
         let home = MemberHome::of(&journal).expect("a set's journals are members");
         let (dir, (lock, member)) = (home.path().to_owned(), home.pins());
-        let nest = Nest { lock, member, make: Arc::new(move || home.make()) };
+        let of_set = dir.ancestors().nth(2).expect("a member lies two names within its set");
+        let location =
+            Arc::clone(location.get_or_init(|| Location::new(journal.disk(), of_set).follow()));
+        let nest = Nest { lock, location, member, make: Arc::new(move || home.make()) };
         let of_snapshots = open::paced(options, budget).read_only(read_only).nested(nest);
         let snapshots = Snapshots::look(journal.disk(), dir, of_snapshots).await?;
         let reaches = async {

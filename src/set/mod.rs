@@ -7,13 +7,14 @@ use std::fmt;
 use std::future::Future;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cairnlog_disk::internal::{DiskExt, lock};
 use cairnlog_disk::{Lane, Task};
 use cairnlog_journal::JournalSet;
 use cairnlog_journal::internal::{JournalExt, JournalSetExt};
 use cairnlog_journal::internal::{OptionsExt, Unit};
+use cairnlog_snapshot::internal::Location;
 
 use self::members::{Members, Place};
 use crate::findings::Findings;
@@ -83,6 +84,8 @@ struct SetParts {
     budget: Budget,
     life: Life,
     members: Members,
+    /// One for all members, from when the first is opened.
+    location: OnceLock<Arc<Location>>,
     #[cfg(feature = "metrics")]
     series: Arc<crate::metrics::SetSeries>,
     /// What the scrub has found in the shared journal.
@@ -126,7 +129,7 @@ impl StoreSet {
             let budget = options.budget_on(&outside);
             let of_journals = options.journal.disk(outside.clone()).budget(budget.journal.clone());
             let journals = JournalSet::open(dir, of_journals).await?;
-            let (life, members, findings) = Default::default();
+            let (life, members, location, findings) = Default::default();
             let parts = Arc::new(SetParts {
                 #[cfg(feature = "metrics")]
                 series: crate::metrics::SetSeries::new(journals.dir()),
@@ -135,6 +138,7 @@ impl StoreSet {
                 budget,
                 life,
                 members,
+                location,
                 findings,
             });
             let interval = options.scrub_interval.filter(|_| !options.read_only);

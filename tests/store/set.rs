@@ -89,6 +89,28 @@ fn a_removed_members_snapshots_go_with_it() {
 }
 
 #[test]
+fn the_paths_that_members_hand_out_follow_a_moved_set_within_a_second() {
+    let host = Host::open(&Sim::new(0));
+    let nodes = ["a", "b"].map(|name| (name, host.member(name, options())));
+    for (_, node) in &nodes {
+        node.append(1..=20, 1);
+        node.snapshot(10);
+    }
+    for (from, to) in [("/set", "/aside"), ("/aside", "/set")] {
+        host.2.rename(from, to).unwrap();
+        host.2.advance(std::time::Duration::from_secs(1));
+        for (name, node) in &nodes {
+            let snapshot = node.store.latest_snapshot().unwrap().unwrap();
+            let dir = snapshot.dir();
+            assert!(
+                dir.starts_with(format!("{to}/stores/{name}")) && host.2.exists(dir),
+                "{dir:?}"
+            );
+        }
+    }
+}
+
+#[test]
 fn idle_members_have_no_files_and_do_no_work() {
     let host = Host::open(&Sim::new(0));
     let nodes = Vec::from_iter((0..50).map(|n| host.member(&n.to_string(), Options::default())));
