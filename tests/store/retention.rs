@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
+use cairnlog::sim::OpKind;
 use cairnlog::{
     Batch, Blocker, Covers, DirectorState, Entry, ErrorKind, Options, Retention, Triggers,
 };
@@ -138,6 +139,26 @@ fn the_newest_records_that_fit_the_size_stay() {
             "{kept} of {len}"
         );
     }
+}
+
+#[test]
+fn a_compaction_amid_the_search_by_size_is_no_error() {
+    let options = || options().stateless(true).mmap(false).cache_bytes(0);
+    let node = Node::with_log(options(), 0);
+    node.write((0..20).fold(Batch::new(), |it, _| it.append(&[7; 1000]))).unwrap();
+    node.sim.power_cut();
+    let node = Node::open(&node.sim, options());
+    let journal = node.store.journal().clone();
+    node.sim.set_hook(move |sim, op| {
+        if op.kind == OpKind::Read {
+            sim.clear_hook();
+            _ = future::block_on(future::poll_once(
+                journal.write(Batch::new().compact_through(18)),
+            ));
+        }
+    });
+    node.store.retain_blocking(Retention::default().size(10_000)).unwrap();
+    assert_eq!(node.indexes(), 19..21);
 }
 
 #[test]

@@ -103,11 +103,19 @@ fn unless_dropped(
 
 /// The first of the newest records that take no more than `bytes` on the disk together.
 pub(crate) fn find_size(view: &Arc<View>, bytes: u64) -> Result<u64> {
-    let (indexes, mut left) = loop {
-        if let Some(found) = find_excess(view, bytes)? {
-            break found;
+    use ErrorKind::{Compacted, Reset, Truncated};
+    loop {
+        let Some((indexes, left)) = find_excess(view, bytes)? else { continue };
+        match first_that_fits(view, indexes, left) {
+            // The log has changed meanwhile.
+            Err(error) if matches!(error.kind(), Compacted | Truncated | Reset) => {}
+            found => return found,
         }
-    };
+    }
+}
+
+/// The first of the last of `indexes` that take no more than `left` together. They do not all fit.
+fn first_that_fits(view: &Arc<View>, indexes: Range<u64>, mut left: u64) -> Result<u64> {
     if indexes.end - indexes.start <= 1 {
         return Ok(indexes.end);
     }
