@@ -151,8 +151,7 @@ fn load(shared: &Shared, id: SnapshotId) -> Result<(Option<Arc<Stored>>, Option<
 /// Makes the directories, syncs what a killed writer may have left unsynced, and only then
 /// removes its orphans.
 pub(crate) fn activate(shared: &Arc<Shared>) -> Result<()> {
-    let exists = |dir| shared.disk.exists(dir).at("inspect", dir);
-    if shared.options.nest.is_none() || exists(&shared.snapshots)? {
+    if shared.options.nest.is_none() || has_begun(shared)? {
         make_dirs(shared)?;
     }
     let lacking = std::mem::take(&mut *lock(&shared.lack_directories));
@@ -160,6 +159,13 @@ pub(crate) fn activate(shared: &Arc<Shared>) -> Result<()> {
     shared.gate.set_active(true);
     workdir::sweep(shared);
     Ok(())
+}
+
+/// Whether a member has got as far as beginning a snapshot. Until then its open needs no space.
+fn has_begun(Shared { disk, snapshots, pending, .. }: &Shared) -> Result<bool> {
+    let exists = |dir| disk.exists(dir).at("inspect", dir);
+    Ok(exists(snapshots)?
+        && (exists(pending)? || !disk.list(snapshots).at("list", snapshots)?.is_empty()))
 }
 
 fn make_empty_directories(disk: &Disk, stored: &Stored) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Sets of stores. The other tests run on a member too.
 
-use cairnlog::sim::{OpKind, tiny_shared_size};
+use cairnlog::sim::{Fault, OpKind, Rule, tiny_shared_size};
 use cairnlog::{Batch, ErrorKind, Health, Loss, Options, Progress, Store, StoreSet};
 use cairnlog_disk::internal::SimFilesExt;
 
@@ -108,6 +108,23 @@ fn the_paths_that_members_hand_out_follow_a_moved_set_within_a_second() {
             );
         }
     }
+}
+
+#[test]
+fn a_member_that_has_only_one_of_its_directories_opens_on_a_full_disk() {
+    let host = Host::open(&Sim::new(0));
+    let node = host.member("a", options());
+    node.append(1..=20, 1);
+    host.2.inject(Rule::new(Fault::ENOSPC).on(OpKind::CreateDir).path("pending").rate(1.0));
+    assert_eq!(kind(node.snapshotter().begin_blocking()), Some(ErrorKind::DiskFull));
+    assert!(host.2.exists("/set/stores/a/snapshots"));
+    host.0.close_blocking().unwrap();
+
+    let host = Host::open(&host.2);
+    let node = host.member("a", options());
+    host.2.clear_faults();
+    node.snapshot(10);
+    assert_eq!(node.recover().unwrap(), state(1..=20, 1));
 }
 
 #[test]
