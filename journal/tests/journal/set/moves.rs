@@ -1,7 +1,7 @@
 //! Records leave the shared journal for their members' own files.
 
 use cairnlog_disk::sim::{Effect, Fault, OpKind, Rule, Sim};
-use cairnlog_journal::{Batch, JournalSet, Loss, Progress};
+use cairnlog_journal::{Batch, Journal, JournalSet, Loss, Progress};
 
 use super::{
     SET, after_a_power_cut, assert_sound, home, member, move_all, open, options, segments,
@@ -159,36 +159,41 @@ fn a_members_segment_goes_only_once_its_compaction_is_durable() {
     assert_eq!(segments(&sim, "a"), before);
 }
 
+/// Its own files have the records 1 to 4, and only the shared journal knows that two are compacted.
+fn compacted_after_a_move(sim: &Sim) -> (JournalSet, Journal) {
+    let set = open(sim);
+    let journal = member(&set, "a");
+    fill(&journal, 4, FIFTH);
+    move_all(sim, &set);
+    write(&journal, Batch::new().compact_through(2));
+    (set, journal)
+}
+
+fn repair_without_the_shared_journal(sim: &Sim) {
+    files(sim, ".seg").iter().for_each(|segment| sim.remove(segment).unwrap());
+    JournalSet::repair_blocking(SET, options(sim), Loss::Accept, Progress::default()).unwrap();
+}
+
 #[test]
 fn erased_records_do_not_come_back_when_the_shared_journal_is_lost() {
     let sim = machine();
-    let set = open(&sim);
-    let journal = member(&set, "a");
-    fill(&journal, 4, FIFTH);
-    move_all(&sim, &set);
-    write(&journal, Batch::new().compact_through(2));
+    let (set, journal) = compacted_after_a_move(&sim);
     journal.erase_compacted_blocking().unwrap();
     set.close_blocking().unwrap();
-    files(&sim, ".seg").iter().for_each(|segment| sim.remove(segment).unwrap());
-    JournalSet::repair_blocking(SET, options(&sim), Loss::Accept, Progress::default()).unwrap();
+    repair_without_the_shared_journal(&sim);
     assert_filled(&member(&open(&sim), "a"), 3..5, FIFTH);
 }
 
 #[test]
 fn nothing_is_erased_while_a_members_files_cannot_record_the_compaction() {
     let sim = machine();
-    let set = open(&sim);
-    let journal = member(&set, "a");
-    fill(&journal, 4, FIFTH);
-    move_all(&sim, &set);
-    write(&journal, Batch::new().compact_through(2));
+    let (_set, journal) = compacted_after_a_move(&sim);
     sim.inject(Rule::new(Fault::EIO).on(OpKind::Write).path("stores/a/journal/0").rate(1.0));
     journal.erase_compacted_blocking().unwrap_err();
     rest(&sim);
     sim.clear_faults();
     sim.power_cut();
-    files(&sim, ".seg").iter().for_each(|segment| sim.remove(segment).unwrap());
-    JournalSet::repair_blocking(SET, options(&sim), Loss::Accept, Progress::default()).unwrap();
+    repair_without_the_shared_journal(&sim);
     assert_filled(&member(&open(&sim), "a"), 1..5, FIFTH);
 }
 
