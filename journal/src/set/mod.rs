@@ -5,7 +5,7 @@
 //! | files | job |
 //! |---|---|
 //! | `handle`, `open`, `parts` | the set |
-//! | `roster`, `member`, `replay`, `secondary` | who the members are, from the shared journal |
+//! | `roster`, `member`, `replay`, `secondary`, `laggards` | who the members are, from the shared journal |
 //! | `admit`, `tenant` | an open member |
 //! | `submit`, `changes`, `commits` | the way of a batch |
 //! | `home`, `appender` | a member's own files |
@@ -24,6 +24,7 @@ mod chunks;
 mod commits;
 mod handle;
 mod home;
+mod laggards;
 mod member;
 mod mover;
 mod open;

@@ -11,6 +11,7 @@ use cairnlog_disk::{Disk, Lane, Open, Task};
 use futures_lite::FutureExt;
 
 use super::commits::Commits;
+use super::laggards::Laggards;
 use super::member::Commons;
 use super::mover::Pressure;
 use super::parts::Set;
@@ -296,7 +297,11 @@ impl Entered {
             roster: roster.into(),
             commits: Commits::default(),
             turns: Turns::default(),
-            following: watch.map(|watch| Following { watch, only: self.only }),
+            following: watch.map(|watch| Following {
+                watch,
+                only: self.only,
+                laggards: Laggards::default(),
+            }),
             shared,
         }))
     }

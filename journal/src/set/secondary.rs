@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cairnlog_base::Result;
 
+use super::laggards::{Laggard, Laggards};
 use super::member::{Basis, Rebase};
 use super::parts::Set;
 use super::replay::{Listed, News, Replay, addresses_of};
@@ -19,10 +20,11 @@ pub(super) struct Following {
     pub(super) watch: Arc<Watch>,
     /// The one member that is wanted.
     pub(super) only: Option<MemberId>,
+    pub(super) laggards: Laggards,
 }
 
 pub(super) fn catch_up(set: &Set) -> Result<()> {
-    let Some(Following { watch, only }) = &set.following else { return Ok(()) };
+    let Some(Following { watch, only, laggards }) = &set.following else { return Ok(()) };
     set.check_open()?;
     set.shared.refresh_blocking()?;
     // Before the replay, which then has all changes that it stands for.
@@ -35,18 +37,17 @@ pub(super) fn catch_up(set: &Set) -> Result<()> {
     }
     let is_new = catalogue.cut > set.roster().catalogue.cut;
     let open = if is_new { set.members() } else { changed.into_values().collect() };
-    let mut is_anyone_behind = false;
+    let mut behind = Vec::new();
     for member in open.iter().filter(|member| member.is_loaded()) {
         let mut log = member.change();
         let unneeded = log.trim_behind_readers();
-        is_anyone_behind |= log.readable_from() < log.state().first;
+        behind.extend(Laggard::of(member, &log));
         drop((log, unneeded));
         let Some(view) = member.view() else { continue };
         view.status.log_changed.notify();
         view.repin()?;
     }
-    // The catalogue has nothing of what the writer has compacted and a reader here still needs.
-    if is_new && !is_anyone_behind {
+    if is_new && let Some(catalogue) = laggards.allow(catalogue, behind) {
         rebase(set, &catalogue, *only)?;
         let mut roster = set.roster();
         if catalogue.cut > roster.catalogue.cut {

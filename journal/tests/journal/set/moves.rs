@@ -1,5 +1,7 @@
 //! Records leave the shared journal for their members' own files.
 
+use std::time::Duration;
+
 use cairnlog_disk::sim::{Effect, Fault, OpKind, Rule, Sim};
 use cairnlog_journal::{Batch, Journal, JournalSet, Loss, Progress};
 
@@ -102,6 +104,33 @@ fn readers_here_and_in_another_process_go_on_across_moves() {
         }
     }
     assert!(*held.data() == data(2, FIFTH) && !segments(&sim, "a").is_empty());
+}
+
+#[test]
+fn a_reader_that_is_always_behind_compaction_lets_the_shared_journal_be_freed() {
+    // Records of these sizes are moved, and carried.
+    for len in [FIFTH, 10] {
+        let sim = machine();
+        let set = open(&sim);
+        let a = member(&set, "a");
+        fill(&a, 30, len);
+        let beside = JournalSet::open_blocking(SET, options(&sim).read_only(true)).unwrap();
+        let other = member(&beside, "a");
+        let mut reader = other.reader(..);
+        let kept = [1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23].map(|at| {
+            for index in at..at + 2 {
+                assert!(*reader.next().unwrap().unwrap().data() == data(index, len));
+            }
+            write(&a, Batch::new().compact_through(at + 5));
+            move_all(&sim, &set);
+            beside.refresh_blocking().unwrap();
+            // The writer tries ever more rarely to remove what is pinned.
+            sim.advance(Duration::from_secs(120));
+            files(&sim, ".seg").len()
+        });
+        let [early, late] = [&kept[..6], &kept[6..]].map(|it| *it.iter().max().unwrap());
+        assert!(late < early + early / 2, "{kept:?}");
+    }
 }
 
 #[test]
