@@ -78,6 +78,22 @@ fn a_store_goes_out_and_comes_in_with_its_snapshots() {
 }
 
 #[test]
+fn a_store_whose_log_ends_before_its_snapshot_neither_opens_as_a_member_nor_is_adopted() {
+    let host = Host::open(&Sim::new(0));
+    for (name, end) in [("short", 20), ("long", 40)] {
+        let node = host.member(name, options());
+        node.append(1..=end, 1);
+        node.snapshot(end - 10);
+    }
+    host.2.remove("/set/stores/short/snapshots").unwrap();
+    host.2.rename("/set/stores/long/snapshots", "/set/stores/short/snapshots").unwrap();
+    assert_eq!(kind(host.0.store_blocking("short", options())), Some(ErrorKind::Damaged));
+    host.0.detach_blocking("short", "/lone").unwrap();
+    assert_eq!(kind(host.0.adopt_blocking("short", "/lone")), Some(ErrorKind::Damaged));
+    assert!(host.2.exists("/lone"));
+}
+
+#[test]
 fn a_removed_members_snapshots_go_with_it() {
     let host = Host::open(&Sim::new(0));
     let node = host.member("a", options());

@@ -3,17 +3,23 @@
 mod forged;
 mod members;
 mod moves;
+mod own_files;
+mod races;
 mod refusals;
+mod repairs;
 mod space;
+mod syncs;
 
 use std::fmt::Debug;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use cairnlog_disk::sim::Sim;
+use cairnlog_disk::sim::{Op, OpKind, Sim};
 use cairnlog_journal::internal::OptionsExt;
-use cairnlog_journal::{Batch, ErrorKind, Journal, JournalSet, Options, Progress, Result};
+use cairnlog_journal::{
+    Batch, ErrorKind, Journal, JournalSet, Loss, Options, Progress, Result, SetReport,
+};
 
-use crate::support::{FIFTH, data, rest, roomy};
+use crate::support::{FIFTH, data, files, fill, rest, roomy, small};
 
 const SET: &str = "/set";
 const SHARED_SIZE: u64 = 256 << 10;
@@ -68,6 +74,66 @@ fn move_all(sim: &Sim, set: &JournalSet) {
     let before = set.stats().moves;
     try_move_all(sim, set).unwrap();
     assert!(set.stats().moves > before);
+}
+
+/// A closed set whose members `a` and `b` have files.
+fn with_files(seed: u64) -> Sim {
+    let sim = Sim::new(seed);
+    let set = open(&sim);
+    ["a", "b"].iter().for_each(|name| fill(&member(&set, name), 8, FIFTH));
+    move_all(&sim, &set);
+    set.close_blocking().map(|()| sim).unwrap()
+}
+
+/// Replaces the directory `to` of `sim` with `from` of `source`.
+fn copy(source: &Sim, from: &Path, sim: &Sim, to: &Path) {
+    if sim.exists(to) {
+        sim.remove(to).unwrap();
+    }
+    for file in source.files(from).unwrap() {
+        sim.write(to.join(file.strip_prefix(from).unwrap()), source.read(&file).unwrap()).unwrap();
+    }
+}
+
+fn lone(sim: &Sim, dir: &str) -> Result<Journal> {
+    Journal::open_blocking(dir, small().disk(sim.process()))
+}
+
+/// Calls `act` just before the first operation that `is_due`.
+fn before(
+    sim: &Sim,
+    mut is_due: impl FnMut(&Op) -> bool + Send + 'static,
+    act: impl FnOnce(&Sim) + Send + 'static,
+) {
+    let mut act = Some(act);
+    sim.set_hook(move |sim, op| act.take_if(|_| is_due(op)).into_iter().for_each(|act| act(sim)));
+}
+
+/// Checks the log for a rename into a new directory that is not durable yet. A power cut would not
+/// show one, since the simulation keeps the directories above a rename that it keeps.
+#[track_caller]
+fn assert_renames_go_into_durable_directories(sim: &Sim) {
+    let (mut unsynced, mut renames) = (Vec::new(), 0);
+    for op in sim.take_log() {
+        match (op.kind, &op.to) {
+            (OpKind::CreateDir, _) => unsynced.push(op.path),
+            (OpKind::SyncDir, _) => unsynced.retain(|dir| dir.parent() != Some(&op.path)),
+            (OpKind::Rename, Some(to)) if to.parent() != op.path.parent() => {
+                assert!(!unsynced.iter().any(|dir| to.starts_with(dir)), "{op}");
+                renames += 1;
+            }
+            _ => {}
+        }
+    }
+    assert!(renames > 0);
+}
+
+fn repair(sim: &Sim) -> Result<SetReport> {
+    JournalSet::repair_blocking(SET, options(sim), Loss::Accept, Progress::default())
+}
+
+fn lose_the_shared_journal(sim: &Sim) {
+    files(sim, ".seg").iter().for_each(|segment| sim.remove(segment).unwrap());
 }
 
 #[track_caller]

@@ -6,8 +6,8 @@ use cairnlog_disk::sim::{Effect, Fault, OpKind, Rule, Sim};
 use cairnlog_journal::{Batch, Journal, JournalSet, Loss, Progress};
 
 use super::{
-    SET, after_a_power_cut, assert_sound, home, member, move_all, open, options, segments,
-    try_move_all,
+    SET, after_a_power_cut, assert_sound, home, lose_the_shared_journal, member, move_all, open,
+    options, repair, segments, try_move_all,
 };
 use crate::support::{
     FIFTH, assert_filled, data, files, fill, kill_at_each_change, lose_unsynced, machine, rest,
@@ -198,18 +198,14 @@ fn compacted_after_a_move(sim: &Sim) -> (JournalSet, Journal) {
     (set, journal)
 }
 
-fn repair_without_the_shared_journal(sim: &Sim) {
-    files(sim, ".seg").iter().for_each(|segment| sim.remove(segment).unwrap());
-    JournalSet::repair_blocking(SET, options(sim), Loss::Accept, Progress::default()).unwrap();
-}
-
 #[test]
 fn erased_records_do_not_come_back_when_the_shared_journal_is_lost() {
     let sim = machine();
     let (set, journal) = compacted_after_a_move(&sim);
     journal.erase_compacted_blocking().unwrap();
     set.close_blocking().unwrap();
-    repair_without_the_shared_journal(&sim);
+    lose_the_shared_journal(&sim);
+    repair(&sim).unwrap();
     assert_filled(&member(&open(&sim), "a"), 3..5, FIFTH);
 }
 
@@ -222,7 +218,8 @@ fn nothing_is_erased_while_a_members_files_cannot_record_the_compaction() {
     rest(&sim);
     sim.clear_faults();
     sim.power_cut();
-    repair_without_the_shared_journal(&sim);
+    lose_the_shared_journal(&sim);
+    repair(&sim).unwrap();
     assert_filled(&member(&open(&sim), "a"), 1..5, FIFTH);
 }
 

@@ -1,34 +1,20 @@
 //! What is no member, or not this one, is refused by name with nothing touched.
 
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
 
 use cairnlog_disk::internal::SimFilesExt;
 use cairnlog_disk::sim::{Fault, Sim};
 use cairnlog_journal::ErrorKind::{
-    AlreadyExists, Damaged, InvalidInput, Locked, NotFound, TooLarge, WrongLabel,
+    AlreadyExists, Damaged, InvalidInput, Locked, NotFound, TooLarge, Unsupported, WrongLabel,
 };
 use cairnlog_journal::limits::MAX_MEMBERS;
 use cairnlog_journal::{Existence, Journal, JournalSet, Loss, Options, Progress, repair_blocking};
 
-use super::{SET, assert_refused, home, member, move_all, open, options, segments, try_member};
+use super::{
+    SET, assert_refused, copy, home, lone, member, move_all, open, options, segments, try_member,
+    with_files,
+};
 use crate::support::{FIFTH, assert_filled, fill, machine, poll, rest, roomy, small};
-
-/// A closed set whose members `a` and `b` have files.
-fn with_files(seed: u64) -> Sim {
-    let sim = Sim::new(seed);
-    let set = open(&sim);
-    ["a", "b"].iter().for_each(|name| fill(&member(&set, name), 8, FIFTH));
-    move_all(&sim, &set);
-    set.close_blocking().map(|()| sim).unwrap()
-}
-
-/// Replaces the directory `to` of `sim` with `from` of `source`.
-fn copy(source: &Sim, from: &Path, sim: &Sim, to: &Path) {
-    sim.remove(to).unwrap();
-    for file in source.files(from).unwrap() {
-        sim.write(to.join(file.strip_prefix(from).unwrap()), source.read(&file).unwrap()).unwrap();
-    }
-}
 
 #[test]
 fn a_name_is_text_that_cannot_lead_outside_the_set() {
@@ -205,4 +191,53 @@ fn a_journal_is_not_taken_from_its_reader_or_from_its_snapshots() {
     assert_refused(set.adopt_blocking("c", "/lone"), Locked, "is reading");
     sim.create_dir_all(home("a").join("snapshots")).unwrap();
     assert_refused(set.detach_blocking("a", "/out"), InvalidInput, "detached whole");
+}
+
+#[test]
+fn a_set_is_not_created_or_opened_against_its_options() {
+    let sim = machine();
+    let with = |options| JournalSet::open_blocking(SET, options);
+    assert_refused(with(options(&sim).existence(Existence::MustExist)), NotFound, "no set");
+    assert_refused(with(options(&sim).read_only(true)), NotFound, "no set");
+    assert!(!sim.exists(SET));
+    let read_only = open(&sim).journal_blocking("a", Options::default().read_only(true));
+    assert_refused(read_only, InvalidInput, "read-only");
+    assert_refused(with(options(&sim).existence(Existence::MustBeNew)), AlreadyExists, SET);
+}
+
+#[test]
+fn a_path_that_a_rename_would_not_move_is_not_adopted() {
+    let sim = machine();
+    fill(&lone(&sim, "/lone").unwrap(), 1, 10);
+    sim.symlink("/lone", "/link").unwrap();
+    sim.create_dir_all("/lone/within").unwrap();
+    let set = open(&sim);
+    assert_refused(set.adopt_blocking("a", "/link"), Unsupported, "symbolic link");
+    assert_refused(set.adopt_blocking("a", "/lone/within/.."), Unsupported, "end in a name");
+    assert!(set.members().is_empty());
+}
+
+#[test]
+fn a_member_is_not_detached_to_another_file_system() {
+    let (here, there) = (tempfile::tempdir().unwrap(), tempfile::tempdir_in("/dev/shm"));
+    let device = |dir: &tempfile::TempDir| dir.path().metadata().unwrap().dev();
+    let Some(there) = there.ok().filter(|there| device(there) != device(&here)) else {
+        return eprintln!("skipped: there is no second file system");
+    };
+    let set = JournalSet::open_blocking(here.path(), roomy()).unwrap();
+    let a = member(&set, "a");
+    let detached = set.detach_blocking("a", there.path().join("out"));
+    assert_refused(detached, Unsupported, "another file system");
+    fill(&a, 1, 10);
+}
+
+#[test]
+fn a_lone_journal_that_was_put_in_a_members_place_is_not_adopted_for_another() {
+    let sim = with_files(0);
+    ["/lone", "/other"].iter().for_each(|dir| fill(&lone(&sim, dir).unwrap(), 1, 10));
+    sim.create_dir_all(home("c")).unwrap();
+    sim.rename("/other", home("c").join("journal")).unwrap();
+    let (before, set) = (sim.digest(home("c")).unwrap(), open(&sim));
+    assert_refused(set.adopt_blocking("c", "/lone"), WrongLabel, "has not adopted");
+    assert_eq!(sim.digest(home("c")).unwrap(), before);
 }
