@@ -163,8 +163,14 @@ impl StoreSet {
         &self.0.parts.journals
     }
 
+    /// For the blocking calls of `cairnlog-raft`.
+    #[doc(hidden)]
+    pub fn disk(&self) -> &Disk {
+        self.0.parts.disk()
+    }
+
     fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
-        self.0.parts.disk().block_on(future)
+        self.disk().block_on(future)
     }
 
     /// Runs `work` on the member `name` to its end, whether or not the caller waits.

@@ -1,13 +1,13 @@
 //! How raft-rs's values are stored.
 //!
 //! A record has its own index and term, so an entry is only a byte of flags, the context after its
-//! length if there is one, and the data. It is read back without a copy.
+//! length if there is one, and the data.
 
-use cairnlog::{Covers, Error, ErrorKind, Journal, Record, Result};
-use protobuf::{Message, ProtobufEnum};
-use raft::eraftpb::{ConfState, Entry, EntryType, HardState};
+use cairnlog::{Covers, Journal, Record, Result};
+use raft::eraftpb::{ConfState, Entry, HardState};
 
-use crate::replica::foreign;
+use super::wire;
+use crate::internal::foreign;
 
 /// The named value that holds the term and the vote. The commit index is the journal's own.
 pub(super) const VOTE: &str = "raft-rs/vote";
@@ -20,7 +20,7 @@ const SYNC_LOG: u8 = 0x20;
 
 pub(super) fn encode_entry(out: &mut Vec<u8>, entry: &Entry) {
     out.clear();
-    out.push(entry.entry_type.value() as u8 | if entry.sync_log { SYNC_LOG } else { 0 });
+    out.push(entry.get_entry_type() as u8 | if entry.sync_log { SYNC_LOG } else { 0 });
     if !entry.context.is_empty() {
         out[0] |= HAS_CONTEXT;
         // No batch takes an entry whose length does not fit.
@@ -35,16 +35,16 @@ pub(super) fn entry(record: Record) -> Result<Entry> {
     let mut parse = || {
         let flags =
             *bytes.first().filter(|&flags| flags & !(TYPE | HAS_CONTEXT | SYNC_LOG) == 0)?;
-        let (entry_type, sync_log) =
-            (EntryType::from_i32((flags & TYPE).into())?, flags & SYNC_LOG);
-        let mut entry = Entry { index, term, entry_type, sync_log: sync_log != 0, ..Entry::new() };
+        let sync_log = flags & SYNC_LOG != 0;
+        let mut entry = Entry { index, term, sync_log, ..Entry::default() };
+        entry.set_entry_type(wire::entry_type((flags & TYPE).into())?);
         let mut data_at = 1;
         if flags & HAS_CONTEXT != 0 {
             let len = u32::from_le_bytes(*bytes[1..].first_chunk()?) as usize;
             data_at = len.checked_add(5).filter(|&end| end <= bytes.len())?;
-            entry.context = bytes.slice(5..data_at);
+            entry.context = wire::field(bytes.slice(5..data_at));
         }
-        entry.data = bytes.split_off(data_at);
+        entry.data = wire::field(bytes.split_off(data_at));
         Some(entry)
     };
     parse().ok_or_else(|| foreign(format_args!("record {index}"), "it is no entry of raft-rs"))
@@ -75,14 +75,8 @@ impl Vote {
     }
 }
 
-pub(super) fn encode_members(members: &ConfState) -> Result<Vec<u8>> {
-    members.write_to_bytes().map_err(|why| {
-        Error::new(ErrorKind::InvalidInput, format!("cannot encode the members: {why}"))
-    })
-}
-
 pub(super) fn founders(journal: &Journal) -> Result<Option<ConfState>> {
-    let stored = journal.value(FOUNDERS).map(|bytes| ConfState::parse_from_bytes(&bytes));
+    let stored = journal.value(FOUNDERS).map(|bytes| wire::decode_members(&bytes));
     stored.transpose().map_err(|why| foreign(format_args!("the named value {FOUNDERS:?}"), why))
 }
 
@@ -90,7 +84,7 @@ pub(super) fn founders(journal: &Journal) -> Result<Option<ConfState>> {
 pub(super) fn members(covers: &Covers) -> Result<ConfState> {
     let id = covers.id();
     let what = format_args!("the members in snapshot {id}");
-    match ConfState::parse_from_bytes(covers.metadata()) {
+    match wire::decode_members(covers.metadata()) {
         Ok(members) if members.voters.is_empty() => Err(foreign(what, "there is no voter")),
         members => members.map_err(|why| foreign(what, why)),
     }

@@ -31,12 +31,22 @@
 //! storage.compact_through_blocking(2)?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! With [many groups](crate::Groups), [`persist_all`] does that for all their `Ready`s with one
+//! sync. [`import()`] brings the log of another storage over.
 
+// `cairnlog-raft-prost` compiles all of these too, with a `wire` of its own.
 mod codec;
+mod groups;
+pub(crate) mod import;
 mod read;
+mod recent;
 mod snapshot;
 mod storage;
+mod wire;
 mod write;
 
+pub use groups::{founding, persist_all, persist_all_blocking, submit_all, submit_all_blocking};
+pub use import::{import, import_blocking};
 pub use raft;
 pub use storage::{Recovered, Storage};

@@ -6,7 +6,7 @@ use raft::eraftpb::{Entry, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
 use super::{Storage, codec};
-use crate::replica;
+use crate::internal;
 
 fn other(error: Error) -> raft::Error {
     StorageError::Other(error.into()).into()
@@ -25,7 +25,7 @@ impl Storage {
         // They were for a follower, which a snapshot past them serves as well.
         let unread =
             error.damage().and_then(|damage| damage.indexes()).map_or(low, |bad| bad.start);
-        if replica::current_snapshot(&self.store).is_some_and(|past| past.id().index() >= unread) {
+        if internal::current_snapshot(&self.store).is_some_and(|past| past.id().index() >= unread) {
             return StorageError::Compacted.into();
         }
         self.state().wants_snapshot = true;
@@ -38,7 +38,7 @@ impl raft::Storage for Storage {
     /// application applies the entries again.
     fn initial_state(&self) -> raft::Result<RaftState> {
         let (vote, commit) = (self.state().vote, self.journal.commit_index().unwrap_or(0));
-        let hard = HardState { term: vote.term, vote: vote.node, commit, ..HardState::new() };
+        let hard = HardState { term: vote.term, vote: vote.node, commit, ..HardState::default() };
         Ok(RaftState::new(hard, self.shared.origin.members.clone()))
     }
 
@@ -49,13 +49,20 @@ impl raft::Storage for Storage {
         max_size: impl Into<Option<u64>>,
         context: GetEntriesContext,
     ) -> raft::Result<Vec<Entry>> {
+        let max_size = max_size.into();
+        // What is read for a follower will be read again, to be applied.
+        if !context.can_async()
+            && let Some(mut entries) = self.state().recent.take(low..high)
+        {
+            raft::util::limit_size(&mut entries, max_size);
+            return Ok(entries);
+        }
         let indexes = self.journal.indexes();
         if low < indexes.start {
             return Err(StorageError::Compacted.into());
         } else if high > indexes.end {
             return Err(StorageError::Unavailable.into());
         }
-        let max_size = max_size.into();
         let max_bytes = max_size.and_then(|size| size.try_into().ok()).unwrap_or(usize::MAX);
         let records = self.journal.read_blocking(low..high, max_bytes);
         let entries = records.and_then(|records| records.into_iter().map(codec::entry).collect());

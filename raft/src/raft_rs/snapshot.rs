@@ -4,8 +4,8 @@ use cairnlog::{Covers, Error, ErrorKind, Received, Result, Snapshot};
 use raft::RawNode;
 use raft::eraftpb::{self, ConfState, Message, MessageType};
 
-use super::{Storage, codec};
-use crate::replica;
+use super::{Storage, codec, wire};
+use crate::internal;
 
 impl Storage {
     /// What to [persist](cairnlog::Pending::persist) a snapshot with, whose state includes the
@@ -20,7 +20,7 @@ impl Storage {
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
         self.advance_commit(applied)?;
-        let metadata = codec::encode_members(members)?;
+        let metadata = wire::encode_members(members)?;
         self.state().wants_snapshot = false;
         // Raft's snapshot is at the applied index, whatever holds there are.
         Ok(Covers::through(applied).with_exported(applied).with_metadata(metadata))
@@ -33,14 +33,14 @@ impl Storage {
     }
 
     pub(super) fn offer(&self, at_least: u64, to: u64) -> Option<eraftpb::Snapshot> {
-        let snapshot = replica::current_snapshot(&self.store)?;
+        let snapshot = internal::current_snapshot(&self.store)?;
         let (id, members) = (snapshot.id(), codec::members(snapshot.covers()).ok()?);
         // A follower throws away a snapshot that does not know it.
         let lists = [&members.voters, &members.learners, &members.voters_outgoing];
         if id.index() < at_least.max(1) || !lists.iter().any(|list| list.contains(&to)) {
             return None;
         }
-        let mut offer = eraftpb::Snapshot::new();
+        let mut offer = eraftpb::Snapshot::default();
         let meta = offer.mut_metadata();
         (meta.index, meta.term) = (id.index(), id.term());
         meta.set_conf_state(members);
@@ -53,7 +53,7 @@ impl Storage {
     /// Tell Raft the outcome with `report_snapshot`, which is a failure too if this fails because
     /// the snapshot has gone. No I/O.
     pub fn outgoing(&self, message: &Message) -> Result<Option<Snapshot>> {
-        if message.msg_type != MessageType::MsgSnapshot {
+        if message.get_msg_type() != MessageType::MsgSnapshot {
             return Ok(None);
         }
         let meta = message.get_snapshot().get_metadata();

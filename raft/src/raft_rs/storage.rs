@@ -10,13 +10,16 @@ use cairnlog_journal::internal::JournalExt;
 use raft::eraftpb::ConfState;
 
 use super::codec::{self, FOUNDERS, VOTE, Vote};
-use crate::replica;
+use super::recent::Recent;
+use super::wire;
+use crate::internal;
 
 /// raft-rs's log, hard state and snapshots, in a store. Clones share it: give one to the `RawNode`
 /// and keep one to write with.
 ///
 /// raft-rs reads on the calling thread. The end of the log is in memory, but a read of older
-/// entries blocks on the disk.
+/// entries blocks on the disk. Beside the store's budget, it keeps up to 256 KiB of the entries
+/// that are not yet applied.
 #[derive(Clone, Debug)]
 pub struct Storage {
     pub(super) store: Store,
@@ -63,6 +66,7 @@ pub(super) struct State {
     /// The files of the snapshot that the next `Ready` holds.
     pub(super) incoming: Option<Received>,
     pub(super) wants_snapshot: bool,
+    pub(super) recent: Recent,
 }
 
 impl Storage {
@@ -76,7 +80,7 @@ impl Storage {
     /// snapshot, [receive](Store::receive) it, and recover again. Call this only while no Raft runs
     /// on the store. What it changes is durable on return, and dropping the future does no harm.
     pub async fn recover(store: &Store, founders: &ConfState) -> Result<(Self, Recovered)> {
-        let journal = replica::log_of(store)?;
+        let journal = internal::log_of(store)?;
         let recovered = store.recover().await?;
         let mut batch = Batch::new();
         let (applied, members) = match (&recovered.snapshot, codec::founders(&journal)?) {
@@ -86,7 +90,7 @@ impl Storage {
         };
         if journal.value(FOUNDERS).is_none() {
             check_voters(founders)?;
-            batch = batch.set_value(FOUNDERS, codec::encode_members(founders)?);
+            batch = batch.set_value(FOUNDERS, wire::encode_members(founders)?);
         }
         let origin = Origin { applied, members, is_own: false };
         Self::start(store, journal, origin, batch, recovered).await
@@ -110,7 +114,7 @@ impl Storage {
         members: &ConfState,
     ) -> Result<(Self, Recovered)> {
         check_voters(members)?;
-        let journal = replica::log_of(store)?;
+        let journal = internal::log_of(store)?;
         let recovered = store.recover_from(applied.saturating_add(1)).await?;
         let origin = Origin { applied, members: members.clone(), is_own: true };
         let batch = Batch::new().commit_through(applied);
@@ -146,7 +150,8 @@ impl Storage {
         }
         let latest = journal.submit(batch).await?;
         latest.durable().await?;
-        let state = Mutex::new(State { vote, latest, incoming: None, wants_snapshot: false });
+        let (incoming, wants_snapshot, recent) = Default::default();
+        let state = Mutex::new(State { vote, latest, incoming, wants_snapshot, recent });
         let (applied, members) = (origin.applied, origin.members.clone());
         let this =
             Self { store: store.clone(), journal, shared: Arc::new(Shared { origin, state }) };

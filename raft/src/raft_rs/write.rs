@@ -5,7 +5,7 @@ use raft::Ready;
 
 use super::Storage;
 use super::codec::{self, VOTE, Vote};
-use crate::replica;
+use crate::internal;
 
 impl Storage {
     /// Makes the snapshot, the entries and the hard state of `ready` durable, all or none. Call it
@@ -61,7 +61,7 @@ impl Storage {
     }
 
     /// The batch for a `Ready` that must be synced, which it then is for its entries or its vote.
-    fn without_snapshot(&self, ready: &Ready) -> Result<Batch> {
+    pub(super) fn without_snapshot(&self, ready: &Ready) -> Result<Batch> {
         let same_vote = || ready.hs().is_none_or(|hard| Vote::of(hard) == self.state().vote);
         if ready.entries().is_empty() && same_vote() {
             let message = "the Ready must be synced but holds nothing new: \
@@ -93,9 +93,13 @@ impl Storage {
     }
 
     /// Notes that `ready` was accepted, and gives the last batch that it depends on.
-    fn note(&self, ready: &Ready, accepted: Option<Accepted>) -> Accepted {
+    pub(super) fn note(&self, ready: &Ready, accepted: Option<Accepted>) -> Accepted {
         let mut state = self.state();
         state.vote = ready.hs().map_or(state.vote, Vote::of);
+        if !ready.snapshot().is_empty() {
+            state.recent.drop_before(u64::MAX);
+        }
+        state.recent.write(ready.entries());
         if let Some(accepted) = accepted {
             state.latest = accepted;
         }
@@ -119,7 +123,7 @@ impl Storage {
     pub async fn compact_through(&self, index: u64) -> Result<()> {
         let (limit, what) = match self.shared.origin.is_own {
             true => (self.journal.commit_index(), "past the commit index"),
-            false => match replica::current_snapshot(&self.store) {
+            false => match internal::current_snapshot(&self.store) {
                 Some(newest) if codec::members(newest.covers()).is_err() => {
                     (None, "needed, as the newest snapshot was taken without Storage::covers")
                 }
@@ -130,6 +134,7 @@ impl Storage {
             let message = format!("cannot compact through index {index}, which is {what}");
             return Err(Error::new(ErrorKind::Protected, message));
         }
+        self.state().recent.drop_before(index.saturating_add(1));
         self.journal.submit(Batch::new().force_compact_through(index)).await.map(drop)
     }
 

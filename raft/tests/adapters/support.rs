@@ -3,9 +3,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
 
-use cairnlog::sim::Sim;
-use cairnlog::{Chunk, Disk, Progress, Received, Result, Snapshot, Store};
+use cairnlog::sim::{Fault, Sim};
+use cairnlog::{Chunk, Disk, Progress, Received, Result, Snapshot, Store, StoreSet};
 use cairnlog_disk::Open;
+use cairnlog_raft::Groups;
 
 pub(crate) fn seeds(usual: u64) -> Range<u64> {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
@@ -27,6 +28,33 @@ impl Drop for Seed {
 pub(crate) fn open(disk: &Disk, dir: &str) -> Result<Store> {
     let options = cairnlog_raft::options().disk(disk.clone()).scrub_interval(None);
     crate::site::open(home(dir), options.segment_size(64 << 10).cache_bytes(4 << 10))
+}
+
+/// A node's groups, in a set with so small a shared journal that records are moved often.
+pub(crate) fn open_groups(disk: &Disk) -> Result<Groups> {
+    let options = cairnlog_raft::options().disk(disk.clone()).scrub_interval(None);
+    let of_set = cairnlog::sim::tiny_shared_size(options.clone(), 256 << 10);
+    Groups::open_blocking(&StoreSet::open_blocking("/groups", of_set)?, "tests", options)
+}
+
+/// Runs `attempt` with each number in turn, until it says that it got through. It cuts the power at
+/// that operation.
+pub(crate) fn at_each_operation(mut attempt: impl FnMut(u64) -> bool) {
+    let operations = (0..).take_while(|&operation| !attempt(operation)).count();
+    assert!(operations > 1, "there was nothing to interrupt");
+}
+
+/// Cuts the power at an operation of `work`, or after it. Says whether it succeeded.
+pub(crate) fn interrupted<T, E>(
+    sim: &Sim,
+    operation: u64,
+    work: impl FnOnce() -> Result<T, E>,
+) -> bool {
+    sim.fault_at(operation, Fault::PowerCut);
+    let succeeded = work().is_ok();
+    sim.clear_faults();
+    sim.power_cut();
+    succeeded
 }
 
 /// Where the store of the node in `dir` has its files.

@@ -4,10 +4,12 @@ use std::io;
 use std::path::Path;
 
 use cairnlog::Snapshot;
-use cairnlog_raft::openraft::{LogStore, Saving, State, StateMachine, TypeConfig, start};
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::TempDir;
+
+use super::adapter::{LogStore, Saving, State, StateMachine, TypeConfig};
+use super::start;
 
 /// The suite has no command to apply, so this has only a file to carry.
 struct Constant;
@@ -28,7 +30,9 @@ impl<C: TypeConfig<R: Default>> State<C> for Constant {
 
 type Machine<C> = StateMachine<C, Constant>;
 
-impl<C: TypeConfig<R: Default>> StoreBuilder<C, LogStore<C>, Machine<C>, TempDir> for Constant {
+impl<C: TypeConfig<R: Default, NodeId = u64>> StoreBuilder<C, LogStore<C>, Machine<C>, TempDir>
+    for Constant
+{
     async fn build(&self) -> Result<(TempDir, LogStore<C>, Machine<C>), StorageError<C>> {
         let dir = tempfile::tempdir().unwrap();
         let store =

@@ -10,7 +10,7 @@ use crate::support::Seed;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Stored {
-    vote: Option<LeaderIdOf<Types>>,
+    vote: Option<Leader>,
     purged: Option<Id>,
     log: Vec<Id>,
     snapshot: Option<Id>,
@@ -38,6 +38,14 @@ impl Model {
 
     fn id(&self, index: u64) -> Id {
         self.stored.log[self.offset(index)]
+    }
+
+    fn purge(&mut self, through: Id) {
+        if self.stored.purged < Some(through) {
+            self.base = self.state_before(through.index + 1);
+            self.stored.log.drain(..=self.offset(through.index));
+            self.stored.purged = Some(through);
+        }
     }
 }
 
@@ -92,7 +100,9 @@ impl History {
                 let mut model = self.now();
                 model.stored.log.truncate(model.offset(self.rng.u64(open..next)));
                 let last = model.stored.log.last().copied().or(model.stored.purged);
-                self.call(model, false, || node.disk.block_on(node.log.truncate_after(last)))
+                self.call(model, false, || {
+                    node.disk.block_on(calls::truncate_after(&mut node.log, last))
+                })
             }
             8..11 if open < next => node.commit(model.id(self.rng.u64(open..next))),
             11 | 12 if node.applied() > model.stored.snapshot => {
@@ -103,9 +113,7 @@ impl History {
             13 | 14 if model.stored.snapshot > model.stored.purged => {
                 let spare = model.stored.purged.next_index()..model.stored.snapshot.next_index();
                 let through = model.id(self.rng.u64(spare));
-                model.base = model.state_before(through.index + 1);
-                model.stored.log.drain(..=model.offset(through.index));
-                model.stored.purged = Some(through);
+                model.purge(through);
                 self.call(model, false, || node.purge(through))
             }
             15 => self.install(node, open),
@@ -128,7 +136,12 @@ impl History {
         };
         model.stored.snapshot = Some(last);
         let chunks = leaders_snapshot(last, model.state_before(index + 1));
-        self.call(model, true, || node.install(&chunks))
+        self.call(model.clone(), true, || {
+            node.disk.block_on(calls::before_install(&mut node.log, last))?;
+            node.install(&chunks)
+        })?;
+        model.purge(last);
+        self.call(model, false, || node.purge(last))
     }
 
     fn check(&mut self, node: &mut Node) -> io::Result<()> {

@@ -39,6 +39,14 @@ fn leader_that_may_have_lost_entries_does_not_lead_on() {
 }
 
 #[test]
+fn followers_vote_stays_committed_where_a_lease_depends_on_it() {
+    let sim = Sim::new(2);
+    let mut node = Node::boot(&sim).unwrap();
+    node.save_vote(Vote::new_committed(4, 2)).unwrap();
+    assert_eq!(reboot(&sim, node).vote(), Some(followers_vote(4, 2)));
+}
+
+#[test]
 fn saving_the_commit_index_costs_no_io() {
     let sim = Sim::new(3);
     let mut node = Node::boot(&sim).unwrap();

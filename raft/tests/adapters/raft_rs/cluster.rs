@@ -45,8 +45,11 @@ fn propose(member: &mut Member, rng: &mut Rng) {
     // Raft drops what comes at a bad time.
     if rng.u8(..20) == 0 {
         let kinds = [ConfChangeType::AddLearnerNode, ConfChangeType::RemoveNode];
-        let change =
-            ConfChange { change_type: kinds[rng.usize(..2)], node_id: 9, ..ConfChange::new() };
+        let change = ConfChange {
+            change_type: kinds[rng.usize(..2)] as _,
+            node_id: 9,
+            ..ConfChange::default()
+        };
         _ = member.node.propose_conf_change(Vec::new(), change);
     } else {
         let mut data = rng.u64(..).to_le_bytes().to_vec();

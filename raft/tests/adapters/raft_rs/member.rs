@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use cairnlog::{Accepted, Chunk, Disk, Result, Snapshot, Snapshotter};
 use fastrand::Rng;
-use protobuf::Message as _;
-use raft::prelude::{ConfChange, ConfState, Entry, EntryType, Message, MessageType, RawNode};
+use raft::prelude::{ConfState, Entry, EntryType, Message, MessageType, RawNode};
 use raft::{SnapshotStatus, StateRole, Storage as _};
 
 use super::{DIR, Storage, founders, raw_node};
@@ -36,7 +35,7 @@ impl World {
             let first = *self.votes.entry((from, term)).or_insert(candidate);
             assert_eq!(first, candidate, "node {from} voted twice in term {term}");
         };
-        match message.msg_type {
+        match message.get_msg_type() {
             MessageType::MsgRequestVote => vote(from),
             MessageType::MsgRequestVoteResponse if !message.reject => vote(message.to),
             MessageType::MsgAppendResponse if !message.reject => acknowledged = message.index,
@@ -101,7 +100,7 @@ impl Member {
     }
 
     pub(super) fn deliver(&mut self, (message, chunks): Letter) -> Result<()> {
-        if message.msg_type != MessageType::MsgSnapshot {
+        if message.get_msg_type() != MessageType::MsgSnapshot {
             self.node.step(message).unwrap();
             return Ok(());
         }
@@ -135,8 +134,8 @@ impl Member {
     fn apply(&mut self, entries: Vec<Entry>, world: &mut World) {
         for entry in entries {
             assert_eq!(entry.index, self.applied + 1);
-            if entry.entry_type == EntryType::EntryConfChange {
-                let change = ConfChange::parse_from_bytes(&entry.data).unwrap();
+            if entry.get_entry_type() == EntryType::EntryConfChange {
+                let change = super::decode_change(&entry.data);
                 self.members = self.node.apply_conf_change(&change).unwrap();
             }
             let bytes = [&entry.context[..], &entry.data[..entry.data.len().min(8)]].concat();
@@ -178,7 +177,7 @@ impl Member {
             u64::from(ready.entries().first().is_some_and(|first| first.index <= last));
         let (mut committed, messages) =
             (ready.take_committed_entries(), ready.take_persisted_messages());
-        let installed = ready.snapshot().metadata.clone().into_option();
+        let installed = Some(ready.snapshot().get_metadata().clone()).filter(|it| it.index > 0);
         if let Some(pipeline) = &mut self.pipeline {
             pipeline.push_back((self.storage.submit_blocking(&ready)?, ready.number(), messages));
             self.node.advance_append_async(ready);

@@ -1,25 +1,24 @@
+//! raft-rs with `protobuf-codec`. `cairnlog-raft-prost` runs the same modules.
+
 mod cluster;
+mod groups;
+mod import;
 mod member;
+mod setup;
 mod single;
 mod stored;
 
-use cairnlog_raft::raft_rs::{Recovered, Storage};
-use raft::prelude::{ConfState, Config, RawNode};
+use cairnlog_raft::raft_rs::{self as adapter, Recovered, Storage};
+use protobuf::Message as _;
+use raft::prelude::{ConfChange, ConfState, Entry, RawNode};
+use setup::{DIR, founders, raw_node};
 
-const DIR: &str = "/node";
+const ARCHIVES: &[&str] = &["raft_rs"];
 
-fn founders() -> ConfState {
-    ConfState::from(([1, 2, 3], []))
+fn decode_change(bytes: &[u8]) -> ConfChange {
+    ConfChange::parse_from_bytes(bytes).unwrap()
 }
 
-fn raw_node(storage: &Storage, recovered: &Recovered, id: u64) -> RawNode<Storage> {
-    let config = Config {
-        id,
-        applied: recovered.applied,
-        heartbeat_tick: 2,
-        election_tick: 10,
-        max_size_per_msg: 8 << 10,
-        ..Config::default()
-    };
-    RawNode::new(&config, storage.clone(), &slog::Logger::root(slog::Discard, slog::o!())).unwrap()
+fn wire_size(entry: &Entry) -> u32 {
+    entry.compute_size()
 }

@@ -18,12 +18,12 @@ struct Follower {
     node: RawNode<Storage>,
 }
 
-fn entry(term: u64, index: u64) -> Entry {
-    Entry { term, index, data: vec![index as u8; 100].into(), ..Entry::new() }
+pub(super) fn entry(term: u64, index: u64) -> Entry {
+    Entry { term, index, data: vec![index as u8; 100].into(), ..Entry::default() }
 }
 
-fn message(msg_type: MessageType, term: u64) -> Message {
-    Message { msg_type, from: 2, to: 1, term, ..Message::new() }
+pub(super) fn message(kind: MessageType, term: u64) -> Message {
+    Message { msg_type: kind as _, from: 2, to: 1, term, ..Message::default() }
 }
 
 fn stored<T>(error: StorageError) -> raft::Result<T> {
@@ -131,7 +131,7 @@ fn entries_come_back_whole_and_within_the_limit() {
     let mut follower = Follower::boot(&sim).unwrap();
     let entries = vec![
         Entry { context: b"from a client".to_vec().into(), ..entry(1, 1) },
-        Entry { entry_type: EntryType::EntryConfChangeV2, sync_log: true, ..entry(1, 2) },
+        Entry { entry_type: EntryType::EntryConfChangeV2 as _, sync_log: true, ..entry(1, 2) },
         Entry { data: Vec::new().into(), ..entry(2, 3) },
     ];
     follower.append(2, (0, 0), entries.clone(), 0);
@@ -139,11 +139,40 @@ fn entries_come_back_whole_and_within_the_limit() {
     sim.power_cut();
 
     let follower = Follower::boot(&sim).unwrap();
-    let two: u32 = entries[..2].iter().map(protobuf::Message::compute_size).sum();
+    let two: u32 = entries[..2].iter().map(wire_size).sum();
     for (limit, count) in [(None, 3), (Some(two), 2), (Some(two - 1), 1), (Some(0), 1)] {
         assert_eq!(follower.entries(1, 4, limit.map(u64::from)).unwrap(), entries[..count]);
     }
     assert_eq!(follower.entries(1, 5, None), stored(StorageError::Unavailable));
+}
+
+#[test]
+fn running_node_reads_what_the_log_holds_after_any_overwrites_and_reads() {
+    for seed in support::seeds(8) {
+        let (_seed, sim) = (support::Seed(seed), Sim::new(seed));
+        let (mut rng, mut log) = (fastrand::Rng::with_seed(seed), Vec::<Entry>::new());
+        let mut follower = Follower::boot(&sim).unwrap();
+        for term in 1..40 {
+            log.truncate(rng.usize(log.len().saturating_sub(4)..=log.len()));
+            let (after, count) =
+                (log.last().map_or((0, 0), |it| (it.term, it.index)), rng.u64(1..6));
+            // Some are too large to be kept in memory.
+            let mut sized = |index| {
+                let bytes = if rng.u8(..12) == 0 { 150 << 10 } else { 9 };
+                Entry { data: vec![term as u8; bytes].into(), ..entry(term, index) }
+            };
+            let new = Vec::from_iter((after.1 + 1..=after.1 + count).map(&mut sized));
+            follower.append(term, after, new.clone(), 0);
+            follower.persist().unwrap();
+            log.extend(new);
+            for _ in 0..rng.u8(..3) {
+                let start = rng.usize(log.len().saturating_sub(9)..log.len());
+                let end = rng.usize(start + 1..=log.len());
+                let read = follower.entries(start as u64 + 1, end as u64 + 1, None).unwrap();
+                assert!(read == log[start..end], "{start}..{end} in term {term}");
+            }
+        }
+    }
 }
 
 #[test]
@@ -197,7 +226,7 @@ fn ready_whose_entries_were_taken_is_refused() {
 #[test]
 fn members_without_a_voter_are_refused_and_not_stored() {
     let sim = Sim::new(3);
-    let (store, nobody) = (support::open(&sim.process(), DIR).unwrap(), ConfState::new());
+    let (store, nobody) = (support::open(&sim.process(), DIR).unwrap(), ConfState::default());
     let refused = [
         Storage::recover_blocking(&store, &nobody),
         Storage::recover_after_blocking(&store, 0, &nobody),

@@ -14,13 +14,13 @@ const FRESH: &str = "/fresh";
 /// The snapshot goes through 2, and the first is compacted.
 fn log() -> Vec<Entry> {
     let entry =
-        |term, index| Entry { term, index, data: vec![index as u8; 9].into(), ..Entry::new() };
+        |term, index| Entry { term, index, data: vec![index as u8; 9].into(), ..Entry::default() };
     vec![
         entry(1, 1),
         Entry { context: b"from a client".to_vec().into(), ..entry(2, 2) },
         Entry { data: Vec::new().into(), ..entry(2, 3) },
-        Entry { entry_type: EntryType::EntryConfChange, ..entry(2, 4) },
-        Entry { entry_type: EntryType::EntryConfChangeV2, sync_log: true, ..entry(2, 5) },
+        Entry { entry_type: EntryType::EntryConfChange as _, ..entry(2, 4) },
+        Entry { entry_type: EntryType::EntryConfChangeV2 as _, sync_log: true, ..entry(2, 5) },
     ]
 }
 
@@ -30,7 +30,10 @@ fn members() -> ConfState {
 
 #[test]
 fn version_1_has_its_entries_vote_members_and_snapshot() {
-    let sim = support::unpack("raft_rs", 1);
+    ARCHIVES.iter().for_each(|name| check_version_1(&support::unpack(name, 1)));
+}
+
+fn check_version_1(sim: &Sim) {
     let (disk, ignored) = (sim.process(), ConfState::from(([9], [])));
     let start = |dir| Storage::recover_blocking(&support::open(&disk, dir).unwrap(), &ignored);
     assert_eq!(start(FRESH).unwrap().1.members, founders());
@@ -41,7 +44,7 @@ fn version_1_has_its_entries_vote_members_and_snapshot() {
         (Ok(2), Ok(5), Ok(1))
     );
     assert_eq!(storage.entries(2, 6, None, GetEntriesContext::empty(false)).unwrap(), log()[1..]);
-    let hard = HardState { term: 3, vote: 2, commit: 3, ..HardState::new() };
+    let hard = HardState { term: 3, vote: 2, commit: 3, ..HardState::default() };
     assert_eq!(storage.initial_state().unwrap().hard_state, hard);
     assert_eq!((recovered.applied, recovered.members), (2, members()));
     assert_eq!(support::load(&disk, &recovered.snapshot.unwrap()).unwrap(), 40);
@@ -55,7 +58,13 @@ fn archive() -> cairnlog::Result<()> {
     Storage::recover_blocking(&support::open(&disk, FRESH)?, &founders())?;
     let (storage, recovered) = Storage::recover_blocking(&support::open(&disk, DIR)?, &founders())?;
     let mut node = raw_node(&storage, &recovered, 1);
-    let message = |msg_type, term| Message { msg_type, from: 2, to: 1, term, ..Message::new() };
+    let message = |kind: MessageType, term| Message {
+        msg_type: kind as _,
+        from: 2,
+        to: 1,
+        term,
+        ..Message::default()
+    };
     let append = Message { entries: log().into(), commit: 3, ..message(MessageType::MsgAppend, 2) };
     let canvass = Message { log_term: 2, index: 5, ..message(MessageType::MsgRequestVote, 3) };
     [append, canvass].into_iter().for_each(|message| node.step(message).unwrap());
@@ -65,6 +74,6 @@ fn archive() -> cairnlog::Result<()> {
     pending.persist_blocking(storage.covers(2, &members())?)?;
     storage.compact_through_blocking(1)?;
     storage.store().close_blocking()?;
-    support::pack(&sim, "raft_rs");
+    support::pack(&sim, ARCHIVES[0]);
     Ok(())
 }

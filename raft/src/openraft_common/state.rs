@@ -4,14 +4,15 @@ use std::path::Path;
 use std::{fmt, io};
 
 use cairnlog::Snapshot;
-use openraft::vote::{RaftLeaderId, RaftTerm, leader_id_adv, leader_id_std};
-use openraft::{NodeId, RaftTypeConfig};
+
+use super::openraft::RaftTypeConfig;
 
 /// The replicated state. It is rebuilt at each start, from a snapshot and the log, so it need not
 /// be durable. The adapter keeps the last applied id and the membership.
 ///
-/// [`start`](super::start) takes the value for good. To read the state, keep it behind a handle
-/// that you share, such as an `Arc<RwLock<_>>`.
+/// [`start`](super::start()) takes the value for good. To read the state, keep it behind a handle
+/// that you share, such as an `Arc<RwLock<_>>`. A state that is durable, or applies entries in
+/// batches or asynchronously, implements openraft's own trait and calls [`resume`](super::resume).
 pub trait State<C: RaftTypeConfig>: Send + 'static {
     /// Applies a committed entry, which may also be blank or a membership, and gives the client's
     /// answer. It runs on the executor, so it should be quick. An error stops Raft.
@@ -54,29 +55,5 @@ impl Saving {
 impl fmt::Debug for Saving {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if self.0.is_some() { "Saving::later" } else { "Saving::done" })
-    }
-}
-
-/// Any openraft configuration whose log ids [have a term](HasTerm), as openraft's own do.
-pub trait TypeConfig: RaftTypeConfig<LeaderId: RaftLeaderId<Committed: HasTerm>> {}
-
-impl<C: RaftTypeConfig<LeaderId: RaftLeaderId<Committed: HasTerm>>> TypeConfig for C {}
-
-/// The leader in a log id. Only an application with a leader id of its own implements this.
-pub trait HasTerm {
-    /// The term that its records and snapshots are filed under, or 0 if that is not a number. It
-    /// is shown to operators; the adapter itself compares whole log ids.
-    fn term_number(&self) -> u64;
-}
-
-impl<T: RaftTerm, N: NodeId> HasTerm for leader_id_adv::LeaderId<T, N> {
-    fn term_number(&self) -> u64 {
-        self.term.as_u64().unwrap_or(0)
-    }
-}
-
-impl<T: RaftTerm> HasTerm for leader_id_std::CommittedLeaderId<T> {
-    fn term_number(&self) -> u64 {
-        self.term.as_u64().unwrap_or(0)
     }
 }

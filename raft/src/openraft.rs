@@ -1,4 +1,5 @@
-//! Storage for [openraft](https://docs.rs/openraft).
+//! Storage for the pre-release 0.10.0-alpha.37 of [openraft](https://docs.rs/openraft). All of
+//! [`openraft_010`] works with that version too, and has the same types.
 //!
 //! Implement [`State`], and [`start`] gives the two halves that `Raft::new` takes:
 //!
@@ -45,18 +46,36 @@
 //! The network sends a snapshot with [`SnapshotData::send`], and takes one with [`receive`].
 //! Like openraft itself, this module is async only.
 
-mod builder;
-mod codec;
-mod log;
-mod machine;
-mod start;
-mod state;
-mod transfer;
-
-pub use builder::SnapshotBuilder;
-pub use log::LogStore;
-pub use machine::StateMachine;
+use cairnlog::{Result, Store};
+use futures_io::{AsyncRead, AsyncWrite};
 pub use openraft;
-pub use start::start;
-pub use state::{HasTerm, Saving, State, TypeConfig};
-pub use transfer::{SnapshotData, receive};
+use openraft::Raft;
+use openraft::raft::SnapshotResponse;
+
+use crate::openraft_010;
+pub use crate::openraft_010::{
+    HasTerm, LogStore, Saving, SnapshotBuilder, SnapshotData, State, StateMachine, TypeConfig,
+};
+
+/// Like [`openraft_010::start()`], but without the node's id. So it makes any stored vote
+/// uncommitted, also a follower's, which this version of openraft does not rely on.
+///
+/// What it changes is durable on return, and dropping the future does no harm.
+pub async fn start<C: TypeConfig, S: State<C>>(
+    store: &Store,
+    state: S,
+) -> Result<(LogStore<C>, StateMachine<C, S>)> {
+    openraft_010::start_as(store, None, state).await
+}
+
+/// [`openraft_010::receive`], for a Raft on a [`StateMachine`]. If Raft took the snapshot, it is
+/// durable on return.
+pub async fn receive<C: TypeConfig, S: State<C>>(
+    store: &Store,
+    raft: &Raft<C, StateMachine<C, S>>,
+    vote: C::Vote,
+    reader: impl AsyncRead + Unpin,
+    writer: impl AsyncWrite + Unpin,
+) -> Result<SnapshotResponse<C>> {
+    openraft_010::receive(store, raft, vote, reader, writer).await
+}

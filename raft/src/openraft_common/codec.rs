@@ -4,13 +4,11 @@
 use std::fmt::Display;
 
 use cairnlog::{Covers, Error, ErrorKind, Record, Result};
-use openraft::RaftTypeConfig;
-use openraft::entry::RaftEntry;
-use openraft::type_config::alias::SnapshotMetaOf;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::replica::foreign;
+use super::dialect::{self, LogConfig, Meta, Vote};
+use crate::internal::foreign;
 
 /// The named value that holds the vote.
 pub(super) const VOTE: &str = "openraft/vote";
@@ -33,11 +31,11 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8], what: impl Display) -> R
     rmp_serde::from_slice(bytes).map_err(|why| foreign(what, why))
 }
 
-pub(super) fn entry<C: RaftTypeConfig>(record: &Record) -> Result<C::Entry> {
+pub(super) fn entry<C: LogConfig>(record: &Record) -> Result<C::Entry> {
     let index = record.index();
     let what = format_args!("record {index} as an openraft entry");
     let entry: C::Entry = decode(record.data(), what)?;
-    match entry.index() {
+    match dialect::id_of::<C>(&entry).index {
         own if own == index => Ok(entry),
         own => Err(foreign(what, format_args!("it says that its index is {own}"))),
     }
@@ -45,13 +43,13 @@ pub(super) fn entry<C: RaftTypeConfig>(record: &Record) -> Result<C::Entry> {
 
 /// What a snapshot's manifest holds for openraft.
 #[derive(Debug)]
-pub(super) struct Metadata<C: RaftTypeConfig> {
-    pub(super) meta: SnapshotMetaOf<C>,
+pub(super) struct Metadata<C: LogConfig> {
+    pub(super) meta: Meta<C>,
     /// The taker's vote, which is no lower than that of any entry in the snapshot.
-    pub(super) vote: Option<C::Vote>,
+    pub(super) vote: Option<Vote<C>>,
 }
 
-impl<C: RaftTypeConfig> Metadata<C> {
+impl<C: LogConfig> Metadata<C> {
     pub(super) fn covers(&self, index: u64) -> Result<Covers> {
         let metadata = encode(&(&self.meta, &self.vote))?;
         // Raft's snapshot is at the applied index, whatever holds there are.
@@ -61,7 +59,7 @@ impl<C: RaftTypeConfig> Metadata<C> {
     pub(super) fn of(covers: &Covers) -> Result<Self> {
         let id = covers.id();
         let what = format_args!("openraft's metadata in snapshot {id}");
-        let (meta, vote): (SnapshotMetaOf<C>, _) = decode(covers.metadata(), what)?;
+        let (meta, vote): (Meta<C>, _) = decode(covers.metadata(), what)?;
         if meta.last_log_id.as_ref().map(|last| last.index) != Some(id.index()) {
             return Err(foreign(what, "it is for another index"));
         }

@@ -3,11 +3,9 @@
 use std::io;
 use std::marker::PhantomData;
 
-use cairnlog::{Covers, ErrorKind, Pending, Result, Store};
-use openraft::RaftSnapshotBuilder;
-use openraft::type_config::alias::SnapshotOf;
+use cairnlog::{Covers, DriverKind, ErrorKind, Pending, Result, Store};
 
-use super::machine::unblock;
+use super::dialect::{self, SnapshotOf};
 use super::{Saving, SnapshotData, TypeConfig};
 
 /// A snapshot whose contents are fixed.
@@ -33,7 +31,7 @@ impl<C: TypeConfig> SnapshotBuilder<C> {
         Self { store, begun, required, types: PhantomData }
     }
 
-    async fn build(&mut self) -> Result<SnapshotOf<C, SnapshotData>> {
+    async fn finish(&mut self) -> Result<SnapshotOf<C>> {
         let Some(begun) = std::mem::replace(&mut self.begun, Ok(None))? else {
             return Ok(SnapshotData::of_nothing::<C>());
         };
@@ -44,14 +42,10 @@ impl<C: TypeConfig> SnapshotBuilder<C> {
         }
         SnapshotData::stored::<C>(pending.persist(covers).await?.snapshot)
     }
-}
 
-impl<C: TypeConfig> RaftSnapshotBuilder<C> for SnapshotBuilder<C> {
-    type SnapshotData = SnapshotData;
-
-    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<C, SnapshotData>> {
+    pub(super) async fn build(&mut self) -> Result<SnapshotOf<C>> {
         use ErrorKind::{Closed, Failed, OutcomeUnknown};
-        match self.build().await {
+        match self.finish().await {
             // An error would stop Raft, though only this attempt is lost: to a full disk, say, or
             // to an install. A snapshot of nothing is passed over.
             Err(error)
@@ -60,7 +54,17 @@ impl<C: TypeConfig> RaftSnapshotBuilder<C> for SnapshotBuilder<C> {
                 tracing::warn!(dir = %self.store.dir().display(), %error, "gave up a snapshot");
                 Ok(SnapshotData::of_nothing::<C>())
             }
-            built => Ok(built?),
+            built => built,
         }
     }
+}
+
+/// Runs the application's blocking code away from the executor.
+pub(super) async fn unblock<C: TypeConfig, T: Send + 'static>(
+    store: &Store,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    // A simulated disk admits no other thread.
+    let simulated = store.journal().stats().driver == DriverKind::Simulated;
+    Ok(if simulated { work() } else { dialect::spawn_blocking::<C, _>(work).await? }?)
 }

@@ -1,10 +1,28 @@
-//! What both adapters ask of a store.
+//! What all adapters ask of a store. It is public only for `cairnlog-raft-prost`.
+
+mod import;
 
 use cairnlog::{CommitBy, Error, ErrorKind, Journal, Result, Snapshot, Store, Visibility};
 use cairnlog_journal::internal::JournalExt;
 
-/// The log as Raft sees it: an entry is there once it is accepted.
-pub(crate) fn log_of(store: &Store) -> Result<Journal> {
+pub(crate) use self::import::{IMPORTING, has_log};
+pub use self::import::{Import, unfit, unreadable};
+
+/// The entries that are written, sent or applied at a time, unless a single one is larger.
+pub const PAGE_BYTES: usize = 1 << 20;
+
+/// The log for Raft to run on.
+pub fn log_of(store: &Store) -> Result<Journal> {
+    if store.journal().value(IMPORTING).is_some() {
+        let dir = store.dir().display();
+        let message = format!("an import into the store in {dir} did not finish: import again");
+        return Err(Error::new(ErrorKind::Conflict, message));
+    }
+    as_raft_sees_it(store)
+}
+
+/// An entry is there once it is accepted.
+fn as_raft_sees_it(store: &Store) -> Result<Journal> {
     if store.journal().commit_by() != CommitBy::Caller || store.auto_compacts() {
         let message = format!(
             "the store in {} commits or compacts by itself, which is for Raft to decide: \
@@ -17,12 +35,12 @@ pub(crate) fn log_of(store: &Store) -> Result<Journal> {
 }
 
 /// Reserves the newest snapshot that is not known to be damaged, if the log goes on from it.
-pub(crate) fn current_snapshot(store: &Store) -> Option<Snapshot> {
+pub fn current_snapshot(store: &Store) -> Option<Snapshot> {
     let newest = store.snapshots().iter().rev().find_map(|info| store.snapshot(info.id()).ok())?;
     store.journal().base().is_none_or(|base| base.index <= newest.id().index()).then_some(newest)
 }
 
 /// For bytes that pass their checksum, but were written by another program or with other types.
-pub(crate) fn foreign(what: impl std::fmt::Display, why: impl std::fmt::Display) -> Error {
+pub fn foreign(what: impl std::fmt::Display, why: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Unsupported, format!("cannot decode {what}: {why}"))
 }

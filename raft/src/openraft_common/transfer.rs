@@ -1,18 +1,18 @@
 //! Snapshots on their way between nodes.
 
+use std::fmt::Display;
+
 use cairnlog::{Error, ErrorKind, Progress, Received, Result, Sent, Snapshot, Store};
 use futures_io::{AsyncRead, AsyncWrite};
-use openraft::Raft;
-use openraft::raft::SnapshotResponse;
-use openraft::type_config::alias::SnapshotOf;
 
+use super::TypeConfig;
 use super::codec::Metadata;
-use super::{State, StateMachine, TypeConfig};
+use super::dialect::{self, SnapshotOf};
 
 const CHUNK_BYTES: usize = 1 << 20;
 
 /// What openraft passes around as a snapshot's contents: a reserved snapshot on the leader, and a
-/// received one on a follower. Name it as the network's `SnapshotData`.
+/// received one on a follower. Name it as openraft's `SnapshotData`.
 #[derive(Debug)]
 pub struct SnapshotData(Contents);
 
@@ -23,21 +23,28 @@ enum Contents {
     Received(Received),
 }
 
+/// No snapshot: what openraft 0.9 asks of `begin_receiving_snapshot`.
+impl Default for SnapshotData {
+    fn default() -> Self {
+        Self(Contents::Nothing)
+    }
+}
+
 impl SnapshotData {
-    pub(super) fn of_nothing<C: TypeConfig>() -> SnapshotOf<C, Self> {
-        SnapshotOf::<C, _> { meta: Default::default(), snapshot: Self(Contents::Nothing) }
+    pub(super) fn of_nothing<C: TypeConfig>() -> SnapshotOf<C> {
+        dialect::snapshot::<C>(Default::default(), Self::default())
     }
 
-    pub(super) fn stored<C: TypeConfig>(snapshot: Snapshot) -> Result<SnapshotOf<C, Self>> {
+    pub(super) fn stored<C: TypeConfig>(snapshot: Snapshot) -> Result<SnapshotOf<C>> {
         let meta = Metadata::<C>::of(snapshot.covers())?.meta;
-        Ok(SnapshotOf::<C, _> { meta, snapshot: Self(Contents::Stored(snapshot)) })
+        Ok(dialect::snapshot::<C>(meta, Self(Contents::Stored(snapshot))))
     }
 
-    /// What `Raft::install_full_snapshot` takes, for a network that carries
-    /// [chunks](Snapshot::chunks) to a [receiver](Store::receiver) itself. No I/O.
-    pub fn received<C: TypeConfig>(received: Received) -> Result<SnapshotOf<C, Self>> {
+    /// What `Raft::install_full_snapshot` takes, for a snapshot that came over a
+    /// [`SnapshotChannel`](crate::SnapshotChannel) or as [chunks](Snapshot::chunks). No I/O.
+    pub fn received<C: TypeConfig>(received: Received) -> Result<SnapshotOf<C>> {
         let meta = Metadata::<C>::of(received.covers())?.meta;
-        Ok(SnapshotOf::<C, _> { meta, snapshot: Self(Contents::Received(received)) })
+        Ok(dialect::snapshot::<C>(meta, Self(Contents::Received(received))))
     }
 
     /// The snapshot to send. All that openraft hands to the network have one.
@@ -48,7 +55,7 @@ impl SnapshotData {
         }
     }
 
-    /// Sends the snapshot to a [`receive`] at the other end of a stream, skipping what that has
+    /// Sends the snapshot to a [`receive`](super::receive) at the other end of a stream, skipping what that has
     /// already. On return the follower's Raft has dealt with it, and the stream can carry the
     /// answer.
     ///
@@ -78,20 +85,15 @@ impl SnapshotData {
     }
 }
 
-/// Receives a snapshot from a [`SnapshotData::send`] by the leader that holds `vote`, and offers
-/// it to `raft`, which runs on `store`. Gives the answer for that leader.
-///
-/// If Raft took it, it is durable on return. After an error, or a dropped future, drop the stream:
-/// what has arrived is kept, also over a restart, and a later transfer resumes.
-pub async fn receive<C: TypeConfig, S: State<C>>(
+/// Receives a snapshot into `store`, and gives what `install` says to it.
+pub(super) async fn receive<C: TypeConfig, T, E: Display, F: Future<Output = Result<T, E>>>(
     store: &Store,
-    raft: &Raft<C, StateMachine<C, S>>,
-    vote: C::Vote,
     reader: impl AsyncRead + Unpin,
     writer: impl AsyncWrite + Unpin,
-) -> Result<SnapshotResponse<C>> {
+    install: impl FnOnce(SnapshotOf<C>) -> F,
+) -> Result<T> {
     let offer = |received| async move {
-        let answer = raft.install_full_snapshot(vote, SnapshotData::received::<C>(received)?).await;
+        let answer = install(SnapshotData::received::<C>(received)?).await;
         answer.map_err(|why| Error::new(ErrorKind::Closed, format!("Raft has stopped: {why}")))
     };
     store.receive_with(reader, writer, Progress::default(), offer).await
