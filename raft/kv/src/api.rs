@@ -8,7 +8,6 @@ use openraft::async_runtime::watch::WatchReceiver;
 use openraft::{ChangeMembers, EmptyNode, ReadPolicy};
 
 use crate::Result;
-use crate::book::Door;
 use crate::http::{Request, Response};
 use crate::node::Node;
 use crate::state::Put;
@@ -28,10 +27,7 @@ async fn route(node: &Node, Request { method, path, body }: Request) -> Result<R
     let raft = node.raft()?;
     let leader = raft.current_leader().await.ok_or("there is no leader yet")?;
     if leader != node.id {
-        let address = node.book.address(leader, Door::Http).map_err(|_| "the leader is gone")?;
-        let moved =
-            Response::refusal("307 Temporary Redirect", format_args!("node {leader} leads"));
-        return Ok(Response { location: Some(format!("http://{address}{path}")), ..moved });
+        return Response::redirect(&node.book, leader, &path);
     }
     let member = path.strip_prefix("/members/").and_then(|id| id.parse::<u64>().ok());
     match (method.as_str(), path.strip_prefix("/keys/"), member) {

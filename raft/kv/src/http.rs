@@ -3,7 +3,8 @@
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::Result;
+use crate::book::Door;
+use crate::{Book, Result};
 
 const MAX_HEAD: usize = 8 << 10;
 const MAX_BODY: usize = 1 << 20;
@@ -27,6 +28,12 @@ impl Response {
 
     pub(crate) fn refusal(status: &'static str, why: impl std::fmt::Display) -> Self {
         Self { status, location: None, body: format!("{why}\n").into() }
+    }
+
+    pub(crate) fn redirect(book: &Book, leader: u64, path: &str) -> Result<Self> {
+        let address = book.address(leader, Door::Http).map_err(|_| "the leader is gone")?;
+        let moved = Self::refusal("307 Temporary Redirect", format_args!("node {leader} leads"));
+        Ok(Self { location: Some(format!("http://{address}{path}")), ..moved })
     }
 }
 

@@ -1,7 +1,6 @@
 //! One node: its store, its Raft, and what it does when its state is lost.
 
 use std::collections::BTreeSet;
-use std::net::Ipv4Addr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -9,9 +8,9 @@ use cairnlog_raft::cairnlog::{ErrorKind, Event, Health, SnapshotEvent, Store};
 use cairnlog_raft::openraft::{StateMachine, start};
 use openraft::errors::RaftError;
 use openraft::{Config, SnapshotPolicy};
-use tokio::net::{TcpListener, TcpStream};
 
 use crate::book::Door;
+use crate::serve::{end_of_input, listen};
 use crate::state::{Pairs, Types};
 use crate::{Book, Result, api, http, peer};
 
@@ -47,11 +46,9 @@ pub(crate) async fn run(book: Book, id: u64, http_port: u16) -> Result<()> {
     let options = cairnlog_raft::options().label("cairnlog-kv").segment_size(1 << 20);
     let store = Store::open(book.store(id), options).await?;
     let node = Arc::new(Node { id, book, store, pairs: Pairs::default(), raft: OnceLock::new() });
-    let (hang_up, hung_up) = tokio::sync::oneshot::channel();
-    std::thread::spawn(|| hang_up.send(std::io::copy(&mut std::io::stdin(), &mut std::io::sink())));
     let outcome = tokio::select! {
         outcome = node.serve(http_port) => outcome,
-        _ = hung_up => Ok(()),
+        () = end_of_input() => Ok(()),
     };
     node.book.withdraw(id);
     if let Some(raft) = node.raft.get() {
@@ -66,39 +63,12 @@ impl Node {
         Ok(self.raft.get().ok_or_else(|| format!("node {} has no sound state yet", self.id))?)
     }
 
-    async fn listen<F>(
-        self: &Arc<Self>,
-        door: Door,
-        port: u16,
-        serve: fn(Arc<Self>, TcpStream) -> F,
-    ) -> Result<u16>
-    where
-        F: Future<Output = Result<()>> + Send + 'static,
-    {
-        let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
-        let listener = bound.map_err(|why| format!("cannot listen on port {port}: {why}"))?;
-        let (this, port) = (Arc::clone(self), listener.local_addr()?.port());
-        tokio::spawn(async move {
-            loop {
-                match listener.accept().await {
-                    Ok((stream, _)) => {
-                        _ = stream.set_nodelay(true);
-                        tokio::spawn(serve(Arc::clone(&this), stream));
-                    }
-                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-                }
-            }
-        });
-        self.book.publish(self.id, door, port)?;
-        Ok(port)
-    }
-
     async fn serve(self: &Arc<Self>, http_port: u16) -> Result<()> {
-        self.listen(Door::Peer, 0, peer::serve).await?;
+        listen(self, &self.book, self.id, Door::Peer, 0, peer::serve).await?;
         let answer = |node: Arc<Self>, stream| {
             http::serve(stream, move |ask| api::answer(node.clone(), ask))
         };
-        let port = self.listen(Door::Http, http_port, answer).await?;
+        let port = listen(self, &self.book, self.id, Door::Http, http_port, answer).await?;
         println!("node {} is process {}, at http://127.0.0.1:{port}", self.id, std::process::id());
 
         let (log, machine) = loop {

@@ -1,4 +1,4 @@
-//! What nodes say to each other: MessagePack after its length, and snapshots as cairnlog streams.
+//! What nodes say to each other: requests, and snapshots as cairnlog streams.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,18 +13,15 @@ use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{AnyError, EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::compat::{TokioAsyncReadCompatExt, TokioAsyncWriteCompatExt};
 
-use crate::book::Door;
 use crate::node::Node;
 use crate::state::Types;
+use crate::wire::{connect, read, write};
 use crate::{Book, Error, Result};
 
-/// Well over a page of entries with the largest value.
-const MAX_MESSAGE: u32 = 16 << 20;
 /// After this a transfer starts over, and so resumes.
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -37,27 +34,6 @@ enum Request {
     Install(VoteOf<Types>),
     /// Asks for a snapshot that includes this index.
     Fetch(u64),
-}
-
-async fn write(stream: &mut TcpStream, message: &impl Serialize) -> Result<()> {
-    let body = rmp_serde::to_vec(message)?;
-    Ok(stream.write_all(&[&u32::try_from(body.len())?.to_be_bytes(), &body[..]].concat()).await?)
-}
-
-async fn read<T: DeserializeOwned>(stream: &mut TcpStream) -> Result<T> {
-    let len = stream.read_u32().await?;
-    if len > MAX_MESSAGE {
-        return Err(format!("a message of {len} bytes is too large").into());
-    }
-    let mut body = vec![0; len as usize];
-    stream.read_exact(&mut body).await?;
-    Ok(rmp_serde::from_slice(&body)?)
-}
-
-async fn connect(book: &Book, to: u64) -> Result<TcpStream> {
-    let mut stream = TcpStream::connect(book.address(to, Door::Peer)?).await?;
-    stream.set_nodelay(true)?;
-    write(&mut stream, &to).await.map(|()| stream)
 }
 
 /// Answers one connection. Any error hangs up.

@@ -5,9 +5,8 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
+use crate::PROGRAM;
 use crate::client::{Client, until};
-
-pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_cairnlog-kv");
 
 /// Gets SIGKILL when it is dropped.
 pub(crate) struct Process(pub(crate) Child);
@@ -21,7 +20,7 @@ impl Drop for Process {
 
 pub(crate) struct Cluster {
     pub(crate) client: Client,
-    running: BTreeMap<u64, Process>,
+    pub(crate) running: BTreeMap<u64, Process>,
     dir: TempDir,
 }
 
@@ -53,7 +52,7 @@ impl Cluster {
         });
     }
 
-    fn assert_running(&mut self) {
+    pub(crate) fn assert_running(&mut self) {
         for (id, Process(child)) in &mut self.running {
             assert_eq!(child.try_wait().unwrap(), None, "node {id} has stopped by itself");
         }
@@ -68,33 +67,7 @@ impl Cluster {
         self.running.remove(&id).unwrap();
     }
 
-    fn with_role(&self, role: &str) -> u64 {
-        let has_it = |&id: &u64| self.client.field(id, "role").is_some_and(|own| own == role);
-        until(&format!("there is a {role}"), || self.running.keys().copied().find(has_it))
-    }
-
-    pub(crate) fn leader(&self) -> u64 {
-        self.with_role("Leader")
-    }
-
-    pub(crate) fn follower(&self) -> u64 {
-        self.with_role("Follower")
-    }
-
-    /// Waits until three sound voters have the same pairs, the last write among them.
-    pub(crate) fn converge(&mut self) {
-        self.client.insist("PUT", "/keys/last", b"word");
-        let voters = format!("[{:?}]", std::collections::BTreeSet::from_iter(self.running.keys()));
-        assert_eq!(self.running.len(), 3);
-        until("all nodes agree", || {
-            self.assert_running();
-            let view = |&id| {
-                ["health", "voters", "applied", "checksum"].map(|name| self.client.field(id, name))
-            };
-            let views = Vec::from_iter(self.running.keys().map(view));
-            let is_sound = views[0][..2] == [Some("sound".into()), Some(voters.clone())];
-            (is_sound && views.iter().all(|view| *view == views[0])).then_some(())
-        });
+    pub(crate) fn assert_no_panic(&self) {
         (1..=4).for_each(|id| assert!(!self.said(id).contains("panicked"), "node {id} panicked"));
     }
 }

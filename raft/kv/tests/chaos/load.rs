@@ -63,3 +63,11 @@ impl Drop for Load {
         self.stop.store(true, Relaxed);
     }
 }
+
+pub(crate) fn read_back(client: &Client, acknowledged: &Pairs) {
+    for (key, value) in acknowledged {
+        let (code, found) = client.insist("GET", &format!("/keys/{key}"), b"");
+        assert!(code == 200 && found == *value, "{key} was acknowledged, and is lost");
+    }
+    println!("{} writes were acknowledged", acknowledged.len());
+}

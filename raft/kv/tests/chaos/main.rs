@@ -5,14 +5,17 @@ mod client;
 mod cluster;
 mod load;
 mod proxy;
+mod roles;
 
 use std::process::{Command, Stdio};
 
 use cairnlog_raft::cairnlog::Store;
 use client::{Client, until};
-use cluster::{Cluster, PROGRAM};
+use cluster::Cluster;
 use load::Load;
 use proxy::Proxy;
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_cairnlog-kv");
 
 #[test]
 fn one_command_starts_three_nodes_that_keep_a_value_and_stop_with_it() {
@@ -75,11 +78,7 @@ fn chaos_loses_no_acknowledged_write() {
     load.wait_for(60);
     let acknowledged = load.stop();
     cluster.converge();
-    for (key, value) in &acknowledged {
-        let (code, found) = client.insist("GET", &format!("/keys/{key}"), b"");
-        assert!(code == 200 && found == *value, "{key} was acknowledged, and is lost");
-    }
-    println!("{} writes were acknowledged", acknowledged.len());
+    load::read_back(&client, &acknowledged);
 }
 
 /// It comes back as node 4, by a snapshot whose transfer is cut twice.
@@ -90,7 +89,7 @@ fn replace_a_wiped_node(cluster: &mut Cluster, load: &Load) {
     client.insist("DELETE", &format!("/members/{wiped}"), b"");
 
     cluster.start(4);
-    let proxy = Proxy::before(&client, 4, 3 << 19);
+    let proxy = Proxy::before(&client, 4, 3 << 19, 1);
     std::thread::scope(|scope| {
         scope.spawn(|| client.insist("PUT", "/members/4", b""));
         // First the connection breaks, and then the receiver dies with a part of the snapshot.

@@ -13,9 +13,9 @@ pub(crate) struct Proxy {
 }
 
 impl Proxy {
-    /// Lets `budget` bytes of one connection through to the node. After that cut, it lets nothing
-    /// through, so that the transfer cannot end before the test has acted.
-    pub(crate) fn before(client: &Client, id: u64, budget: u64) -> Self {
+    /// Lets `budget` bytes of each connection through to the node. After `most` cuts, it lets
+    /// nothing through, so that a transfer cannot end before the test has acted.
+    pub(crate) fn before(client: &Client, id: u64, budget: u64, most: u64) -> Self {
         let target = (Ipv4Addr::LOCALHOST, client.port(id, "peer").unwrap());
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let port = listener.local_addr().unwrap().port();
@@ -26,7 +26,7 @@ impl Proxy {
         thread::spawn(move || {
             while let Some(cuts) = watched.upgrade() {
                 match listener.accept() {
-                    Ok((peer, _)) if cuts.load(Relaxed) == 0 => {
+                    Ok((peer, _)) if cuts.load(Relaxed) < most => {
                         let node = TcpStream::connect(target);
                         thread::spawn(move || relay(&peer, &node?, budget, &cuts));
                     }
