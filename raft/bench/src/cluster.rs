@@ -1,5 +1,5 @@
-//! Three nodes, each a thread, joined by channels. Nothing is lost and nobody fails, so no node
-//! ticks.
+//! Three nodes, each a thread that drives all groups, joined by channels. The groups' leaders are
+//! spread over the nodes. Nothing is lost and nobody fails, so no node ticks.
 
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -13,8 +13,8 @@ use crate::Result;
 use crate::logs::Log;
 
 const PATIENCE: Duration = Duration::from_secs(30);
-/// Each node compacts when it has twice this many entries.
-const KEPT_ENTRIES: u64 = 20_000;
+/// Each node keeps from this many entries, in all groups together, to twice as many.
+const KEPT_ENTRIES: usize = 20_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
@@ -22,101 +22,161 @@ pub(crate) enum Mode {
     Pipelined,
 }
 
+/// Each with the number of its group.
+type Mail = Vec<(usize, Message)>;
+
 enum Input {
-    Write(Vec<u8>),
-    Message(Box<Message>),
-    Durable(u64, Vec<Message>),
+    Writes(Vec<(usize, Vec<u8>)>),
+    Mail(Mail),
+    /// The number of each group's `Ready`, and the messages that waited for those.
+    Durable(Vec<(usize, u64)>, Mail),
     Stop,
 }
 
 struct Node<L: Log> {
     log: L,
-    raft: RawNode<L::Storage>,
+    groups: Vec<RawNode<L::Storage>>,
+    /// The groups that may have a `Ready`.
+    stirred: Vec<usize>,
     nodes: Vec<Sender<Input>>,
-    /// Hears from the leader of each entry that it applies.
-    clients: Sender<()>,
-    compacted: u64,
+    /// Hears the first 8 bytes of each entry that a leader applies.
+    clients: Sender<Vec<u64>>,
+    answers: Vec<u64>,
+    /// Each group's applied index at the last compaction, and the entries applied since.
+    marks: Vec<u64>,
+    since_marks: usize,
+}
+
+fn post(mail: &mut Mail, group: usize, messages: Vec<Message>) {
+    mail.extend(messages.into_iter().map(|message| (group, message)));
 }
 
 impl<L: Log> Node<L> {
-    fn send(&self, messages: Vec<Message>) {
-        for message in messages {
-            _ = self.nodes[message.to as usize - 1].send(Input::Message(message.into()));
+    /// Sends the messages, and the answers that have gathered.
+    fn send(&mut self, mail: Mail) {
+        let mut sorted = [const { Mail::new() }; 3];
+        mail.into_iter().for_each(|letter| sorted[letter.1.to as usize - 1].push(letter));
+        for (node, mail) in self.nodes.iter().zip(sorted).filter(|(_, mail)| !mail.is_empty()) {
+            _ = node.send(Input::Mail(mail));
+        }
+        if !self.answers.is_empty() {
+            _ = self.clients.send(std::mem::take(&mut self.answers));
         }
     }
 
-    fn apply(&mut self, entries: Vec<Entry>) -> Result<()> {
-        let Some(applied) = entries.last().map(|last| last.index) else { return Ok(()) };
-        self.raft.advance_apply_to(applied);
-        if self.raft.raft.state == StateRole::Leader {
-            entries.iter().for_each(|_| _ = self.clients.send(()));
+    fn apply(&mut self, group: usize, entries: Vec<Entry>) {
+        let (raft, Some(last)) = (&mut self.groups[group], entries.last()) else { return };
+        raft.advance_apply_to(last.index);
+        self.since_marks += entries.len();
+        if raft.raft.state == StateRole::Leader {
+            let tag =
+                |entry: &Entry| entry.data.first_chunk().map_or(0, |&it| u64::from_le_bytes(it));
+            self.answers.extend(entries.iter().map(tag));
         }
-        if applied >= self.compacted + 2 * KEPT_ENTRIES {
-            self.compacted += KEPT_ENTRIES;
-            self.log.compact(self.compacted)?;
+    }
+
+    fn compact_if_due(&mut self) -> Result<()> {
+        if self.since_marks >= KEPT_ENTRIES {
+            // No snapshot could be sent, so a leader keeps what its slowest follower lacks.
+            let mark = |RawNode { raft, .. }: &RawNode<_>| {
+                let followers = raft.prs().iter().filter(|_| raft.state == StateRole::Leader);
+                followers.map(|(_, it)| it.matched).fold(raft.raft_log.applied, u64::min)
+            };
+            let marks = self.groups.iter().map(mark).collect();
+            self.log.compact(&std::mem::replace(&mut self.marks, marks))?;
+            self.since_marks = 0;
         }
         Ok(())
     }
 
     fn work(&mut self, mode: Mode) -> Result<()> {
-        let mut ready = self.raft.ready();
-        self.send(ready.take_messages());
-        self.apply(ready.take_committed_entries())?;
-        let messages = ready.take_persisted_messages();
-        if mode == Mode::Pipelined {
-            let own = self.nodes[self.raft.raft.id as usize - 1].clone();
-            let durable = Input::Durable(ready.number(), messages);
-            self.log.submit(&ready, Box::new(move || _ = own.send(durable)))?;
-            self.raft.advance_append_async(ready);
-            return Ok(());
+        let mut stirred = std::mem::take(&mut self.stirred);
+        stirred.sort_unstable();
+        stirred.dedup();
+        stirred.retain(|&group| self.groups[group].has_ready());
+        let (mut readies, mut early, mut late) =
+            (Vec::with_capacity(stirred.len()), Mail::new(), Mail::new());
+        for &group in &stirred {
+            let mut ready = self.groups[group].ready();
+            post(&mut early, group, ready.take_messages());
+            post(&mut late, group, ready.take_persisted_messages());
+            self.apply(group, ready.take_committed_entries());
+            readies.push((group, ready));
         }
-        self.log.persist(&ready)?;
-        self.send(messages);
-        let mut light = self.raft.advance_append(ready);
-        light.commit_index().map_or(Ok(()), |index| self.log.commit(index))?;
-        self.send(light.take_messages());
-        self.apply(light.take_committed_entries())
+        self.send(early);
+        self.stirred = stirred;
+        if readies.is_empty() {
+            return Ok(());
+        } else if mode == Mode::Pipelined {
+            let own = self.nodes[self.groups[0].raft.id as usize - 1].clone();
+            let numbers = readies.iter().map(|(group, ready)| (*group, ready.number())).collect();
+            self.log
+                .submit(&readies, Box::new(move || _ = own.send(Input::Durable(numbers, late))))?;
+            for (group, ready) in readies {
+                self.groups[group].advance_append_async(ready);
+            }
+            return self.compact_if_due();
+        }
+        self.log.persist(&readies)?;
+        for (group, ready) in readies {
+            let mut light = self.groups[group].advance_append(ready);
+            light.commit_index().map_or(Ok(()), |index| self.log.commit(group, index))?;
+            post(&mut late, group, light.take_messages());
+            self.apply(group, light.take_committed_entries());
+        }
+        self.send(late);
+        self.compact_if_due()
+    }
+
+    fn stir(&mut self, group: usize) -> &mut RawNode<L::Storage> {
+        self.stirred.push(group);
+        &mut self.groups[group]
     }
 
     fn run(mut self, inputs: Receiver<Input>, mode: Mode) -> Result<()> {
         loop {
-            let waited = if self.raft.has_ready() { None } else { Some(inputs.recv()?) };
+            let waited = if self.stirred.is_empty() { Some(inputs.recv()?) } else { None };
             for input in waited.into_iter().chain(inputs.try_iter()) {
                 match input {
-                    Input::Write(data) => self.raft.propose(Vec::new(), data)?,
-                    Input::Message(message) => self.raft.step(*message)?,
-                    Input::Durable(number, messages) => {
-                        self.raft.on_persist_ready(number);
-                        self.send(messages);
+                    Input::Writes(writes) => {
+                        for (group, data) in writes {
+                            self.stir(group).propose(Vec::new(), data)?;
+                        }
+                    }
+                    Input::Mail(mail) => {
+                        for (group, message) in mail {
+                            self.stir(group).step(message)?;
+                        }
+                    }
+                    Input::Durable(numbers, mail) => {
+                        for (group, number) in numbers {
+                            self.stir(group).on_persist_ready(number);
+                        }
+                        self.send(mail);
                     }
                     Input::Stop => return Ok(()),
                 }
             }
-            if self.raft.has_ready() {
-                self.work(mode)?;
-            }
+            self.work(mode)?;
         }
     }
 }
 
 pub(crate) struct Cluster {
+    pub(crate) groups: usize,
     nodes: Vec<Sender<Input>>,
-    applied: Receiver<()>,
+    applied: Receiver<Vec<u64>>,
     threads: Vec<JoinHandle<Result<()>>>,
 }
 
 impl Cluster {
-    /// Returns once node 1 leads.
-    pub(crate) fn start<L: Log>(
-        dir: &Path,
-        mode: Mode,
-        open: fn(&Path) -> Result<L>,
-    ) -> Result<Self> {
+    /// Returns once each group has its leader.
+    pub(crate) fn start<L: Log>(dir: &Path, groups: usize, mode: Mode) -> Result<Self> {
         let (nodes, inputs): (Vec<_>, Vec<_>) = (0..3).map(|_| mpsc::channel()).unzip();
         let (clients, applied) = mpsc::channel();
-        let mut cluster = Self { nodes, applied, threads: Vec::new() };
+        let mut cluster = Self { groups, nodes, applied, threads: Vec::new() };
         for (inputs, id) in inputs.into_iter().zip(1..) {
-            let log = open(&dir.join(id.to_string()))?;
+            let log = L::open(&dir.join(id.to_string()), groups)?;
             let (nodes, clients) = (cluster.nodes.clone(), clients.clone());
             cluster.threads.push(thread::spawn(move || {
                 let config = Config {
@@ -126,23 +186,38 @@ impl Cluster {
                     ..Config::default()
                 };
                 let logger = slog::Logger::root(slog::Discard, slog::o!());
-                let mut raft = RawNode::new(&config, log.storage(), &logger)?;
-                if id == 1 {
-                    raft.campaign()?;
+                let start = |group| RawNode::new(&config, log.storage(group), &logger);
+                let (marks, groups) =
+                    (vec![0; groups], (0..groups).map(start).collect::<raft::Result<_>>()?);
+                let (stirred, answers, since_marks) = Default::default();
+                let mut node =
+                    Node { log, groups, stirred, nodes, clients, answers, marks, since_marks };
+                for group in (id as usize - 1..node.groups.len()).step_by(3) {
+                    node.stir(group).campaign()?;
                 }
-                Node { log, raft, nodes, clients, compacted: 0 }.run(inputs, mode)
+                node.run(inputs, mode)
             }));
         }
-        // The leader's first entry is empty.
-        cluster.await_commit().map(|()| cluster)
+        // A leader's first entry is empty.
+        let mut leaders = 0;
+        while leaders < groups {
+            leaders += cluster.await_commits()?.len();
+        }
+        Ok(cluster)
     }
 
-    pub(crate) fn write(&self, data: Vec<u8>) -> Result<()> {
-        Ok(self.nodes[0].send(Input::Write(data)).map_err(|_| "the leader has stopped")?)
+    /// Gives each write to the leader of its group.
+    pub(crate) fn write(&self, writes: impl Iterator<Item = (usize, Vec<u8>)>) -> Result<()> {
+        let mut sorted = [const { Vec::new() }; 3];
+        writes.for_each(|write| sorted[write.0 % 3].push(write));
+        for (node, writes) in self.nodes.iter().zip(sorted).filter(|(_, it)| !it.is_empty()) {
+            node.send(Input::Writes(writes)).map_err(|_| "a node has stopped")?;
+        }
+        Ok(())
     }
 
-    /// Waits until the leader has applied the oldest write that is under way.
-    pub(crate) fn await_commit(&self) -> Result<()> {
+    /// Waits until a leader has applied some writes, and gives the first 8 bytes of each.
+    pub(crate) fn await_commits(&self) -> Result<Vec<u64>> {
         Ok(self.applied.recv_timeout(PATIENCE)?)
     }
 

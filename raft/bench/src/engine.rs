@@ -1,18 +1,16 @@
-//! raft-engine as the log. It is never read: all entries are also kept in memory, which favours it.
+//! One raft-engine as the log of all groups, with one batch for each round of `Ready`s. It is never
+//! read: all entries are also kept in memory, which favours it.
 
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use raft::Ready;
 use raft::prelude::Entry;
 use raft::storage::MemStorage;
-use raft_engine::{Config, Engine, LogBatch, MessageExt, ReadableSize};
+use raft_engine::{Command, Config, Engine, LogBatch, MessageExt, ReadableSize};
 
 use crate::Result;
-use crate::logs::{Done, FILE_BYTES, Log, Memory};
-
-const GROUP: u64 = 1;
+use crate::logs::{Done, FILE_BYTES, Log, Memory, Readies, TOTAL_BYTES};
 
 type Write = (LogBatch, Done);
 
@@ -33,22 +31,6 @@ pub(crate) struct RaftEngine {
     writer: Option<(mpsc::Sender<Write>, JoinHandle<()>)>,
 }
 
-pub(crate) fn open(dir: &Path) -> Result<RaftEngine> {
-    let config = Config {
-        // So it only writes over files that were written before, which is when it is fastest.
-        prefill_for_recycle: true,
-        target_file_size: ReadableSize(FILE_BYTES),
-        purge_threshold: ReadableSize(4 * FILE_BYTES),
-        // The data is random, so compressing it would only cost.
-        batch_compression_threshold: ReadableSize(0),
-        ..Config::default()
-    };
-    let engine = Arc::new(Engine::open(Config { dir: dir.display().to_string(), ..config })?);
-    let (writing, (queue, queued)) = (Arc::clone(&engine), mpsc::channel());
-    let writer = thread::spawn(move || write_all(&writing, &queued).expect("the write failed"));
-    Ok(RaftEngine { engine, cache: Memory::open(dir)?, writer: Some((queue, writer)) })
-}
-
 /// One write and one sync for all that is waiting.
 fn write_all(engine: &Engine, queued: &mpsc::Receiver<Write>) -> Result<()> {
     while let Ok((mut batch, done)) = queued.recv() {
@@ -64,13 +46,15 @@ fn write_all(engine: &Engine, queued: &mpsc::Receiver<Write>) -> Result<()> {
 }
 
 impl RaftEngine {
-    /// Empty, and so free, if only the commit index has changed.
-    fn batch(&mut self, ready: &Ready) -> Result<LogBatch> {
-        self.cache.persist(ready)?;
-        let mut batch = LogBatch::default();
-        batch.add_entries::<Entries>(GROUP, ready.entries())?;
-        if let Some(hard) = ready.hs().filter(|_| ready.must_sync()) {
-            batch.put_message(GROUP, b"hard".to_vec(), hard)?;
+    /// Empty, and so free, if only commit indexes have changed.
+    fn batch(&mut self, readies: &Readies) -> Result<LogBatch> {
+        self.cache.persist(readies)?;
+        let mut batch = LogBatch::with_capacity(2 * readies.len());
+        for (group, ready) in readies.iter().filter(|(_, ready)| ready.must_sync()) {
+            batch.add_entries::<Entries>(*group as u64, ready.entries())?;
+            if let Some(hard) = ready.hs() {
+                batch.put_message(*group as u64, b"hard".to_vec(), hard)?;
+            }
         }
         Ok(batch)
     }
@@ -79,27 +63,43 @@ impl RaftEngine {
 impl Log for RaftEngine {
     type Storage = MemStorage;
 
-    fn storage(&self) -> MemStorage {
-        self.cache.storage()
+    fn open(dir: &Path, groups: usize) -> Result<Self> {
+        let config = Config {
+            // So it only writes over files that were written before, which is when it is fastest.
+            prefill_for_recycle: true,
+            target_file_size: ReadableSize(FILE_BYTES),
+            purge_threshold: ReadableSize(TOTAL_BYTES),
+            // The data is random, so compressing it would only cost.
+            batch_compression_threshold: ReadableSize(0),
+            ..Config::default()
+        };
+        let engine = Arc::new(Engine::open(Config { dir: dir.display().to_string(), ..config })?);
+        let (writing, (queue, queued)) = (Arc::clone(&engine), mpsc::channel());
+        let writer = thread::spawn(move || write_all(&writing, &queued).expect("the write failed"));
+        Ok(Self { engine, cache: Memory::open(dir, groups)?, writer: Some((queue, writer)) })
     }
 
-    fn persist(&mut self, ready: &Ready) -> Result<()> {
-        let mut batch = self.batch(ready)?;
+    fn storage(&self, group: usize) -> MemStorage {
+        self.cache.storage(group)
+    }
+
+    fn persist(&mut self, readies: &Readies) -> Result<()> {
+        let mut batch = self.batch(readies)?;
         Ok(self.engine.write(&mut batch, true).map(drop)?)
     }
 
-    fn submit(&mut self, ready: &Ready, done: Done) -> Result<()> {
-        let batch = self.batch(ready)?;
+    fn submit(&mut self, readies: &Readies, done: Done) -> Result<()> {
+        let batch = self.batch(readies)?;
         let sent = self.writer.as_ref().and_then(|(queue, _)| queue.send((batch, done)).ok());
         Ok(sent.ok_or("the writer has stopped")?)
     }
 
-    fn commit(&mut self, _: u64) -> Result<()> {
-        Ok(())
-    }
-
-    fn compact(&mut self, through: u64) -> Result<()> {
-        self.engine.compact_to(GROUP, through + 1);
+    fn compact(&mut self, through: &[u64]) -> Result<()> {
+        let mut batch = LogBatch::default();
+        for (group, index) in (0..).zip(through) {
+            batch.add_command(group, Command::Compact { index: index + 1 });
+        }
+        self.engine.write(&mut batch, false)?;
         self.engine.purge_expired_files()?;
         self.cache.compact(through)
     }
