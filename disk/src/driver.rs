@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
-use crate::{File, Open};
+use crate::{File, Open, Readers};
 
 /// Work for a library thread.
 pub type Job = Box<dyn FnOnce() + Send>;
@@ -184,6 +184,14 @@ pub trait Driver: fmt::Debug + Send + Sync {
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
     /// The bytes that an ordinary user may still write on the file system of `path`.
     fn free_space(&self, path: &Path) -> io::Result<u64>;
+    /// Whom the permissions of `path` itself let in. The default suits a driver without users.
+    fn readers(&self, _path: &Path) -> io::Result<Readers> {
+        Ok(Readers::Anyone)
+    }
+    /// Takes all permissions on `path` from others than `readers`. It never gives any.
+    fn restrict(&self, _path: &Path, _readers: Readers) -> io::Result<()> {
+        Ok(())
+    }
 
     /// Runs `job` on a thread of `lane`, never within this call.
     fn spawn(&self, lane: Lane, job: Job);

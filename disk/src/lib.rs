@@ -32,6 +32,7 @@ mod driver;
 mod file;
 mod os;
 mod process;
+mod readers;
 mod shortage;
 #[cfg(feature = "sim")]
 pub mod sim;
@@ -43,6 +44,7 @@ pub use driver::{
     Driver, DriverKind, Entry, FileId, FileKind, Job, Lane, Metadata, Waiter, Watcher,
 };
 pub use file::{Access, Completion, File, Lock, Mapping, Open, Reminder, Write};
+pub use readers::Readers;
 pub use task::{Delay, Task};
 
 /// What cairnlog's other crates use. It may change in any release.
@@ -54,6 +56,7 @@ pub mod internal {
     pub use crate::cpu::{crc32c, prefetch};
     pub use crate::disk::DiskExt;
     pub use crate::process::PerProcess;
+    pub use crate::readers::readers_reaching;
     pub use crate::shortage::{
         DescriptorCache, Shortage, out_of_memory, register_cache, try_resize,
     };

@@ -11,21 +11,24 @@ use cairnlog_base::internal::Signal;
 use cairnlog_base::{Error, Result};
 use cairnlog_disk::Disk;
 
+use crate::budget::Budget;
 use crate::format::intent::Intent;
 use crate::format::name::Name;
+use crate::format::set::MemberId;
 use crate::format::time::Time;
 use crate::journal::{Hold, Journal, refreshing};
-use crate::log::{Batch, Entry, HoldState, Request, STATELESS, Watch};
+use crate::log::{Batch, Entry, HoldState, Request, Watch};
 use crate::options::Options;
 use crate::read::{self, Record};
 use crate::recovery::short_of_snapshot;
-use crate::set::PINS_FILE;
+use crate::set::{JournalSet, PINS_FILE};
 
 pub use crate::budget::BudgetExt;
 pub use crate::check::{Checked, Plan, ReportExt, Scrub, check_live};
 #[cfg(feature = "fuzzing")]
 pub use crate::fuzzing::{mend_marker, mend_segment, mend_watermark};
 pub use crate::journal::InstallGuard;
+pub use crate::log::{ValueChange, ValueHistory};
 pub use crate::options::OptionsExt;
 pub use crate::read::Expiry;
 pub use crate::repair::Repair;
@@ -62,6 +65,24 @@ impl History {
     }
 }
 
+/// Which journal a log is in, and which of its histories it has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    pub journal: u128,
+    /// Counts its truncations and resets, wrapping.
+    pub cuts: u32,
+}
+
+/// The options of a read-only journal or set from which a backup reads.
+pub fn of_a_pinned_view(disk: &Disk, budget: &Budget) -> Options {
+    Options::of_a_pinned_view(disk, budget)
+}
+
+/// Opens a read-only set with no other member than the one whose [pins](MemberHome::pins) have `id`.
+pub async fn open_set_for(dir: &Path, options: Options, id: u64) -> Result<JournalSet> {
+    JournalSet::open_only(dir, options, Some(MemberId(id))).await
+}
+
 /// A batch which records that a log that starts after `index` is not the whole history.
 pub fn go_on_from(index: u64, term: u64) -> Batch {
     Batch::new().with(Request::GoOnFrom { index, term })
@@ -86,6 +107,16 @@ pub fn time_of(record: &Record) -> i64 {
 /// The entry with that time, or without any if the record had none.
 pub fn with_time(entry: Entry<'_>, time: i64) -> Entry<'_> {
     Entry { time: Time(time), ..entry }
+}
+
+/// A time as [`time_of`] gives it.
+pub fn time_number(time: SystemTime) -> i64 {
+    Time::of(time).0
+}
+
+/// The reverse, for all but [`NO_TIME`].
+pub fn time_from_number(time: i64) -> Option<SystemTime> {
+    Time(time).get()
 }
 
 /// What [`time_of`] gives for a record that has none.
@@ -155,9 +186,24 @@ pub trait JournalExt: Sized {
     /// Blocks.
     fn position_through(&self, index: u64) -> Result<Option<u64>>;
 
-    /// The named values as the batch of the durable record `index` left them. Blocks, and reads
-    /// that record's segment up to there.
+    /// The named values as the batch of the record `index` left them. Blocks, and reads that
+    /// record's segment, to which no commit of this journal's own may be under way.
     fn values_at(&self, index: u64) -> Result<Vec<(String, Bytes)>>;
+
+    /// The same for that record and some after it. A pinned view reads nothing for the records
+    /// that it has replayed itself.
+    fn value_history(&self, index: u64) -> Result<ValueHistory>;
+
+    /// Frees what a pinned view remembers of the values at the records before `index`.
+    fn forget_values_before(&self, index: u64);
+
+    fn origin(&self) -> Origin;
+
+    /// The first record that can be read. A read-only journal keeps compacted ones for its readers.
+    fn readable_from(&self) -> u64;
+
+    /// The bytes of the frames that a read-only journal, or its set, has met since it was opened.
+    fn bytes_replayed(&self) -> u64;
 
     /// Begins a pass over the sealed segments.
     fn scrub(&self) -> Scrub;
@@ -224,9 +270,8 @@ impl JournalExt for Journal {
         if let Some(member) = self.membership() {
             return member.pinned_view().await;
         }
-        // Without maps, since their pages would count as this process's memory.
-        let options = Options::default().read_only(true).mmap(false).disk(self.disk().clone());
-        Self::open(self.dir(), options.budget(self.view().options.budget.clone())).await
+        let options = Options::of_a_pinned_view(self.disk(), &self.view().options.budget);
+        Self::open(self.dir(), options).await
     }
 
     fn release_spares(&self) {
@@ -271,8 +316,28 @@ impl JournalExt for Journal {
     }
 
     fn values_at(&self, index: u64) -> Result<Vec<(String, Bytes)>> {
-        let values = refreshing(self.view(), || read::values_at(self.view(), index))?;
-        Ok(values.into_iter().filter(|(name, _)| name != STATELESS).collect())
+        refreshing(self.view(), || read::values_at(self.view(), index))
+    }
+
+    fn value_history(&self, index: u64) -> Result<ValueHistory> {
+        refreshing(self.view(), || read::value_history(self.view(), index))
+    }
+
+    fn forget_values_before(&self, index: u64) {
+        self.view().change().forget_values_before(index);
+    }
+
+    fn origin(&self) -> Origin {
+        let log = self.view().log();
+        Origin { journal: log.active().header.journal.0, cuts: log.state().cuts }
+    }
+
+    fn readable_from(&self) -> u64 {
+        self.view().log().readable_from()
+    }
+
+    fn bytes_replayed(&self) -> u64 {
+        self.membership().map_or(self, |member| member.shared()).view().log().bytes_replayed()
     }
 
     fn scrub(&self) -> Scrub {

@@ -57,6 +57,8 @@ pub struct Options {
     pub(crate) tiny_shared_size: Option<u64>,
     /// Whether the journal is the shared one of a set.
     pub(crate) is_shared: bool,
+    /// Whether a read-only journal remembers the changes to values that it replays.
+    pub(crate) records_values: bool,
     io: Io,
     disk: Option<Disk>,
 }
@@ -81,6 +83,7 @@ impl Default for Options {
             shared_size: None,
             tiny_shared_size: None,
             is_shared: false,
+            records_values: false,
             io: Io::Auto,
             disk: None,
         }
@@ -88,6 +91,13 @@ impl Default for Options {
 }
 
 impl Options {
+    /// Those of a read-only journal or set from which a backup reads.
+    pub(crate) fn of_a_pinned_view(disk: &Disk, budget: &Budget) -> Self {
+        // Without maps, since their pages would count as this process's memory.
+        let options = Self { records_values: true, ..Self::default() }.read_only(true).mmap(false);
+        options.disk(disk.clone()).budget(budget.clone())
+    }
+
     /// The most that a segment file takes, from 64 KiB to 1 GiB; 64 MiB by default. A young
     /// journal starts with smaller ones, and only a batch that does not fit gets a larger one.
     /// Where named values and holds would take over a quarter of each, segments grow to match.

@@ -1,15 +1,16 @@
 //! Makes a verified working copy of a snapshot.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cairnlog_base::internal::{IoContext, ProgressExt};
 use cairnlog_disk::internal::DiskExt;
-use cairnlog_disk::{File, Lane, Open};
+use cairnlog_disk::{File, Lane, Open, Readers};
 
 use crate::check::{Checked, Scan};
 use crate::shared::Shared;
 use crate::site::Site;
+use crate::snapshot::SnapshotExt;
 use crate::tree::sync_file;
 use crate::unsynced::Unsynced;
 use crate::workers::{Step, Work, for_each, work_through};
@@ -19,8 +20,19 @@ struct CopyOut {
     snapshot: Snapshot,
     site: Arc<Site>,
     linked: Vec<bool>,
+    readers: Readers,
     progress: Progress,
     unsynced: Unsynced,
+}
+
+impl CopyOut {
+    /// Keeps the copy as private as the snapshot. A directory that exists keeps its own mode, so
+    /// each thing that is moved into it needs this.
+    fn restrict(&self, path: &Path) {
+        if let Err(error) = self.snapshot.shared().disk.restrict(path, self.readers) {
+            tracing::warn!(path = %path.display(), %error, "cannot keep the copy private");
+        }
+    }
 }
 
 impl Work for CopyOut {
@@ -46,7 +58,9 @@ impl Work for CopyOut {
             // Another file system, or one without links, gets a copy.
             let linked = self.linked[item] && shared.disk.hard_link(&source.path, &to).is_ok();
             let target = (!linked).then(|| shared.disk.open(&to, Open::CREATE_NEW)).transpose();
-            return Ok(Step::Again((Scan::new(source), target.at("create", &to)?)));
+            let target = target.at("create", &to)?;
+            self.restrict(&to);
+            return Ok(Step::Again((Scan::new(source), target)));
         };
         let offset = scan.offset();
         let Some(block) = scan.next(shared, buf)? else {
@@ -63,13 +77,16 @@ impl Work for CopyOut {
     }
 }
 
-async fn fill(copy: CopyOut) -> Result<()> {
+async fn fill(mut copy: CopyOut) -> Result<()> {
     let shared = copy.snapshot.shared().clone();
     let make_directories = move |shared: &Arc<Shared>| {
         let mut dirs = Vec::new();
+        copy.readers = copy.snapshot.readers().unwrap_or(Readers::Owner);
+        copy.restrict(&copy.site.dir);
         for name in copy.snapshot.stored().manifest.directories() {
             let dir = copy.site.dir.join(name);
             shared.disk.create_dir(&dir).at("create", &dir)?;
+            copy.restrict(&dir);
             dirs.push(dir);
         }
         Ok((dirs, copy))
@@ -100,7 +117,9 @@ pub(crate) async fn restore(
     let site = Arc::new(shared.run(Lane::Bulk, prepare).await?);
     progress.expect(snapshot.size());
     let (snapshot, unsynced) = (snapshot.clone(), Unsynced::default());
-    let filled = fill(CopyOut { snapshot, site: site.clone(), linked, progress, unsynced }).await;
+    let readers = Readers::Owner;
+    let copy = CopyOut { snapshot, site: site.clone(), linked, readers, progress, unsynced };
+    let filled = fill(copy).await;
     let mut site = Arc::into_inner(site).expect("the workers have ended");
     let finish = move || (filled.and_then(|()| site.finish()), site);
     let (finished, mut site) = shared.disk.run(Lane::Bulk, finish).await;

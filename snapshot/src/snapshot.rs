@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cairnlog_disk::Open;
+use cairnlog_base::internal::IoContext;
+use cairnlog_disk::internal::readers_reaching;
+use cairnlog_disk::{Open, Readers};
 
 use crate::catalog::Catalog;
 use crate::scrub::Scrub;
@@ -164,11 +166,29 @@ pub trait SnapshotExt {
 
     /// Starts a check that goes a step at a time.
     fn scrub(&self) -> Scrub;
+
+    /// Who can read all of it. Blocks.
+    fn readers(&self) -> Result<Readers>;
 }
 
 impl SnapshotExt for Snapshot {
     fn manifest_bytes(&self) -> Bytes {
         self.stored().manifest.bytes.clone()
+    }
+
+    fn readers(&self) -> Result<Readers> {
+        let (disk, stored) = (&self.shared().disk, self.stored());
+        let data = &stored.data;
+        let mut readers = readers_reaching(disk, data).at("inspect", data)?;
+        let dirs = stored.directories();
+        for path in dirs.chain((0..self.files().len()).map(|file| stored.path_of(file))) {
+            if readers == Readers::Owner {
+                break;
+            }
+            // Whoever reads the snapshot reports a file that is missing.
+            readers = readers.min(disk.readers(&path).unwrap_or(readers));
+        }
+        Ok(readers)
     }
 
     fn scrub(&self) -> Scrub {

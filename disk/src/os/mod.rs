@@ -7,6 +7,7 @@ mod lock;
 mod map;
 mod operation;
 mod owner;
+mod permissions;
 mod pool;
 mod ring;
 mod route;
@@ -25,7 +26,9 @@ use std::time::{Duration, Instant};
 use rustix::fs::{AtFlags, RenameFlags};
 
 use crate::anchor::Anchor;
-use crate::{Driver, DriverKind, Entry, File, Io, Job, Lane, Metadata, Open, Waiter, Watcher};
+use crate::{
+    Driver, DriverKind, Entry, File, Io, Job, Lane, Metadata, Open, Readers, Waiter, Watcher,
+};
 use device::Device;
 use directory::{At, describe_open};
 use route::Route;
@@ -176,6 +179,14 @@ impl Driver for Os {
 
     fn free_space(&self, path: &Path) -> io::Result<u64> {
         self.at(path)?.free_space()
+    }
+
+    fn readers(&self, path: &Path) -> io::Result<Readers> {
+        permissions::readers(&self.at(path)?)
+    }
+
+    fn restrict(&self, path: &Path, readers: Readers) -> io::Result<()> {
+        permissions::restrict(&self.at(path)?, readers)
     }
 
     fn spawn(&self, lane: Lane, mut job: Job) {

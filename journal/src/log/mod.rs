@@ -20,6 +20,7 @@ mod tail;
 pub(crate) mod terms;
 mod timeline;
 mod unsaved;
+mod value_history;
 mod watch;
 
 pub(crate) use addresses::{Addresses, SharedAt};
@@ -37,4 +38,5 @@ pub(crate) use state::{HoldState, Identity, STATELESS, State};
 pub(crate) use tail::Piece;
 pub(crate) use terms::Terms;
 pub(crate) use timeline::{Dates, Timeline};
+pub use value_history::{ValueChange, ValueHistory};
 pub(crate) use watch::Watch;

@@ -21,5 +21,5 @@ pub(crate) use cursor::{Cursor, Next, Page};
 pub(crate) use point::{get, stamp_of, term};
 pub use record::Record;
 pub(crate) use seek::find_position;
-pub(crate) use values::{Values, values_at};
+pub(crate) use values::{value_history, values_at};
 pub(crate) use view::{Contents, Host, View};

@@ -1,64 +1,71 @@
-//! The named values as they were at an earlier record.
+//! The named values as they were at earlier records. All of it blocks.
 
 use bytes::Bytes;
 use cairnlog_base::{Error, ErrorKind, Result};
+use cairnlog_disk::Open;
 
 use super::View;
-use crate::format::op::Op;
-use crate::log::{InFile, State, Visibility};
-use crate::recovery::scan;
-use crate::segment::{PAST_THE_CACHE, SegmentFile};
+use crate::log::{State, ValueHistory, Visibility};
+use crate::segment::{PAST_THE_CACHE, RawFrame, SegmentFile};
 
-pub(crate) type Values = Vec<(String, Bytes)>;
+/// The values as the batch of the durable record `index` left them.
+pub(crate) fn values_at(view: &View, index: u64) -> Result<Vec<(String, Bytes)>> {
+    Ok(value_history(view, index)?.opening.into_iter().collect())
+}
 
-/// The values as the batch of the durable record `index` left them. Blocks.
-pub(crate) fn values_at(view: &View, index: u64) -> Result<Values> {
+/// Starts at the durable record `index`, and goes as far as one segment or the shared journal tells.
+pub(crate) fn value_history(view: &View, index: u64) -> Result<ValueHistory> {
     let log = view.log();
     view.check_readable(&log, index)?;
-    if index >= log.visible(Visibility::Durable).end {
+    let durable_end = log.visible(Visibility::Durable).end;
+    if index >= durable_end {
         let message = format!("there is no durable record {index}");
         return Err(Error::new(ErrorKind::NotFound, message));
     }
-    if let Some(host) = view.host.as_ref().filter(|_| log.addresses().of(index).is_some()) {
-        drop(log);
-        return host.values_at(index)?.map_or_else(|| values_at(view, index), Ok);
-    }
-    let at = InFile::of(log.part_of(index), index..index + 1);
+    let (remembered, is_shared) = (log.value_history(index), log.addresses().of(index).is_some());
+    let part = log.part_of(index);
+    let (file, frames_end, end) = (part.file.clone(), part.end, part.indexes.end);
     drop(log);
-    let read = || {
-        let (span, ..) = view.span(&at, index..index + 1, |_| 0)?;
-        // A read that raced a direct write may have left a stale page.
-        replay(&mut at.file.scan(view.disk(), PAST_THE_CACHE)?, index, span.offset)
+    let mut history = match (remembered, &view.host) {
+        (Some(history), _) => history,
+        (_, Some(host)) if is_shared => match host.value_history(index)? {
+            Some(history) => history,
+            None => return value_history(view, index),
+        },
+        _ => {
+            let read = |how| replay(&mut file.scan(view.disk(), how)?, frames_end, end);
+            // A read that raced a direct write may have left a stale page.
+            let history = read(Open::READ).or_else(|_| read(PAST_THE_CACHE));
+            history.map_err(|error| view.explain(error, &file, index))?
+        }
     };
-    read().map_err(|error| view.explain(error, &at.file, index))
+    if !history.indexes.contains(&index) {
+        let message = format!("record {index} was truncated while being read");
+        return Err(Error::new(ErrorKind::Truncated, message));
+    }
+    history.forget_before(index);
+    history.indexes.end = history.indexes.end.min(durable_end);
+    Ok(history)
 }
 
-/// Earlier frames may hold truncated records of the same index. The one that stands is the first
-/// from its `mark` on.
-fn replay(file: &mut SegmentFile, index: u64, mark: usize) -> Result<Values> {
-    let (mut state, mut offset, mut found) =
-        (State::from(file.state()?), file.header.start(), None);
-    loop {
-        let stop = scan(file, offset, offset + 1, |frame| {
-            state.check(&frame.ops)?;
-            for op in &frame.ops {
-                state.apply(op);
-                match *op {
-                    Op::Append { first, next, .. } if (first..next).contains(&index) => {
-                        found = Some(state.named.clone());
-                    }
-                    _ if state.next <= index => found = None,
-                    _ => {}
-                }
-            }
-            Ok(())
-        })?;
-        if let Some(obstacle) = stop.obstacle {
-            return Err(obstacle.flaw.into_error(file.path(), obstacle.offset, None));
+/// Reads the operations of the frames before `frames_end`, all of which must be written, for the
+/// records before `end`. It leaves checking the records to whoever reads them.
+fn replay(file: &mut SegmentFile, frames_end: u32, end: u64) -> Result<ValueHistory> {
+    let (mut state, mut offset) = (State::from(file.state()?), file.header.start());
+    let mut history = ValueHistory::after(&state);
+    while offset < frames_end {
+        let checked = match file.scanner.frame(file.header.salt, offset)? {
+            RawFrame::BadHeader(flaw) | RawFrame::BadBody(_, flaw) => Err(flaw),
+            RawFrame::Whole { header, ops, .. } => state.check(&ops).map(|()| (header, ops)),
+        };
+        let (header, ops) =
+            checked.map_err(|flaw| flaw.into_error(file.path(), offset.into(), None))?;
+        for op in &ops {
+            history.note(op, state.next);
+            state.apply(op);
         }
-        offset = stop.end;
-        if let Some(named) = found.as_ref().filter(|_| offset as usize > mark) {
-            return Ok(named.values.clone().into_iter().collect());
-        }
+        offset = header.next();
     }
+    history.indexes.end = state.next.min(end);
+    Ok(history)
 }

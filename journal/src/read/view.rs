@@ -10,8 +10,7 @@ use cairnlog_base::internal::Signal;
 use cairnlog_base::{Damage, Error, ErrorKind, Result};
 use cairnlog_disk::{Disk, Open};
 
-use super::Values;
-use crate::log::{Dates, InFile, Marks, OpenLog, Span, Whereabouts};
+use crate::log::{Dates, InFile, Marks, OpenLog, Span, ValueHistory, Whereabouts};
 use crate::options::Options;
 use crate::recovery;
 use crate::segment::{Directory, Pins, Sealed, Segment, SegmentFile};
@@ -42,9 +41,9 @@ pub(crate) trait Host: fmt::Debug + Send + Sync {
     /// Brings a read-only set up to date. Blocks.
     fn catch_up(&self) -> Result<()>;
 
-    /// The named values as the batch of record `index` left them. Nothing, if that has been moved
+    /// The history of the values, from record `index` or earlier. Nothing, if that has been moved
     /// to the member's own segments. Blocks.
-    fn values_at(&self, index: u64) -> Result<Option<Values>>;
+    fn value_history(&self, index: u64) -> Result<Option<ValueHistory>>;
 }
 
 impl View {

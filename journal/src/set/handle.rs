@@ -116,7 +116,7 @@ impl JournalSet {
     }
 
     /// With `only`, a read-only set has no other member.
-    pub(super) async fn open_only(
+    pub(crate) async fn open_only(
         dir: &Path,
         options: Options,
         only: Option<MemberId>,
@@ -410,6 +410,10 @@ pub trait JournalSetExt {
     /// The shared journal, which must only be looked at.
     fn shared(&self) -> &Journal;
 
+    /// How far a read-only set has replayed the shared journal. Nothing while a refresh is under
+    /// way, when only some members may have their share of a batch.
+    fn replayed(&self) -> Option<u64>;
+
     /// Works like [`JournalSet::adopt`].
     fn adopt_unit(
         &self,
@@ -430,6 +434,11 @@ pub trait JournalSetExt {
 impl JournalSetExt for JournalSet {
     fn shared(&self) -> &Journal {
         &self.set().shared
+    }
+
+    fn replayed(&self) -> Option<u64> {
+        let replayed = self.set().roster().replayed;
+        (replayed >= self.shared().indexes().end).then_some(replayed)
     }
 
     async fn adopt_unit(&self, name: &str, from: &Path, unit: Unit) -> Result<()> {

@@ -22,14 +22,13 @@ use super::replay::checked_ops;
 use super::submit::{Sender, Share, Submission};
 use super::{JournalSet, secondary};
 use crate::commit::{Accepted, InLine, Lead};
-use crate::format::Flaw;
 use crate::format::set::Catalogue;
 use crate::format::set::MemberId;
 use crate::journal::{Boxed, Journal, Membership};
-use crate::log::{Frozen, SharedAt};
+use crate::log::{Frozen, ValueHistory};
 use crate::options::Options;
 use crate::read::Contents;
-use crate::read::{Host, Values, View};
+use crate::read::{Host, View};
 use crate::status::Status;
 
 #[derive(Debug)]
@@ -150,10 +149,7 @@ impl Membership for Tenant {
 
     fn pinned_view(&self) -> Boxed<'_, Result<Journal>> {
         Box::pin(async {
-            // Without maps, since their pages would count as this process's memory.
-            let options =
-                Options::default().read_only(true).mmap(false).disk(self.set.disk().clone());
-            let options = options.budget(self.view.options.budget.clone());
+            let options = Options::of_a_pinned_view(self.set.disk(), &self.view.options.budget);
             let set =
                 JournalSet::open_only(&self.set.dir.path, options.clone(), Some(self.member.id))
                     .await?;
@@ -170,27 +166,23 @@ pub(super) struct Seat {
 }
 
 impl Seat {
-    fn replay_values(
-        &self,
-        catalogue: &Catalogue,
-        basis: &Basis,
-        target: SharedAt,
-    ) -> Result<Option<Values>> {
+    fn replay_values(&self, catalogue: &Catalogue, basis: &Basis) -> Result<ValueHistory> {
         let (source, id) = (self.set.source(), self.member.id);
-        let end = if target.is_carried { catalogue.cut } else { target.index + 1 };
         let (mut state, mut last) = (basis.state.clone(), basis.sequence);
+        let mut history = ValueHistory::after(&state);
         for (at, change) in
-            source.changes(catalogue, end, Some(id))?.remove(&id).unwrap_or_default()
+            source.changes(catalogue, u64::MAX, Some(id))?.remove(&id).unwrap_or_default()
         {
             let ops = checked_ops(&change, last, &state)
                 .map_err(|flaw| source.senseless(at.index, flaw))?;
-            ops.iter().for_each(|op| state.apply(op));
-            last = change.sequence;
-            if at.index == target.index {
-                return Ok(Some(state.named.values.clone().into_iter().collect()));
+            for op in &ops {
+                history.note(op, state.next);
+                state.apply(op);
             }
+            last = change.sequence;
         }
-        Err(source.senseless(target.index, Flaw::Senseless("a member's change has been altered")))
+        history.indexes.end = state.next;
+        Ok(history)
     }
 }
 
@@ -207,10 +199,12 @@ impl Host for Seat {
         secondary::catch_up(&self.set)
     }
 
-    fn values_at(&self, index: u64) -> Result<Option<Values>> {
+    fn value_history(&self, index: u64) -> Result<Option<ValueHistory>> {
         loop {
             let (catalogue, log) = (self.set.roster().catalogue.clone(), self.member.read());
-            let Some((address, _)) = log.addresses().of(index) else { return Ok(None) };
+            if log.addresses().of(index).is_none() {
+                return Ok(None);
+            }
             let (basis, cut) = (self.member.basis(), self.member.cut());
             drop(log);
             // The roster hears of a move just after the last member has.
@@ -219,9 +213,9 @@ impl Host for Seat {
                 self.set.disk().sleep(Duration::from_millis(1));
                 continue;
             }
-            let values = self.replay_values(&catalogue, &basis, address.at);
+            let values = self.replay_values(&catalogue, &basis);
             if values.is_ok() || Arc::ptr_eq(&basis, &self.member.basis()) {
-                return values;
+                return values.map(Some);
             }
         }
     }

@@ -14,7 +14,8 @@ use super::tail::Tail;
 use super::unsaved::Unsaved;
 use super::watch::Watches;
 use super::{
-    Addresses, Frozen, Home, InShared, Location, Log, Lookups, Resolved, State, Visibility, Watch,
+    Addresses, Frozen, Home, InShared, Location, Log, Lookups, Resolved, State, ValueHistory,
+    Visibility, Watch,
 };
 use crate::format::frame::{Draft, Frame};
 use crate::format::header::{Header, Rollover};
@@ -40,6 +41,9 @@ pub(crate) struct OpenLog<F> {
     /// The first record that a store's snapshots do not cover.
     compaction_floor: Option<u64>,
     bytes_appended: u64,
+    bytes_replayed: u64,
+    /// Boxed, since few logs have one.
+    value_history: Option<Box<ValueHistory>>,
     /// For a set's member: its last change, and the set's last durable batch. A commit tells no
     /// member, since there may be thousands in it.
     sequence: Sequence,
@@ -62,6 +66,8 @@ impl<F: Clone> OpenLog<F> {
         let (watches, unsaved, queued, compaction_floor, bytes_appended) = Default::default();
         let (tail, durable_end) = (Tail::new(options), log.state().next);
         let (addresses, sequence, set_durable) = Default::default();
+        let records_values = options.records_values && !options.is_shared;
+        let value_history = records_values.then(|| Box::new(ValueHistory::after(log.state())));
         Self {
             log,
             tail,
@@ -72,6 +78,8 @@ impl<F: Clone> OpenLog<F> {
             queued,
             compaction_floor,
             bytes_appended,
+            bytes_replayed: 0,
+            value_history,
             sequence,
             set_durable,
         }
@@ -220,6 +228,9 @@ impl<F: Clone> OpenLog<F> {
             self.tail.cut(kept);
         }
         self.watches.tell(op);
+        if let Some(history) = &mut self.value_history {
+            history.note(op, self.log.state().next);
+        }
         self.log.apply(op, records, offset)
     }
 
@@ -301,7 +312,25 @@ impl<F: Clone> OpenLog<F> {
         frame.each_op(|op, records, offset| self.apply(op, records, offset));
         self.log.extend_to(frame.header.next());
         self.durable_end = self.state().next;
+        self.bytes_replayed += u64::from(frame.header.next() - frame.offset);
         Ok(())
+    }
+
+    /// The bytes of the frames that were replayed since the open.
+    pub(crate) fn bytes_replayed(&self) -> u64 {
+        self.bytes_replayed
+    }
+
+    /// What is remembered of the values, if it goes back to record `index`.
+    pub(crate) fn value_history(&self, index: u64) -> Option<ValueHistory> {
+        self.value_history.as_deref().filter(|it| it.indexes.start <= index).cloned()
+    }
+
+    /// A member keeps those of its records in the shared journal, which are costly to find again.
+    pub(crate) fn forget_values_before(&mut self, index: u64) {
+        let shared_from = self.set_durable.as_ref().map(|_| self.active().indexes.start);
+        let index = shared_from.map_or(index, |from| from.min(index));
+        self.value_history.iter_mut().for_each(|history| history.forget_before(index));
     }
 
     /// Works like [`Log::enter`], for a segment that the writer has put in place.
