@@ -68,6 +68,9 @@ pub enum Blocker {
     Hold(Hold),
     /// Nothing does, since the store is [stateless](crate::Options::stateless) and has no hold.
     Nothing,
+    /// An archiver has yet to send the records. Only compaction that the store does by itself waits
+    /// for that.
+    Archiver,
 }
 
 impl fmt::Display for Blocker {
@@ -79,6 +82,7 @@ impl fmt::Display for Blocker {
                 write!(f, "the hold {name:?} keeps the records from {from} on")
             }
             Self::Nothing => f.write_str("no state or hold needs the records"),
+            Self::Archiver => f.write_str("the records are yet to be archived"),
         }
     }
 }
@@ -114,6 +118,8 @@ pub(crate) struct Inventory {
     /// Whether there is no state to rebuild.
     pub(crate) stateless: bool,
     pub(crate) lowest_hold: Option<Hold>,
+    /// The first record that an archiver has yet to send.
+    pub(crate) unarchived: Option<u64>,
     /// Oldest first.
     pub(crate) snapshots: Vec<Listed>,
 }
@@ -125,7 +131,7 @@ impl Inventory {
         let whole = journal.base().is_none_or(|base| base.index >= committed.start);
         let snapshots = snapshots.list().iter().map(Listed::of).collect();
         let (stateless, lowest_hold) = (journal.is_stateless(), journal.lowest_hold());
-        Self { committed, whole, stateless, lowest_hold, snapshots }
+        Self { committed, whole, stateless, lowest_hold, unarchived: None, snapshots }
     }
 
     /// The sound snapshots from which the log goes on, oldest first.
@@ -186,6 +192,14 @@ impl Inventory {
 
     /// The first record that compaction must keep, and for whose sake.
     pub(crate) fn compaction(&self) -> (u64, Blocker) {
+        let (keep_from, blocker) = self.compaction_without_archiver();
+        match self.unarchived.map(|from| from.max(self.committed.start)) {
+            Some(from) if from < keep_from => (from, Blocker::Archiver),
+            _ => (keep_from, blocker),
+        }
+    }
+
+    fn compaction_without_archiver(&self) -> (u64, Blocker) {
         let needed = self.first_needed();
         match (&self.lowest_hold, self.usable().next()) {
             (Some(hold), oldest) if hold.from <= needed && (oldest.is_some() || self.stateless) => {

@@ -41,10 +41,13 @@
 //! |---|---|
 //! | `backup` | backups to a directory |
 //! | `s3` | backups to S3 as well |
+//! | `object-store-0-14` | backups to any store of the crate `object_store` 0.14 |
+//! | `compression`, `encryption` | compressed backups, and encrypted ones |
 //! | `metrics` | each store's figures through the `metrics` crate |
 //! | `sim` | a simulated disk, to crash-test a service on |
 
 mod activity;
+mod archiving;
 #[cfg(feature = "backup")]
 pub mod backup;
 mod budget;
@@ -77,6 +80,7 @@ mod transfer;
 mod turn;
 
 pub use activity::{Activity, Unfinished};
+pub use archiving::ArchiverStats;
 pub use budget::Budget;
 pub use cairnlog_base::{Damage, Error, ErrorKind, FORMAT_VERSION, Progress, Result};
 pub use cairnlog_disk::{Delay, Disk, DriverKind, Io, Task};

@@ -60,16 +60,17 @@ pub(crate) fn no_store(dir: &Path) -> Error {
     Error::new(ErrorKind::NotFound, format!("there is no store in {}", dir.display()))
 }
 
+pub(crate) fn half_restored(dir: &Path) -> Error {
+    Error::new(ErrorKind::NotFound, format!("a restore into {} has not finished", dir.display()))
+}
+
 /// Whether `dir` holds a store. One that has lost its journal is damaged, not absent. Blocks.
 pub(crate) fn exists(disk: &Disk, dir: &Path) -> Result<bool> {
     // These are made after the journal, so they are looked at before it.
     let had_journal = has_snapshots(disk, dir)?;
     let (journal, restoring) = (dir.join(JOURNAL), dir.join(RESTORING));
     match cairnlog_journal::internal::exists(disk, &journal)? {
-        false if disk.exists(&restoring).at("inspect", &restoring)? => {
-            let message = format!("a restore into {} has not finished", dir.display());
-            Err(Error::new(ErrorKind::NotFound, message))
-        }
+        false if disk.exists(&restoring).at("inspect", &restoring)? => Err(half_restored(dir)),
         false if had_journal => {
             Err(crate::Damage::new(journal, 0, "the journal is missing").into())
         }
@@ -107,7 +108,7 @@ async fn assemble(disk: &Disk, dir: &Path, options: &Options) -> Result<Arc<Part
             return Err(error);
         }
     };
-    Ok(Parts::new(disk.clone(), journal, snapshots, budget, options))
+    Ok(Parts::new(disk.clone(), journal, snapshots, budget, options, None))
 }
 
 /// The options of the snapshots, whose work `budget` paces.

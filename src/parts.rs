@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::SystemTime;
 
 use cairnlog_base::internal::{ErrorExt, Turns, lock, panic_error};
 use cairnlog_journal::internal::JournalExt;
@@ -10,6 +11,7 @@ use cairnlog_snapshot::Snapshots;
 use cairnlog_snapshot::internal::SnapshotsExt;
 use futures_lite::FutureExt;
 
+use crate::archiving::Archivers;
 use crate::director::Reported;
 use crate::figures::Figures;
 use crate::findings::Findings;
@@ -31,6 +33,12 @@ pub(crate) struct Parts {
     pub(crate) life: Life,
     pub(crate) tidying: Tidying,
     pub(crate) retention: Standing,
+    /// For a member, those of its whole set.
+    pub(crate) archivers: Arc<Archivers>,
+    member: Option<Box<str>>,
+    /// A read-only store shows at least what was committed by then.
+    #[cfg_attr(not(feature = "backup"), expect(dead_code))]
+    pub(crate) opened: SystemTime,
     /// What the running director has last said.
     pub(crate) director: Mutex<Option<Reported>>,
     /// See [`Turn`](crate::turn::Turn).
@@ -46,12 +54,15 @@ impl Parts {
         snapshots: Snapshots,
         budget: Budget,
         options: &Options,
+        member: Option<(&str, &Arc<Archivers>)>,
     ) -> Arc<Self> {
+        let archivers = member.map_or_else(Arc::default, |(_, of_set)| Arc::clone(of_set));
         let (life, turns, director, figures, findings) = Default::default();
         let dir = snapshots.location();
         let tidying = Tidying::new(options.auto_compact && options.retention.is_none());
         let retention = Standing::new(journal.disk(), options.retention);
         let parts = Self {
+            opened: outside.clock(),
             dir,
             outside,
             journal,
@@ -60,6 +71,8 @@ impl Parts {
             life,
             tidying,
             retention,
+            archivers,
+            member: member.map(|(name, _)| name.into()),
             director,
             turns,
             figures,
@@ -87,7 +100,13 @@ impl Parts {
     }
 
     pub(crate) fn inventory(&self) -> Inventory {
-        Inventory::of(&self.journal, &self.snapshots)
+        let unarchived = self.archivers.unarchived(self.member_name());
+        Inventory { unarchived, ..Inventory::of(&self.journal, &self.snapshots) }
+    }
+
+    /// Its name in its set. That of a lone store is empty.
+    pub(crate) fn member_name(&self) -> &str {
+        self.member.as_deref().unwrap_or_default()
     }
 
     pub(crate) fn health(&self) -> Health {

@@ -12,8 +12,8 @@ use cairnlog_snapshot::internal::SnapshotsExt;
 
 use crate::parts::Parts;
 use crate::{
-    Blocker, DirectorStats, Disk, Hold, JournalStats, Result, SnapshotId, SnapshotStats, Store,
-    Transfer,
+    ArchiverStats, Blocker, DirectorStats, Disk, Hold, JournalStats, Result, SnapshotId,
+    SnapshotStats, Store, Transfer,
 };
 
 /// A store's figures. Totals count since it was opened.
@@ -44,6 +44,8 @@ pub struct Stats {
     pub scrub: ScrubStats,
     /// The places in the journal where the scrub has found damage.
     pub journal_damage: usize,
+    /// How far its archiver, or its set's, is behind. Of several, this is the slowest.
+    pub archiver: Option<ArchiverStats>,
 }
 
 /// The snapshot that a recovery would start from.
@@ -145,6 +147,7 @@ pub(crate) fn stats(parts: &Parts) -> Stats {
         transfers: parts.snapshots.transfers(),
         scrub: figures.scrub,
         journal_damage: parts.findings().count(),
+        archiver: parts.archivers.slowest(parts.member_name(), now),
     }
 }
 

@@ -14,13 +14,15 @@ use crate::figures::Timing;
 use crate::inventory::starts_after;
 use crate::parts::Parts;
 use crate::turn::Turn;
-use crate::{Batch, Error, ErrorKind, Result, Snapshot, SnapshotEvent, SnapshotId};
+use crate::{Batch, Blocker, Error, ErrorKind, Result, Snapshot, SnapshotEvent, SnapshotId};
 
 #[derive(Debug, Default)]
 pub(crate) struct Tidying {
     auto_compact: bool,
     /// Compaction follows only a snapshot of this run.
     has_persisted: AtomicBool,
+    /// The record before which an archiver has last stopped a compaction.
+    held_back_at: Mutex<Option<u64>>,
     /// The snapshots that open checkpoints keep.
     checkpointed: Mutex<Vec<Snapshot>>,
 }
@@ -109,7 +111,11 @@ async fn compact(turn: &Turn) -> Result<()> {
     loop {
         set_compaction_floor(turn, Floor::Snapshots);
         let inventory = turn.inventory();
-        let (keep_from, _) = inventory.compaction();
+        let (keep_from, blocker) = inventory.compaction();
+        if turn.tidying.auto_compact && blocker == Blocker::Archiver {
+            *lock(&turn.tidying.held_back_at) = Some(keep_from);
+            turn.life.changed.notify();
+        }
         if !turn.tidying.auto_compact || keep_from <= inventory.committed.start {
             return Ok(());
         }
@@ -175,7 +181,20 @@ pub(crate) async fn watch(parts: &Arc<Parts>) {
         parts.snapshots.failed().await;
         parts.share_failure();
     };
-    future::or(react, fail).await;
+    future::or(future::or(react, fail), follow_archivers(parts)).await;
+}
+
+/// Goes on with a compaction that an archiver has stopped, whenever that moves on. Never ends.
+async fn follow_archivers(parts: &Arc<Parts>) {
+    loop {
+        let at = parts.life.changed.until(|| lock(&parts.tidying.held_back_at).take()).await;
+        // Boxed, since a set may have many thousands of these waiting above.
+        Box::pin(async {
+            parts.archivers.passed(parts.member_name(), at).await;
+            _ = Turn::change(parts, |turn| async move { compact(&turn).await }).await;
+        })
+        .await;
+    }
 }
 
 /// Turns an error into a warning, unless it is the end of the store.

@@ -1,6 +1,6 @@
 //! Room for one object. It is aligned for direct writes, and reused so that its pages stay mapped.
 
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex};
 
 use cairnlog_disk::AlignedBuf;
@@ -8,20 +8,23 @@ use cairnlog_disk::internal::lock;
 
 use super::PIECE;
 
+/// A piece, and what a file of the archive and encryption put around one.
+const ROOM: usize = PIECE + AlignedBuf::ALIGN;
+
 /// Never holds more buffers than were in use at once.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Pool(Arc<Mutex<Vec<AlignedBuf>>>);
+pub(crate) struct Pool(Arc<Mutex<Vec<AlignedBuf>>>);
 
 impl Pool {
     /// An empty buffer with room for a piece, or for `len` bytes if that is more.
-    pub(super) fn take(&self, len: usize) -> Buffer {
-        let room = len.next_multiple_of(AlignedBuf::ALIGN).max(PIECE);
-        let home = (room == PIECE).then(|| self.clone());
+    pub(crate) fn take(&self, len: usize) -> Buffer {
+        let room = len.next_multiple_of(AlignedBuf::ALIGN).max(ROOM);
+        let home = (room == ROOM).then(|| self.clone());
         let spare = home.as_ref().and_then(|pool| lock(&pool.0).pop());
         Buffer { bytes: spare.unwrap_or_else(|| AlignedBuf::with_capacity(room)), len: 0, home }
     }
 
-    pub(super) fn copy(&self, bytes: &[u8]) -> Buffer {
+    pub(crate) fn copy(&self, bytes: &[u8]) -> Buffer {
         let mut buffer = self.take(bytes.len());
         buffer.push(bytes);
         buffer
@@ -29,7 +32,7 @@ impl Pool {
 }
 
 #[derive(Debug)]
-pub(super) struct Buffer {
+pub(crate) struct Buffer {
     /// As long as it has ever been, so that it is zeroed only once.
     bytes: AlignedBuf,
     len: usize,
@@ -39,7 +42,7 @@ pub(super) struct Buffer {
 impl Buffer {
     /// Adds `len` bytes of any contents, to be overwritten.
     #[inline]
-    pub(super) fn grow(&mut self, len: usize) -> &mut [u8] {
+    pub(crate) fn grow(&mut self, len: usize) -> &mut [u8] {
         let added = self.len..self.len + len;
         if added.end > self.bytes.len() {
             self.bytes.resize(added.end.next_multiple_of(AlignedBuf::ALIGN));
@@ -49,11 +52,11 @@ impl Buffer {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, bytes: &[u8]) {
+    pub(crate) fn push(&mut self, bytes: &[u8]) {
         self.grow(bytes.len()).copy_from_slice(bytes);
     }
 
-    pub(super) fn truncate(&mut self, len: usize) {
+    pub(crate) fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);
     }
 }
@@ -64,6 +67,12 @@ impl Deref for Buffer {
     #[inline]
     fn deref(&self) -> &[u8] {
         &self.bytes[..self.len]
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[..self.len]
     }
 }
 

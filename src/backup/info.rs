@@ -1,7 +1,7 @@
 //! What callers are told about backups.
 
 use std::fmt;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::str::FromStr;
 use std::time::SystemTime;
 
@@ -48,7 +48,8 @@ impl FromStr for BackupId {
 pub struct BackupInfo {
     /// Its id.
     pub id: BackupId,
-    /// When it began, by the clock of the machine that made it. Nothing depends on this.
+    /// When it began, by the clock of the machine that made it. Only
+    /// [`keep_within`](super::Backups::keep_within) goes by this.
     pub created: SystemTime,
     /// The label of its store, which may be empty.
     pub label: String,
@@ -57,10 +58,12 @@ pub struct BackupInfo {
     pub checkpoint: Option<u64>,
     /// Its snapshot. Without one, its log is whole.
     pub snapshot: Option<SnapshotId>,
-    /// Its records.
+    /// Its records. A set has none of its own.
     pub indexes: Range<u64>,
     /// The bytes of its snapshot and records, shared with other backups or not.
     pub size: u64,
+    /// The names of its members, if it is of a whole set.
+    pub members: Option<Vec<String>>,
 }
 
 /// What making a backup came to.
@@ -97,9 +100,56 @@ impl Verified {
 pub struct Deleted {
     /// The backups that are gone, oldest first.
     pub backups: Vec<BackupId>,
-    /// The bytes of the objects that were removed because no backup uses them.
+    /// The backups that were kept against the rule, since each is the last of another store than
+    /// the newest. Delete those by their ids.
+    pub spared: Vec<BackupId>,
+    /// The bytes of the objects and archived records that were removed because no backup uses them.
     pub bytes_freed: u64,
     /// Why such objects were left for a later delete: a backup is being made, or the manifest of
     /// another cannot be read.
     pub postponed: Option<Error>,
+}
+
+/// Where a restore is to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Point {
+    /// With all that the location has.
+    Latest,
+    /// With the record that has this index.
+    Index(u64),
+    /// With the record that has this position, or else before the first that has a higher one.
+    /// Where no record has a position, indexes stand in for them.
+    Position(u64),
+    /// Before the first record whose [time](crate::Record::time) is later.
+    Time(SystemTime),
+}
+
+/// The points that can be restored from one backup, and from what was archived after it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Span {
+    /// The backup that a restore starts from.
+    pub backup: BackupId,
+    /// The records that it can end with. A whole set has none of its own.
+    pub indexes: Range<u64>,
+    /// Their positions, if they have any.
+    pub positions: Option<RangeInclusive<u64>>,
+    /// The times that it can end at, if they are known.
+    pub times: Option<RangeInclusive<SystemTime>>,
+}
+
+/// What a restore came to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Restored {
+    /// The backup that it started from.
+    pub backup: BackupId,
+    /// The records of the new store. A set has none of its own.
+    pub indexes: Range<u64>,
+    /// The names of the new set's members, if it is one.
+    pub members: Option<Vec<String>>,
+    /// The moment at which the original was like this, unless it was told to end at a record. For a
+    /// set it may be earlier than the time that was asked for.
+    pub as_of: Option<SystemTime>,
 }

@@ -1,68 +1,143 @@
-//! One operation on a location: its pace, its progress, its end, and its reads.
+//! One operation on a location: its pace, its progress, its end and its errors.
 
-use std::collections::VecDeque;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use cairnlog_base::internal::{DamageExt, ProgressExt, RateLimit};
+use cairnlog_base::internal::{DamageExt, ProgressExt, RateLimit, Signal};
 use cairnlog_disk::internal::{DiskExt, lock};
 use cairnlog_disk::{Lane, Task};
 use futures_lite::future;
 
 use super::BackupId;
-use super::buffer::{Buffer, Pool};
-use super::manifest::{self, Manifest, Object, Unreadable};
-use super::storage::{Area, Fetched, Storage};
+use super::buffer::Pool;
+use super::encryption::Cipher;
+use super::format::Unreadable;
+use super::location::{Area, Claim, Purpose, Storage};
 use crate::{Damage, Disk, Error, ErrorKind, Progress, Result};
 
-/// How many objects are on their way at once. With the size of a piece, this bounds the memory.
-const IN_FLIGHT: usize = 6;
+/// About how often a claim is tried again.
+const WAIT: Duration = Duration::from_millis(250);
 
-#[derive(Debug)]
-pub(super) struct Job {
+/// What a handle says of how its jobs are done.
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
     pub(super) storage: Arc<dyn Storage>,
     pub(super) disk: Disk,
     pub(super) progress: Progress,
     pub(super) rate: Option<Arc<Mutex<RateLimit>>>,
+    pub(super) compress: bool,
+    /// The user's.
+    pub(super) key: Option<Cipher>,
+    /// The one member of a set that is restored or described.
+    pub(super) member: Option<String>,
+}
+
+#[derive(Debug)]
+pub(super) struct Job {
+    settings: Settings,
     pub(super) pool: Pool,
-    pub(super) stop: Stop,
+    /// The location's own key, once the job has found that it has one.
+    pub(super) cipher: OnceLock<Cipher>,
+    is_stopped: AtomicBool,
+    stopped: Signal,
+    /// Rises for as long as the job gets anywhere.
+    paced: AtomicU64,
+    /// The bytes of the files that it has read.
+    pub(super) fetched: AtomicU64,
+    /// Whether the location has failed to give a file, for another cause than damage.
+    pub(super) could_not_read: AtomicBool,
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Stop {
-    asked: AtomicBool,
-    bell: event_listener::Event,
+impl std::ops::Deref for Job {
+    type Target = Settings;
+
+    fn deref(&self) -> &Settings {
+        &self.settings
+    }
 }
 
-struct StopOnDrop(Arc<Job>);
+/// Stops the job, which still gets to tidy up.
+#[derive(Debug)]
+pub(super) struct StopOnDrop(pub(super) Arc<Job>);
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {
-        self.0.stop.asked.store(true, SeqCst);
-        self.0.stop.bell.notify(usize::MAX);
+        self.0.stop();
     }
 }
 
+impl Settings {
+    pub(super) fn job(&self) -> StopOnDrop {
+        let storage = self.storage.for_one_job().unwrap_or_else(|| Arc::clone(&self.storage));
+        let (pool, cipher, is_stopped, stopped, paced, fetched, could_not_read) =
+            Default::default();
+        let settings = Self { storage, ..self.clone() };
+        StopOnDrop(Arc::new(Job {
+            settings,
+            pool,
+            cipher,
+            is_stopped,
+            stopped,
+            paced,
+            fetched,
+            could_not_read,
+        }))
+    }
+
+    /// Runs `work` on the library's threads, until this future is dropped. `work` must unlock the
+    /// location.
+    pub(super) async fn run_locked<T: Send + 'static, F>(
+        &self,
+        work: impl FnOnce(Arc<Job>) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let job = self.job();
+        self.disk.spawn_task(work(Arc::clone(&job.0))).await
+    }
+
+    /// The same, on a location that is there.
+    pub(super) async fn run<T: Send + 'static, F>(
+        &self,
+        work: impl FnOnce(Arc<Job>) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        self.run_locked(|job| {
+            let work = work(Arc::clone(&job));
+            async move {
+                job.unlock().await?;
+                work.await
+            }
+        })
+        .await
+    }
+}
+
+/// Pace and end.
 impl Job {
-    /// Runs `work` on the library's threads. If this future is dropped, the work fails at its next
-    /// pause, and so still gets to tidy up.
-    pub(super) async fn run<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
-        self,
-        work: impl FnOnce(Arc<Self>) -> F,
-    ) -> Result<T> {
-        let job = StopOnDrop(Arc::new(self));
-        job.0.disk.spawn_task(work(Arc::clone(&job.0))).await
+    /// Has it fail at its next pause.
+    pub(super) fn stop(&self) {
+        self.is_stopped.store(true, SeqCst);
+        self.stopped.notify();
+    }
+
+    /// The bytes that it has begun to move.
+    pub(super) fn paced(&self) -> u64 {
+        self.paced.load(SeqCst)
     }
 
     pub(super) async fn pause(&self, time: Duration) -> Result<()> {
-        let stopped = self.stop.bell.listen();
-        if !time.is_zero() && !self.stop.asked.load(SeqCst) {
+        let stopped = self.stopped.listen();
+        if !time.is_zero() && !self.is_stopped.load(SeqCst) {
             future::or(future::or(stopped, self.progress.cancelled()), self.disk.delay(time)).await;
         }
         self.progress.check()?;
-        match self.stop.asked.load(SeqCst) {
+        match self.is_stopped.load(SeqCst) {
             true => Err(Error::new(ErrorKind::Aborted, "the call was cancelled")),
             false => Ok(()),
         }
@@ -70,6 +145,7 @@ impl Job {
 
     /// Waits until the rate limit allows `bytes` more.
     pub(super) async fn pace(&self, bytes: u64) -> Result<()> {
+        self.paced.fetch_add(bytes, SeqCst);
         let now = self.disk.now();
         let wait = self.rate.as_ref().map(|rate| lock(rate).charge(now, bytes));
         self.pause(wait.unwrap_or_default()).await
@@ -82,106 +158,51 @@ impl Job {
         self.disk.run(Lane::Bulk, work)
     }
 
+    /// Waits until nobody is at work for a conflicting purpose.
+    pub(super) async fn claim(&self, purpose: Purpose) -> Result<Box<dyn Claim>> {
+        let mut waited = false;
+        loop {
+            if let Some(claim) = self.storage.claim(purpose).await? {
+                return Ok(claim);
+            } else if !std::mem::replace(&mut waited, true) {
+                tracing::info!(location = %self.storage, "waiting for a delete to finish");
+            }
+            // At random, since two that have given way to each other must not meet again.
+            self.pause(WAIT / 2 + WAIT * (self.disk.random() % 256) as u32 / 256).await?;
+        }
+    }
+}
+
+/// Errors.
+impl Job {
     pub(super) fn damage(&self, area: Area, name: &str, cause: impl Into<String>) -> Error {
         Damage::new(format!("{}/{}/{name}", self.storage, area.name()), 0, cause).into()
+    }
+
+    pub(super) fn unreadable(&self, area: Area, name: &str, why: Unreadable) -> Error {
+        match why {
+            Unreadable::Damaged(cause) => self.damage(area, name, cause),
+            Unreadable::Newer(why) if area == Area::Manifests => {
+                let message = format!("cannot read backup {name} in {}: {why}", self.storage);
+                Error::new(ErrorKind::Unsupported, message)
+            }
+            Unreadable::Newer(why) => {
+                let message = format!("cannot read {}/{}/{name}: {why}", self.storage, area.name());
+                Error::new(ErrorKind::Unsupported, message)
+            }
+        }
     }
 
     pub(super) fn no_backup(&self, id: BackupId) -> Error {
         Error::new(ErrorKind::NotFound, format!("there is no backup {id} in {}", self.storage))
     }
 
-    /// Oldest first.
-    pub(super) async fn ids(&self) -> Result<Vec<BackupId>> {
-        let listed = self.storage.list(Area::Manifests).await?;
-        let mut ids: Vec<_> = listed.iter().filter_map(|found| found.name.parse().ok()).collect();
-        ids.sort();
-        Ok(ids)
-    }
-
-    /// Every object that is there, whether or not a backup uses it.
-    pub(super) async fn objects(&self) -> Result<Vec<Object>> {
-        let listed = self.storage.list(Area::Objects).await?;
-        let parse =
-            move || listed.iter().filter_map(|it| Object::named(&it.name, it.len)).collect();
-        Ok(self.compute(parse).await)
-    }
-
-    pub(super) async fn manifest(&self, id: BackupId) -> Result<Manifest> {
-        let name = id.to_string();
-        let fetched = self.storage.get(Area::Manifests, &name, manifest::MAX_BYTES, &self.pool);
-        let cause = match fetched.await? {
-            Fetched::Missing => return Err(self.no_backup(id)),
-            Fetched::TooLong => "it is longer than any manifest",
-            Fetched::Found(bytes) => match self.compute(move || Manifest::parse(&bytes)).await {
-                Ok((found, manifest)) if found == id => return Ok(manifest),
-                Ok(_) => "it is the manifest of another backup",
-                Err(Unreadable::Damaged(cause)) => cause,
-                Err(Unreadable::Newer(why)) => {
-                    let message = format!("cannot read backup {id} in {}: {why}", self.storage);
-                    return Err(Error::new(ErrorKind::Unsupported, message));
-                }
-            },
+    pub(super) fn no_key(&self) -> Error {
+        let why = match cfg!(feature = "encryption") {
+            true => "and no key was given",
+            false => "which needs the feature `encryption`",
         };
-        Err(self.damage(Area::Manifests, &name, cause))
-    }
-
-    /// Reads an object, checks it, and hands it to `then` on a thread that may block.
-    pub(super) async fn fetch<T: Send + 'static>(
-        self: Arc<Self>,
-        object: Object,
-        then: impl FnOnce(Buffer) -> T + Send + 'static,
-    ) -> Result<T> {
-        self.pace(object.len).await?;
-        let name = object.name();
-        let fetched = self.storage.get(Area::Objects, &name, object.len, &self.pool).await?;
-        let check = move || match fetched {
-            Fetched::Found(bytes) if Object::of(&bytes) == object => Ok(then(bytes)),
-            Fetched::Found(_) | Fetched::TooLong => Err("the object does not match its hash"),
-            Fetched::Missing => Err("the object is missing"),
-        };
-        let checked = self.compute(check).await;
-        self.progress.advance(object.len);
-        checked.map_err(|cause| self.damage(Area::Objects, &name, cause))
-    }
-
-    /// Fails if backup `id` has been deleted, since its objects then go without being damaged.
-    pub(super) async fn check_listed(&self, id: BackupId) -> Result<()> {
-        if self.ids().await?.contains(&id) { Ok(()) } else { Err(self.no_backup(id)) }
-    }
-}
-
-/// Work on a few objects at once, whose results come in order.
-#[derive(Debug)]
-pub(super) struct Flight<T>(VecDeque<Task<Result<T>>>);
-
-impl<T: Send + 'static> Flight<T> {
-    pub(super) fn new() -> Self {
-        Self(VecDeque::new())
-    }
-
-    pub(super) fn is_full(&self) -> bool {
-        self.0.len() >= IN_FLIGHT
-    }
-
-    pub(super) fn start(
-        &mut self,
-        job: &Job,
-        work: impl Future<Output = Result<T>> + Send + 'static,
-    ) {
-        self.0.push_back(job.disk.spawn_task(work));
-    }
-
-    /// Starts as much of `work` as there is room for, and gives the oldest result.
-    pub(super) async fn next<F: Future<Output = Result<T>> + Send + 'static>(
-        &mut self,
-        job: &Job,
-        work: &mut impl Iterator<Item = F>,
-    ) -> Option<Result<T>> {
-        work.take(IN_FLIGHT - self.0.len()).for_each(|work| self.start(job, work));
-        self.oldest().await
-    }
-
-    pub(super) async fn oldest(&mut self) -> Option<Result<T>> {
-        Some(self.0.pop_front()?.await)
+        let message = format!("the backups in {} are encrypted, {why}", self.storage);
+        Error::new(ErrorKind::InvalidInput, message)
     }
 }

@@ -1,4 +1,5 @@
-//! Consistent, incremental backups of a running store, to a directory or to S3.
+//! Consistent, incremental backups of a running store or set, to a directory or an object store:
+//! one at a time, or [continuously](Backups::archive), to be restored to any point.
 //!
 //! ```
 //! use cairnlog::backup::Backups;
@@ -19,30 +20,35 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod archive;
 mod backups;
 mod buffer;
-mod choose;
 mod create;
 mod delete;
-mod directory;
+mod encryption;
+mod family;
+mod files;
+mod flight;
+mod format;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
 mod info;
 mod job;
-mod manifest;
-mod records;
+mod location;
+mod prune;
 mod restore;
-#[cfg(feature = "s3")]
-mod s3;
 mod send;
-mod site;
 mod source;
-mod storage;
+mod spans;
+mod timeline;
 mod verify;
 
+pub use archive::{Archiver, ArchiverOptions};
 pub use backups::Backups;
-pub use info::{BackupId, BackupInfo, Created, Deleted, Verified};
+#[cfg(feature = "encryption")]
+pub use encryption::key::Key;
+pub use info::{BackupId, BackupInfo, Created, Deleted, Point, Restored, Span, Verified};
 
 /// The most bytes in one object.
 const PIECE: usize = 4 << 20;

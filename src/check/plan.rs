@@ -59,8 +59,14 @@ impl Plan {
         let counts = |s: &&Examined| Some(s.info.id()) != uninstalled || report.may_be_stale();
         let listed = snapshots.iter().filter(counts).map(Examined::listed).collect();
         let stateless = journal.is_stateless();
-        let mut inventory =
-            Inventory { committed, whole, stateless, lowest_hold: None, snapshots: listed };
+        let mut inventory = Inventory {
+            committed,
+            whole,
+            stateless,
+            lowest_hold: None,
+            unarchived: None,
+            snapshots: listed,
+        };
         let (need, newest) = (inventory.need(), inventory.newest().map(|newest| newest.id));
 
         let (mut damaged, mut loses_state) = (Vec::new(), false);

@@ -27,10 +27,13 @@ const SUMS: [Metric; 5] = [
     Metric("cairnlog_snapshot_bytes", Bytes, "The latest snapshot's size"),
     Metric("cairnlog_snapshot_transfers", Count, "Snapshots being sent or received"),
 ];
-const HIGHEST: [Metric; 3] = [
+const HIGHEST: [Metric; 6] = [
     Metric("cairnlog_snapshot_age_seconds", Seconds, "The latest snapshot's age"),
     Metric("cairnlog_snapshot_duration_seconds", Seconds, "How long the latest snapshot took"),
     Metric("cairnlog_scrub_progress", Count, "The share done of the scrub under way"),
+    Metric("cairnlog_archive_lag_seconds", Seconds, "How far the archiver is behind"),
+    Metric("cairnlog_archive_backlog_bytes", Bytes, "What the archiver has yet to send"),
+    Metric("cairnlog_archive_gaps", Count, "Gaps that the running archiver has left"),
 ];
 pub(super) const HOLD_LAG: Metric =
     Metric("cairnlog_hold_lag_records", Count, "The records that a hold is behind");
@@ -43,10 +46,10 @@ const HEALTH: States<5> = States(
     "state",
     ["sound", "catching_up", "needs_snapshot", "damaged", "failed"],
 );
-const BLOCKED: States<3> = States(
+const BLOCKED: States<4> = States(
     Metric("cairnlog_compaction_blocked", Count, "Stores by what holds their compaction back"),
     "by",
-    ["no_snapshot", "snapshot", "hold"],
+    ["no_snapshot", "snapshot", "hold", "archiver"],
 );
 const DIRECTOR: States<5> = States(
     Metric("cairnlog_director", Count, "Running directors in each state"),
@@ -105,9 +108,9 @@ impl Totals {
 #[derive(Debug, Default)]
 pub(super) struct Levels {
     sums: [u64; 5],
-    highest: [Option<f64>; 3],
+    highest: [Option<f64>; 6],
     health: [u32; 5],
-    blocked: [u32; 3],
+    blocked: [u32; 4],
     director: [u32; 5],
 }
 
@@ -132,12 +135,13 @@ impl Levels {
     }
 
     pub(super) fn of(stats: &Stats, health: &Health) -> Self {
-        let latest = stats.latest_snapshot.as_ref();
+        let (latest, archiver) = (stats.latest_snapshot.as_ref(), stats.archiver.as_ref());
         let seconds = |time: Option<Duration>| time.map(|time| time.as_secs_f64());
         let blocked = match stats.compaction_blocker {
             Blocker::NoSnapshot => Some(0),
             Blocker::Snapshot(_) => Some(1),
             Blocker::Hold(_) => Some(2),
+            Blocker::Archiver => Some(3),
             Blocker::Nothing => None,
         };
         let director = stats.director.as_ref().map(|director| match director.state {
@@ -161,6 +165,9 @@ impl Levels {
                 seconds(latest.and_then(|latest| latest.age)),
                 seconds(latest.and_then(|latest| latest.duration)),
                 Some(stats.scrub.pass_done as f64 / stats.scrub.pass_total.max(1) as f64),
+                seconds(archiver.map(|archiver| archiver.lag)),
+                archiver.map(|archiver| archiver.backlog_bytes as f64),
+                archiver.map(|archiver| archiver.gaps as f64),
             ],
             blocked: one_at(blocked),
             director: one_at(director),

@@ -1,7 +1,7 @@
 //! The members of a set that are open as stores, and opening one.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cairnlog_base::internal::{Turn, Turns};
 use cairnlog_disk::internal::lock;
@@ -15,11 +15,11 @@ use super::SetParts;
 use crate::open;
 use crate::parts::Parts;
 use crate::store::{Duties, WeakStore};
-use crate::{ErrorKind, Options, Result, Store};
+use crate::{ErrorKind, Journal, Options, Result, Store};
 
 /// By name. A name is here while its store lives or somebody has its [`Place`].
 #[derive(Debug, Default)]
-pub(super) struct Members(Mutex<BTreeMap<String, Slot>>);
+pub(crate) struct Members(Mutex<BTreeMap<String, Slot>>);
 
 #[derive(Debug, Default)]
 struct Slot {
@@ -30,7 +30,7 @@ struct Slot {
 }
 
 impl Members {
-    pub(super) fn open(&self) -> Vec<Arc<Parts>> {
+    pub(crate) fn open(&self) -> Vec<Arc<Parts>> {
         let all = Vec::from_iter(lock(&self.0).values().filter_map(|slot| slot.store.parts()));
         all.into_iter().filter(|parts| parts.life.check_open().is_ok()).collect()
     }
@@ -114,16 +114,10 @@ impl Place {
     }
 
     async fn assemble(&self, options: &Options, read_only: bool) -> Result<Arc<Parts>> {
-        let SetParts { journals, outside, budget, location, .. } = &*self.set;
+        let SetParts { journals, outside, budget, location, archivers, .. } = &*self.set;
         let journal = journals.journal(&self.name, options.journal.clone()).await?;
-        let home = MemberHome::of(&journal).expect("a set's journals are members");
-        let (dir, (lock, member)) = (home.path().to_owned(), home.pins());
-        let of_set = dir.ancestors().nth(2).expect("a member lies two names within its set");
-        let location =
-            Arc::clone(location.get_or_init(|| Location::new(journal.disk(), of_set).follow()));
-        let nest = Nest { lock, location, member, make: Arc::new(move || home.make()) };
-        let of_snapshots = open::paced(options, budget).read_only(read_only).nested(nest);
-        let snapshots = Snapshots::look(journal.disk(), dir, of_snapshots).await?;
+        let of_snapshots = open::paced(options, budget).read_only(read_only);
+        let snapshots = look_at_snapshots(&journal, location, of_snapshots).await?;
         let reaches = async {
             let Some(index) = open::newest_index(&snapshots) else { return Ok(()) };
             // Beside a writer, the log must be at least as new as the snapshots.
@@ -133,8 +127,24 @@ impl Place {
             _ = snapshots.close().await;
             return Err(error);
         }
-        Ok(Parts::new(outside.clone(), journal, snapshots, budget.clone(), options))
+        let member = Some((self.name.as_str(), archivers));
+        Ok(Parts::new(outside.clone(), journal, snapshots, budget.clone(), options, member))
     }
+}
+
+/// Begins to open the snapshots of the member that has `journal`. All members share one `location`.
+pub(crate) async fn look_at_snapshots(
+    journal: &Journal,
+    location: &OnceLock<Arc<Location>>,
+    options: cairnlog_snapshot::Options,
+) -> Result<Snapshots> {
+    let home = MemberHome::of(journal).expect("a set's journals are members");
+    let (dir, (lock, member)) = (home.path().to_owned(), home.pins());
+    let of_set = dir.ancestors().nth(2).expect("a member lies two names within its set");
+    let location =
+        Arc::clone(location.get_or_init(|| Location::new(journal.disk(), of_set).follow()));
+    let nest = Nest { lock, location, member, make: Arc::new(move || home.make()) };
+    Snapshots::look(journal.disk(), dir, options.nested(nest)).await
 }
 
 impl Drop for Place {

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use cairnlog_base::internal::{ErrorExt, IoContext};
 use cairnlog_disk::internal::{DiskExt, lock};
 use cairnlog_disk::{Lane, Task};
 use cairnlog_journal::JournalSet;
@@ -16,9 +17,13 @@ use cairnlog_journal::internal::{JournalExt, JournalSetExt};
 use cairnlog_journal::internal::{OptionsExt, Unit};
 use cairnlog_snapshot::internal::Location;
 
+#[cfg(feature = "backup")]
+pub(crate) use self::members::look_at_snapshots;
 use self::members::{Members, Place};
+use crate::archiving::Archivers;
 use crate::findings::Findings;
 use crate::life::Life;
+use crate::open;
 use crate::{
     Accepted, Budget, Damage, Disk, Error, ErrorKind, Health, Journal, OpenReport, Result,
     SetStats, Store,
@@ -77,13 +82,14 @@ impl Drop for Owner {
 }
 
 /// What all handles on one set share.
-struct SetParts {
-    journals: JournalSet,
+pub(crate) struct SetParts {
+    pub(crate) journals: JournalSet,
     /// It has entered no directory.
-    outside: Disk,
-    budget: Budget,
+    pub(crate) outside: Disk,
+    pub(crate) budget: Budget,
     life: Life,
-    members: Members,
+    pub(crate) members: Members,
+    pub(crate) archivers: Arc<Archivers>,
     /// One for all members, from when the first is opened.
     location: OnceLock<Arc<Location>>,
     #[cfg(feature = "metrics")]
@@ -93,7 +99,7 @@ struct SetParts {
 }
 
 impl SetParts {
-    fn disk(&self) -> &Disk {
+    pub(crate) fn disk(&self) -> &Disk {
         self.journals.shared().disk()
     }
 
@@ -106,7 +112,7 @@ impl SetParts {
         }
     }
 
-    fn check_open(&self) -> Result<()> {
+    pub(crate) fn check_open(&self) -> Result<()> {
         let closed = |message| Err(Error::new(ErrorKind::Closed, message));
         match (self.disk().is_inherited(), self.life.check_open()) {
             (true, _) => closed("the set was opened before this process was forked"),
@@ -126,10 +132,12 @@ impl StoreSet {
         let (dir, disk) = (dir.as_ref().to_owned(), options.journal.open_disk()?);
         let near = dir.clone();
         let open = move |outside: Disk| async move {
+            let (on, at, of_journals) = (outside.clone(), dir.clone(), options.journal.clone());
+            outside.run(Lane::Bulk, move || refuse_half_restored(&on, &at, &of_journals)).await?;
             let budget = options.budget_on(&outside);
             let of_journals = options.journal.disk(outside.clone()).budget(budget.journal.clone());
             let journals = JournalSet::open(dir, of_journals).await?;
-            let (life, members, location, findings) = Default::default();
+            let (life, members, archivers, location, findings) = Default::default();
             let parts = Arc::new(SetParts {
                 #[cfg(feature = "metrics")]
                 series: crate::metrics::SetSeries::new(journals.dir()),
@@ -138,6 +146,7 @@ impl StoreSet {
                 budget,
                 life,
                 members,
+                archivers,
                 location,
                 findings,
             });
@@ -157,6 +166,11 @@ impl StoreSet {
     /// Whether `dir` holds a set, sound or not, on the disk that `options` select. May block.
     pub fn exists(dir: impl AsRef<Path>, options: &Options) -> Result<bool> {
         JournalSet::exists(dir, &options.journal)
+    }
+
+    #[cfg(feature = "backup")]
+    pub(crate) fn parts(&self) -> &Arc<SetParts> {
+        &self.0.parts
     }
 
     fn journals(&self) -> &JournalSet {
@@ -396,6 +410,20 @@ impl StoreSet {
     /// The blocking twin of [`close`](Self::close).
     pub fn close_blocking(&self) -> Result<()> {
         self.block_on(self.close())
+    }
+}
+
+/// Otherwise an empty set would be made in its place. Blocks.
+fn refuse_half_restored(
+    disk: &Disk,
+    dir: &Path,
+    options: &cairnlog_journal::Options,
+) -> Result<()> {
+    let restoring = dir.join(open::RESTORING);
+    match disk.exists(&restoring).at("inspect", &restoring) {
+        Ok(true) if !JournalSet::exists(dir, options)? => Err(open::half_restored(dir)),
+        Err(error) if !error.is_gone() => Err(error),
+        _ => Ok(()),
     }
 }
 

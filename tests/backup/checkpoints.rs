@@ -123,9 +123,9 @@ fn values_are_those_of_the_checkpoints_batch_and_holds_are_clamped() {
     assert_eq!(holds, [("ahead", 7, false), ("behind", 2, true), ("within", 6, false)]);
     assert_eq!(restored.journal().commit_index(), Some(4));
 
-    // A backup of the copy, at a record from before its own time, has them too.
+    // The copy knows that they came with that record.
     let again = node.backups.create_at_blocking(&restored, 5).unwrap().backup.id;
-    assert_eq!(restore(&node.sim, &node.backups, again).journal().values(), values);
+    assert_eq!(restore(&node.sim, &node.backups, again).journal().values(), []);
 }
 
 #[test]

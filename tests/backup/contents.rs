@@ -123,6 +123,8 @@ fn a_restore_needs_an_empty_directory_its_label_and_room() {
         .iter()
         .for_each(|it| node.sim.write(it, "x").unwrap());
     node.sim.create_dir_all("/littered/lost+found").unwrap();
+    // For the store's own work in the background.
+    node.wait(2);
     let before = node.sim.digest("/").unwrap();
     for to in ["/taken", "/file", DIR] {
         assert_eq!(restore(to, options()), Some(ErrorKind::AlreadyExists));

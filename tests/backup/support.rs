@@ -5,8 +5,8 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use cairnlog::backup::{BackupId, Backups, Created};
-use cairnlog::sim::Sim;
+use cairnlog::backup::{Archiver, ArchiverOptions, BackupId, Backups, Created, Point};
+use cairnlog::sim::{Fault, Rule, Sim};
 use cairnlog::{Batch, Covers, Disk, ErrorKind, Options, Recovered, Result, Store};
 use cairnlog_disk::{Open, Task};
 
@@ -49,6 +49,36 @@ pub(crate) fn vault(sim: &Sim) -> Backups {
 
 pub(crate) fn objects(sim: &Sim) -> Vec<std::path::PathBuf> {
     sim.files(format!("{VAULT}/objects")).unwrap()
+}
+
+/// The files of the archive, in order.
+pub(crate) fn archived(sim: &Sim) -> Vec<std::path::PathBuf> {
+    let mut files = sim.files(format!("{VAULT}/archive")).unwrap();
+    let first_part = |file: &std::path::PathBuf| {
+        file.file_name()?.to_str()?.split('-').next()?.parse::<u64>().ok()
+    };
+    files.sort_by_key(first_part);
+    files
+}
+
+/// Has every call on the location fail, until the faults are cleared.
+pub(crate) fn begin_outage(sim: &Sim) {
+    sim.inject(Rule::new(Fault::EIO).path(VAULT).times(u64::MAX));
+}
+
+/// Restores `point` into a new directory, and opens that.
+pub(crate) fn restore_to(sim: &Sim, backups: &Backups, point: Point) -> Result<Store> {
+    let (dir, options) = (format!("/copy-{}", sim.operations()), options().disk(sim.process()));
+    backups.restore_to_blocking(point, &dir, options.clone())?;
+    Store::open_blocking(dir, options)
+}
+
+#[track_caller]
+pub(crate) fn assert_restores_to(sim: &Sim, point: Point, last: u64) -> Store {
+    let store = restore_to(sim, &vault(sim), point).unwrap();
+    assert_eq!(store.journal().next_index(), last + 1, "{point:?}");
+    assert!(recover(sim, &store) == state(last), "{point:?} restores to another state");
+    store
 }
 
 /// The state, as the application would rebuild it.
@@ -142,6 +172,21 @@ impl Node {
     #[track_caller]
     pub(crate) fn back_up(&self) -> BackupId {
         self.backups.create_blocking(&self.store).unwrap().backup.id
+    }
+
+    /// An archiver that has caught up.
+    pub(crate) fn archive(&self) -> Archiver {
+        self.archive_with(ArchiverOptions::default())
+    }
+
+    pub(crate) fn archive_with(&self, options: ArchiverOptions) -> Archiver {
+        let archiver = self.backups.archive(&self.store, options);
+        archiver.flush_blocking().unwrap();
+        archiver
+    }
+
+    pub(crate) fn wait(&self, seconds: u64) {
+        self.sim.advance(Duration::from_secs(seconds));
     }
 
     pub(crate) fn back_up_at(&self, position: u64) -> Result<BackupId> {

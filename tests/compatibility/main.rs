@@ -3,6 +3,7 @@
 //! `v1.tar.gz` was written by `write`, in format version 1. Neither it nor what is expected of it
 //! here may ever change. A new format adds an archive of its own.
 
+mod archive;
 mod set;
 mod times;
 mod write;

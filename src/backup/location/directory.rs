@@ -2,23 +2,26 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
 use cairnlog_base::internal::IoContext;
-use cairnlog_disk::internal::DiskExt;
-use cairnlog_disk::{AlignedBuf, File, FileKind, Lane, Lock, Open};
+use cairnlog_disk::internal::{DiskExt, readers_reaching};
+use cairnlog_disk::{AlignedBuf, File, FileKind, Lane, Lock, Open, Readers};
 
-use super::buffer::{Buffer, Pool};
-use super::storage::{Area, Claim, Fetched, Listed, Op, Purpose, Storage};
+use super::{Area, Claim, Fetched, Listed, Op, Purpose, Storage};
+use crate::backup::buffer::{Buffer, Pool};
 use crate::{Disk, Result};
 
 /// Ends the name of a file that is being written, or whose writer died.
 const PARTIAL: &str = ".partial";
 /// From this size on, writes go past the page cache, which the running service has better uses for.
 const DIRECT: usize = 256 << 10;
+/// Archivers write without the lock, so only age tells that a partial file of theirs is dead.
+const DEAD_AFTER: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Clone, Debug)]
-pub(super) struct Directory {
+pub(crate) struct Directory {
     disk: Disk,
     root: PathBuf,
     /// The disk once it has entered the root, which a first backup has to make.
@@ -26,7 +29,7 @@ pub(super) struct Directory {
 }
 
 impl Directory {
-    pub(super) fn new(disk: Disk, root: PathBuf) -> Self {
+    pub(crate) fn new(disk: Disk, root: PathBuf) -> Self {
         Self { disk, root, entered: Arc::default() }
     }
 
@@ -68,24 +71,35 @@ impl Directory {
         areas.iter().try_for_each(|dir| disk.create_dir_durably(dir).at("create", dir))?;
         let (disk, path) = (self.enter(disk)?, self.root.join("lock"));
         let file = disk.open(&path, Open::CREATE).at("open", &path)?;
-        let lock = if purpose == Purpose::Sweep { Lock::Exclusive } else { Lock::Shared };
+        let lock = if purpose == Purpose::Create { Lock::Shared } else { Lock::Exclusive };
         if !file.try_lock(0..1, lock).at("lock", &path)? {
             return Ok(None);
         }
-        let claim = Locked(file);
-        // Only when nobody else is at work are the partial files known to be dead.
-        if claim.0.try_lock(0..1, Lock::Exclusive).at("lock", &path)? {
-            areas.iter().try_for_each(|dir| remove_partial_files(disk, dir))?;
-            claim.0.try_lock(0..1, lock).at("lock", &path)?;
+        Ok(Some(Box::new(Locked { file, lock, directory: self.clone() })))
+    }
+
+    /// `file` has the `lock`. Only when nobody else is at work are the partial files known to be dead.
+    fn tidy(&self, disk: &Disk, file: &dyn File, lock: Lock) -> Result<()> {
+        let (path, dir) = (self.root.join("lock"), |area: Area| self.root.join(area.name()));
+        if file.try_lock(0..1, Lock::Exclusive).at("lock", &path)? {
+            remove_partial_files(disk, &dir(Area::Objects), Duration::ZERO)?;
+            remove_partial_files(disk, &dir(Area::Manifests), Duration::ZERO)?;
+            remove_partial_files(disk, &dir(Area::Archive), DEAD_AFTER)?;
+            file.try_lock(0..1, lock).at("lock", &path)?;
         }
-        Ok(Some(Box::new(claim)))
+        Ok(())
     }
 }
 
-fn remove_partial_files(disk: &Disk, dir: &Path) -> Result<()> {
-    let entries = disk.list(dir).at("list", dir)?;
+fn remove_partial_files(disk: &Disk, dir: &Path, age: Duration) -> Result<()> {
+    let now = disk.clock().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    let born_by = now.saturating_sub(age).as_nanos() as i128;
+    let is_dead =
+        |path: &PathBuf| age.is_zero() || disk.metadata(path).is_ok_and(|it| it.modified < born_by);
+    let entries = if_present(disk.list(dir)).at("list", dir)?.unwrap_or_default();
     let names = entries.iter().filter_map(|entry| entry.name.to_str());
-    names.filter(|name| name.ends_with(PARTIAL)).try_for_each(|name| remove(disk, &dir.join(name)))
+    let partial = names.filter(|name| name.ends_with(PARTIAL)).map(|name| dir.join(name));
+    partial.filter(is_dead).try_for_each(|path| remove(disk, &path))
 }
 
 fn remove(disk: &Disk, path: &Path) -> Result<()> {
@@ -163,6 +177,9 @@ impl Storage for Directory {
         self.run(area, move |disk, dir| {
             let partial = dir.join(format!("{name}.{:016x}{PARTIAL}", disk.random()));
             let path = dir.join(name);
+            if matches!(area, Area::Keys | Area::Suspects) {
+                disk.create_dir_durably(dir).at("create", dir)?;
+            }
             let put = write(disk, &partial, contents).and_then(|()| disk.rename(&partial, &path));
             put.inspect_err(|_| _ = disk.remove_file(&partial)).at("write", &path)
         })
@@ -175,6 +192,24 @@ impl Storage for Directory {
     fn sync(&self, area: Area) -> Op<()> {
         self.run(area, |disk, dir| disk.sync_dir(dir).at("sync", dir))
     }
+
+    fn readers(&self) -> Op<Readers> {
+        self.run(Area::Manifests, |disk, dir| readers_reaching(disk, dir).at("inspect", dir))
+    }
+
+    fn restrict(&self, area: Area, readers: Readers) -> Op<()> {
+        self.run(area, move |disk, dir| {
+            // A claim has made the others.
+            if area == Area::Archive {
+                disk.create_dir_durably(dir).at("create", dir)?;
+            }
+            // Some file systems have no permissions, and only its owner can change a directory's.
+            if let Err(error) = disk.restrict(dir, readers) {
+                tracing::warn!(dir = %dir.display(), %error, "cannot keep the backups private");
+            }
+            Ok(())
+        })
+    }
 }
 
 impl fmt::Display for Directory {
@@ -184,11 +219,20 @@ impl fmt::Display for Directory {
 }
 
 /// The kernel ends the lock with the process, so it needs no renewing.
-struct Locked(Arc<dyn File>);
+struct Locked {
+    file: Arc<dyn File>,
+    lock: Lock,
+    directory: Directory,
+}
 
 impl Claim for Locked {
     fn check(&self) -> Op<()> {
         Box::pin(async { Ok(()) })
+    }
+
+    fn tidy(&self) -> Op<()> {
+        let (file, lock) = (Arc::clone(&self.file), self.lock);
+        self.directory.start(move |this, disk| this.tidy(disk, &*file, lock))
     }
 
     fn release(self: Box<Self>) -> Op<()> {
@@ -200,6 +244,6 @@ impl Claim for Locked {
 impl Drop for Locked {
     fn drop(&mut self) {
         // A child between fork and exec shares the descriptor, so closing ours is not enough.
-        _ = self.0.unlock(0..1);
+        _ = self.file.unlock(0..1);
     }
 }

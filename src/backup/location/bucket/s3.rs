@@ -1,13 +1,20 @@
-//! What a URL and the `AWS_*` variables say about a location. No I/O.
+//! The clients for S3 that a URL and the `AWS_*` variables describe.
 
 use std::collections::BTreeMap;
+use std::error::Error as _;
+use std::sync::Arc;
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::path::Path;
-use object_store::{BackoffConfig, ClientConfigKey, RetryConfig};
+use object_store::{
+    BackoffConfig, Certificate, ClientConfigKey, ClientOptions, ObjectStore, RetryConfig,
+};
 
+use super::{DEFAULT_LEASE, Settings, parse_prefix};
 use crate::{Error, ErrorKind, Result};
+
+pub(crate) type Variables = BTreeMap<String, String>;
 
 /// Each of these names a source of credentials, if all of its variables are set.
 const SOURCES: [&[Key]; 5] = [
@@ -18,29 +25,34 @@ const SOURCES: [&[Key]; 5] = [
     &[Key::MetadataEndpoint],
 ];
 const LEASE: &str = "CAIRNLOG_S3_LEASE_SECONDS";
-
-pub(super) struct Settings {
-    pub(super) url: String,
-    pub(super) prefix: Path,
-    /// For messages.
-    pub(super) endpoint: String,
-    /// How long a claim outlives its last pulse.
-    pub(super) lease: Duration,
-    secrets: Vec<String>,
-}
+const CA_BUNDLE: &str = "AWS_CA_BUNDLE";
 
 fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidInput, message)
 }
 
+/// Gives a client that deletes in bulk, and one that does not. Nothing is asked of the server.
+pub(super) fn connect(
+    url: &str,
+    variables: Variables,
+) -> Result<(Settings, [Arc<dyn ObjectStore>; 2])> {
+    let (settings, builder) = Settings::parse(url, variables)?;
+    // This fails if the application has chosen a provider, which then serves.
+    #[allow(deprecated, reason = "it lacks post-quantum key exchange, but builds far faster")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let build = |builder: AmazonS3Builder| match builder.build() {
+        Ok(client) => Ok(Arc::new(client) as Arc<dyn ObjectStore>),
+        Err(error) => Err(settings.unusable(&error)),
+    };
+    let clients = [build(builder.clone())?, build(builder.with_disable_bulk_delete(true))?];
+    Ok((settings, clients))
+}
+
 impl Settings {
-    pub(super) fn parse(
-        url: &str,
-        mut variables: BTreeMap<String, String>,
-    ) -> Result<(Self, AmazonS3Builder)> {
+    fn parse(url: &str, mut variables: Variables) -> Result<(Self, AmazonS3Builder)> {
         variables.retain(|_, value| !value.is_empty());
         let (bucket, prefix) = split(url)?;
-        let mut builder = configure(&variables).with_bucket_name(bucket);
+        let mut builder = configure(&variables)?.with_bucket_name(bucket);
         let value = |key: &Key| builder.get_config_value(key);
 
         let given = |key: &Key| value(key).is_some();
@@ -81,21 +93,31 @@ impl Settings {
         if parsed.scheme() == "http" && !variables.contains_key("AWS_ALLOW_HTTP") {
             builder = builder.with_allow_http(true);
         }
-        let lease = variables
-            .get(LEASE)
-            .map_or(Some(120), |it| it.parse::<u32>().ok().filter(|&it| it > 0));
+        // Then no request uses TLS, and an image without certificates will do.
+        if parsed.scheme() == "http"
+            && SOURCES[0].iter().all(|key| builder.get_config_value(key).is_some())
+        {
+            builder =
+                builder.with_config(Key::Client(ClientConfigKey::NoSystemCertificates), "true");
+        }
+        let lease = variables.get(LEASE).map_or(Some(DEFAULT_LEASE.as_secs() as u32), |it| {
+            it.parse::<u32>().ok().filter(|&it| it > 0)
+        });
         let lease = lease.ok_or_else(|| invalid(format!("{LEASE} must be a number above 0")))?;
         let (url, lease) =
             (url.trim_end_matches('/').to_owned(), Duration::from_secs(lease.into()));
         Ok((Self { url, prefix, endpoint, lease, secrets }, builder))
     }
 
-    pub(super) fn unusable(&self, error: &object_store::Error) -> Error {
-        invalid(self.redact(format!("the settings for {} are unusable: {error}", self.url)))
-    }
-
-    pub(super) fn redact(&self, text: String) -> String {
-        self.secrets.iter().fold(text, |text, secret| text.replace(secret, "…"))
+    fn unusable(&self, error: &object_store::Error) -> Error {
+        let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
+        let why = match root.map(ToString::to_string) {
+            Some(root) if root.contains("CA certificates") => format!(
+                "this system has no CA certificates: install them, or name a file of them in {CA_BUNDLE}"
+            ),
+            _ => error.to_string(),
+        };
+        invalid(self.redact(format!("the settings for {} are unusable: {why}", self.url)))
     }
 }
 
@@ -109,22 +131,36 @@ fn split(url: &str) -> Result<(&str, Path)> {
     {
         return Err(invalid("an S3 location must read s3://bucket/prefix, without credentials"));
     }
-    let bad = |_| invalid("an S3 prefix can hold no empty name, `.`, `..` or control character");
-    Ok((bucket, Path::parse(prefix).map_err(bad)?))
+    Ok((bucket, parse_prefix(prefix)?))
 }
 
-fn configure(variables: &BTreeMap<String, String>) -> AmazonS3Builder {
+/// The authorities in the file take the place of the system's, as in AWS's own tools.
+fn trusting(path: &str) -> Result<ClientOptions> {
+    let unusable = |why: String| invalid(format!("{CA_BUNDLE} names {path}, which {why}"));
+    let pem = std::fs::read(path).map_err(|error| unusable(format!("cannot be read: {error}")))?;
+    let certificates = Certificate::from_pem_bundle(&pem).ok().filter(|all| !all.is_empty());
+    let certificates = certificates.ok_or_else(|| unusable("holds no PEM certificates".into()))?;
+    let options = ClientOptions::new().with_no_system_certificates(true);
+    Ok(certificates.into_iter().fold(options, ClientOptions::with_root_certificate))
+}
+
+fn configure(variables: &Variables) -> Result<AmazonS3Builder> {
     // An endpoint that is down is reported within seconds, and a short hiccup is ridden out.
     let (init_backoff, max_backoff) = (Duration::from_millis(100), Duration::from_secs(2));
     let backoff = BackoffConfig { init_backoff, max_backoff, base: 3.0 };
-    let retry = RetryConfig { backoff, max_retries: 6, retry_timeout: Duration::from_secs(15) };
-    let builder = AmazonS3Builder::new().with_retry(retry);
     // The client's own 30 s are too few for six pieces at once on a slow link.
-    let builder = builder.with_config(Key::Client(ClientConfigKey::Timeout), "60s");
+    let timeout = variables.get("AWS_TIMEOUT").and_then(|it| humantime::parse_duration(it).ok());
+    let timeout = timeout.unwrap_or(Duration::from_secs(60));
+    // A request that has timed out is tried again only within this.
+    let retry_timeout = timeout.saturating_mul(2).saturating_add(Duration::from_secs(15));
+    let retry = RetryConfig { backoff, max_retries: 6, retry_timeout };
+    let options = variables.get(CA_BUNDLE).map_or(Ok(ClientOptions::new()), |it| trusting(it))?;
+    let builder =
+        AmazonS3Builder::new().with_retry(retry).with_client_options(options.with_timeout(timeout));
     let ours = variables.iter().filter(|(name, _)| name.starts_with("AWS_"));
     let known =
         ours.filter_map(|(name, value)| Some((name.to_ascii_lowercase().parse().ok()?, value)));
-    known.fold(builder, |builder, (key, value)| builder.with_config(key, value))
+    Ok(known.fold(builder, |builder, (key, value)| builder.with_config(key, value)))
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 
 use std::error::Error as _;
 
-use super::settings::Settings;
+use super::Settings;
 use crate::{Error, ErrorKind};
 
 fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
@@ -22,6 +22,21 @@ pub(super) fn is_missing_object(error: &object_store::Error) -> bool {
         && code(&error.to_string()) != Some("NoSuchBucket")
 }
 
+/// Whether the server has answered, and not only that it is busy.
+pub(super) fn is_refusal(error: &object_store::Error) -> bool {
+    code(&error.to_string()).is_some_and(|code| !matches!(code, "SlowDown" | "ServiceUnavailable"))
+}
+
+#[cfg(feature = "s3")]
+fn is_of_the_network(cause: &(dyn std::error::Error + 'static)) -> bool {
+    cause.is::<object_store::client::HttpError>()
+}
+
+#[cfg(not(feature = "s3"))]
+fn is_of_the_network(cause: &(dyn std::error::Error + 'static)) -> bool {
+    cause.is::<std::io::Error>()
+}
+
 pub(super) fn explain(settings: &Settings, verb: &str, error: &object_store::Error) -> Error {
     let (text, endpoint) = (error.to_string(), &settings.endpoint);
     let (kind, cause) = match code(&text) {
@@ -34,6 +49,12 @@ pub(super) fn explain(settings: &Settings, verb: &str, error: &object_store::Err
             | "401 Unauthorized"
             | "403 Forbidden"),
         ) => (ErrorKind::InvalidInput, format!("{endpoint} refuses the credentials ({code})")),
+        Some(code @ ("InvalidRequest" | "MissingContentMD5"))
+            if code == "MissingContentMD5" || text.contains("Object Lock") =>
+        {
+            let why = "wants a checksum, as with Object Lock: set AWS_CHECKSUM_ALGORITHM=sha256";
+            (ErrorKind::InvalidInput, format!("{endpoint} {why}"))
+        }
         Some("NoSuchBucket") => (ErrorKind::NotFound, format!("{endpoint} has no such bucket")),
         Some(code @ ("XMinioStorageFull" | "QuotaExceeded" | "507 Insufficient Storage")) => {
             (ErrorKind::DiskFull, format!("{endpoint} has no space left ({code})"))
@@ -44,7 +65,14 @@ pub(super) fn explain(settings: &Settings, verb: &str, error: &object_store::Err
             let root = chain().last().map_or(text, ToString::to_string);
             let root = root.lines().next().unwrap_or_default().to_owned();
             let root = settings.redact(root);
-            match chain().any(|cause| cause.is::<object_store::client::HttpError>()) {
+            match chain().any(is_of_the_network) {
+                true if root.contains("UnknownIssuer") => {
+                    let remedy = "AWS_CA_BUNDLE can name a file with its authority";
+                    (
+                        ErrorKind::Io,
+                        format!("the certificate of {endpoint} is not trusted: {remedy}"),
+                    )
+                }
                 true => (ErrorKind::Io, format!("no answer from {endpoint}: {root}")),
                 false => (ErrorKind::Io, root),
             }

@@ -1,52 +1,91 @@
-//! Backups in S3. Its client needs tokio, so each location has a thread with a runtime of its own.
+//! Backups in S3 or another object store. Its client needs tokio, so each location has a thread with
+//! a runtime of its own.
 //!
 //! No object is larger than one request, so there is no multipart upload to run into a limit or to
 //! be left unfinished. The client follows a listing's pages, and retries what is safe to repeat.
 
 mod claim;
 mod errors;
-mod settings;
+#[cfg(feature = "s3")]
+mod s3;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use futures_lite::{StreamExt, stream};
-use object_store::aws::AmazonS3;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use tokio::runtime;
 use tokio::sync::oneshot;
 
-use super::buffer::{Buffer, Pool};
-use super::storage::{Area, Claim, Fetched, Listed, Op, Purpose, Storage};
+use super::{Area, Claim, Fetched, Listed, Op, Purpose, Storage};
+use crate::backup::buffer::{Buffer, Pool};
 use crate::{Bytes, Error, ErrorKind, Result};
-use settings::Settings;
+
+const DEFAULT_LEASE: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
-pub(super) struct S3(Arc<Client>);
+pub(crate) struct Bucket(Arc<Client>);
 
 struct Client {
-    store: AmazonS3,
+    store: Arc<dyn ObjectStore>,
     settings: Settings,
+    /// The same store with one request for each object that it deletes, and whether the server
+    /// has shown that it needs that.
+    one_by_one: Option<(Arc<dyn ObjectStore>, AtomicBool)>,
     runtime: runtime::Handle,
     /// Its end is the thread's.
     _alive: oneshot::Sender<()>,
 }
 
-impl S3 {
-    pub(super) fn new(url: &str, variables: BTreeMap<String, String>) -> Result<Self> {
-        let (settings, builder) = Settings::parse(url, variables)?;
-        // This fails if the application has chosen a provider, which then serves.
-        #[allow(deprecated, reason = "it lacks post-quantum key exchange, but builds far faster")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let store = builder.build().map_err(|error| settings.unusable(&error))?;
-        let (alive, dropped) = oneshot::channel();
-        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-        let handle = runtime.handle().clone();
+struct Settings {
+    url: String,
+    prefix: Path,
+    /// For messages.
+    endpoint: String,
+    /// How long a claim outlives its last pulse.
+    lease: Duration,
+    secrets: Vec<String>,
+}
+
+impl Settings {
+    fn redact(&self, text: String) -> String {
+        self.secrets.iter().fold(text, |text, secret| text.replace(secret, "…"))
+    }
+}
+
+fn parse_prefix(prefix: &str) -> Result<Path> {
+    let message = "a prefix can hold no empty name, `.`, `..` or control character";
+    Path::parse(prefix).map_err(|_| Error::new(ErrorKind::InvalidInput, message))
+}
+
+impl Bucket {
+    pub(crate) fn of_the_user(store: Arc<dyn ObjectStore>, prefix: &str) -> Result<Self> {
+        let (prefix, endpoint) = (parse_prefix(prefix)?, store.to_string());
+        let (url, secrets) = (format!("{endpoint}/{prefix}"), Vec::new());
+        Self::new(store, None, Settings { url, prefix, endpoint, lease: DEFAULT_LEASE, secrets })
+    }
+
+    #[cfg(feature = "s3")]
+    pub(crate) fn s3(url: &str, variables: s3::Variables) -> Result<Self> {
+        let (settings, [store, one_by_one]) = s3::connect(url, variables)?;
+        Self::new(store, Some(one_by_one), settings)
+    }
+
+    fn new(
+        store: Arc<dyn ObjectStore>,
+        one_by_one: Option<Arc<dyn ObjectStore>>,
+        settings: Settings,
+    ) -> Result<Self> {
+        let (_alive, dropped) = oneshot::channel();
+        let own = runtime::Builder::new_current_thread().enable_all().build()?;
+        let (runtime, one_by_one) = (own.handle().clone(), one_by_one.map(|it| (it, false.into())));
         let thread = std::thread::Builder::new().name("cairnlog-s3".to_owned());
-        thread.spawn(move || _ = runtime.block_on(dropped))?;
-        Ok(Self(Arc::new(Client { store, settings, runtime: handle, _alive: alive })))
+        thread.spawn(move || _ = own.block_on(dropped))?;
+        Ok(Self(Arc::new(Client { store, settings, one_by_one, runtime, _alive })))
     }
 
     fn run<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
@@ -101,20 +140,32 @@ impl S3 {
     }
 
     async fn delete(&self, paths: Vec<Path>) -> Result<()> {
-        let mut deleted = self.0.store.delete_stream(stream::iter(paths).map(Ok).boxed());
-        while let Some(outcome) = deleted.next().await {
-            match outcome {
-                Err(error) if !errors::is_missing_object(&error) => {
-                    return Err(self.error("delete from", &error));
+        let deleted = match &self.0.one_by_one {
+            Some((store, is_needed)) if is_needed.load(SeqCst) => delete(store, paths).await,
+            Some((store, is_needed)) => match delete(&self.0.store, paths.clone()).await {
+                Err(error) if errors::is_refusal(&error) => {
+                    delete(store, paths).await.inspect(|()| is_needed.store(true, SeqCst))
                 }
-                _ => {}
-            }
-        }
-        Ok(())
+                deleted => deleted,
+            },
+            None => delete(&self.0.store, paths).await,
+        };
+        deleted.map_err(|error| self.error("delete from", &error))
     }
 }
 
-impl Storage for S3 {
+async fn delete(store: &Arc<dyn ObjectStore>, paths: Vec<Path>) -> object_store::Result<()> {
+    let mut deleted = store.delete_stream(stream::iter(paths).map(Ok).boxed());
+    while let Some(outcome) = deleted.next().await {
+        match outcome {
+            Err(error) if !errors::is_missing_object(&error) => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+impl Storage for Bucket {
     fn claim(&self, purpose: Purpose) -> Op<Option<Box<dyn Claim>>> {
         self.run(|this| claim::take(this, purpose))
     }
@@ -135,7 +186,11 @@ impl Storage for S3 {
 
     fn put(&self, area: Area, name: &str, contents: Buffer) -> Op<()> {
         let path = self.path(area.name(), name);
-        self.run(|this| async move { this.write(&path, Bytes::from_owner(contents)).await })
+        // A store in memory would keep the whole buffer for as long as the object.
+        let is_small = contents.len() < crate::backup::PIECE / 2;
+        let bytes =
+            if is_small { Bytes::copy_from_slice(&contents) } else { Bytes::from_owner(contents) };
+        self.run(|this| async move { this.write(&path, bytes).await })
     }
 
     fn remove(&self, area: Area, names: Vec<String>) -> Op<()> {
@@ -143,20 +198,20 @@ impl Storage for S3 {
         self.run(|this| async move { this.delete(paths).await })
     }
 
-    /// S3 answers only once a change is durable.
+    /// An object store answers only once a change is durable.
     fn sync(&self, _: Area) -> Op<()> {
         Box::pin(async { Ok(()) })
     }
 }
 
-impl fmt::Display for S3 {
+impl fmt::Display for Bucket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.settings.url)
     }
 }
 
 /// Not derived, so that no credential can be printed.
-impl fmt::Debug for S3 {
+impl fmt::Debug for Bucket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }

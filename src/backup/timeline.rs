@@ -1,0 +1,213 @@
+//! How far each backup of a location reaches, together with what was archived after it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::BackupId;
+use super::archive::read;
+use super::create::Made;
+use super::format::chain::{Chain, Node};
+use super::format::manifest::LONE;
+use super::format::part::Item;
+use super::format::reach::Reach;
+use super::format::saved::Saved;
+use super::job::Job;
+use crate::{Error, ErrorKind, Result};
+
+/// How often the archive is listed, where a file is gone each time.
+const LISTINGS: usize = 8;
+
+/// From a backup up to the next that goes on from it, or else to the last cut.
+#[derive(Clone, Debug)]
+pub(super) struct Leg {
+    /// Absent unless an archiver has made the backup.
+    pub(super) end: Option<Node>,
+    /// The time of the cut there.
+    pub(super) time: i64,
+    /// Of a lone store.
+    pub(super) reach: Option<Reach>,
+    /// A lone store there, if that was read from the archive.
+    pub(super) tip: Option<Arc<Saved>>,
+    /// What has ended it early.
+    pub(super) damage: Option<Error>,
+}
+
+impl Leg {
+    /// The one without any rounds.
+    fn of(Made { manifest, .. }: &Made) -> Self {
+        let reach = manifest.lone().and_then(|store| store.reach);
+        Self { end: manifest.node, time: manifest.cut, reach, tip: None, damage: None }
+    }
+
+    fn part(&self) -> u64 {
+        self.end.map_or(0, |end| end.part)
+    }
+}
+
+/// The last cut on the way to a node, and the first damage that was met in looking for it.
+type LastCut = (Option<Leg>, Option<Error>);
+
+/// Goes through the backups from the newest to the oldest.
+pub(super) struct Timeline {
+    job: Arc<Job>,
+    chain: Chain,
+    leaves: Vec<Node>,
+    /// Those that are yet to come, oldest first.
+    ids: Vec<BackupId>,
+    /// Those of an archiver that have come, with the last one apart.
+    newer: Vec<Leg>,
+    current: Option<Leg>,
+    cuts: BTreeMap<Node, LastCut>,
+    /// Why the newest backup that was passed over could not be read.
+    pub(super) unreadable: Option<(BackupId, Error)>,
+}
+
+impl Timeline {
+    pub(super) async fn of_all(job: &Arc<Job>) -> Result<Self> {
+        Self::of(job, job.ids().await?).await
+    }
+
+    /// `ids` are oldest first.
+    pub(super) async fn of(job: &Arc<Job>, ids: Vec<BackupId>) -> Result<Self> {
+        let (chain, (newer, current, cuts, unreadable)) =
+            (read::chain(job).await?, Default::default());
+        let (job, leaves) = (Arc::clone(job), chain.leaves());
+        Ok(Self { job, chain, leaves, ids, newer, current, cuts, unreadable })
+    }
+
+    pub(super) fn chain(&self) -> &Chain {
+        &self.chain
+    }
+
+    pub(super) fn into_chain(self) -> Chain {
+        self.chain
+    }
+
+    /// The next backup that can be read.
+    pub(super) async fn older(&mut self) -> Result<Option<Made>> {
+        self.newer.extend(self.current.take());
+        while let Some(id) = self.ids.pop() {
+            match self.job.manifest(id).await {
+                Ok(manifest) => {
+                    let base = Made { id, manifest };
+                    self.current = Some(Leg::of(&base)).filter(|leg| leg.end.is_some());
+                    return Ok(Some(base));
+                }
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Unsupported) =>
+                {
+                    self.unreadable.get_or_insert((id, error));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether the archive has a part above `part`.
+    pub(super) fn goes_beyond(&self, part: u64) -> bool {
+        self.leaves.first().is_some_and(|leaf| leaf.part > part)
+    }
+
+    /// That of the backup which has just come.
+    pub(super) async fn leg(&mut self, base: &Made) -> Result<Leg> {
+        let Some(node) = base.manifest.node else { return Ok(Leg::of(base)) };
+        let mut listings = 1;
+        loop {
+            match self.try_leg(base, node).await? {
+                Ok(leg) => return Ok(leg),
+                Err(part) if listings == LISTINGS => return Err(read::missing(&self.job, part)),
+                Err(_) => {
+                    self.chain = read::chain(&self.job).await?;
+                    (self.leaves, listings) = (self.chain.leaves(), listings + 1);
+                }
+            }
+        }
+    }
+
+    /// The inner error is a part whose file has gone since the listing.
+    async fn try_leg(&mut self, base: &Made, from: Node) -> Result<Result<Leg, u64>> {
+        let next =
+            self.newer.iter().rfind(|it| it.end.is_some_and(|to| self.chain.leads(from, to)));
+        let next_node = next.and_then(|next| next.end);
+        let (mut leg, mut damage) = (next.cloned().unwrap_or_else(|| Leg::of(base)), None);
+        for leaf in self.leaves.clone() {
+            if leaf.part <= leg.part() {
+                break;
+            } else if !self.chain.leads(from, leaf) {
+                // A whole session may be gone from between the two.
+                let lost = self
+                    .chain
+                    .lost_before(leaf)
+                    .filter(|&it| it > leg.part() && self.newer.is_empty());
+                damage = damage.or(lost.map(|part| (part, read::missing(&self.job, part))));
+            } else if next_node.is_none_or(|next| !self.chain.leads(next, leaf)) {
+                let (cut, met) = match self.last_cut(leaf).await? {
+                    Ok(found) => found,
+                    Err(part) => return Ok(Err(part)),
+                };
+                damage = damage.or(met.map(|error| (leaf.part, error)));
+                leg = cut.filter(|cut| cut.part() > leg.part()).unwrap_or(leg);
+            }
+        }
+        let mut damage = damage.filter(|(part, _)| *part > leg.part()).map(|(_, error)| error);
+        let route = self.chain.route(from.part, leg.end.unwrap_or(from));
+        // Only the rounds tell where a store that was empty begins.
+        let lacks_start =
+            Leg::of(base).reach.is_some_and(|it| it.first.is_none()) && leg.tip.is_none();
+        if route.missing.is_some() || lacks_start {
+            damage = route.missing.map(|part| read::missing(&self.job, part)).or(damage);
+            let last = route
+                .stretches
+                .last()
+                .map(|it| Node { session: it.file.session.id, part: it.last });
+            let found = match last {
+                Some(last) => self.last_cut(last).await?,
+                None => Ok((None, None)),
+            };
+            let (cut, met) = match found {
+                Ok(found) => found,
+                Err(part) => return Ok(Err(part)),
+            };
+            let cut = cut.filter(|cut| cut.part() > from.part).unwrap_or_else(|| Leg::of(base));
+            damage = damage.or(met);
+            leg = Leg { time: if damage.is_none() { leg.time } else { cut.time }, ..cut };
+        }
+        Ok(Ok(Leg { damage, ..leg }))
+    }
+
+    async fn last_cut(&mut self, to: Node) -> Result<Result<LastCut, u64>> {
+        if let Some(known) = self.cuts.get(&to) {
+            return Ok(Ok(known.clone()));
+        }
+        let (mut found, mut damage) = (None, None);
+        for stretch in Vec::from_iter(self.chain.backwards(to)) {
+            let mut items = match read::items(Arc::clone(&self.job), stretch).await {
+                Ok(Some(items)) => items.into_iter().rev(),
+                Ok(None) => return Ok(Err(stretch.first)),
+                Err(error) if error.kind() == ErrorKind::Damaged => {
+                    damage.get_or_insert(error);
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
+            let cut =
+                items.find_map(
+                    |(part, item)| if let Item::Cut(cut) = item { Some((part, cut)) } else { None },
+                );
+            let Some((part, cut)) = cut else { continue };
+            let tip = match items.next() {
+                Some((_, Item::Store(name, _, saved))) if name == LONE => Some(saved),
+                _ => None,
+            };
+            let (end, reach) = (
+                Node { session: stretch.file.session.id, part },
+                tip.as_ref().and_then(|it| it.reach),
+            );
+            found = Some(Leg { end: Some(end), time: cut.time, reach, tip, damage: None });
+            break;
+        }
+        Ok(Ok(self.cuts.entry(to).or_insert((found, damage)).clone()))
+    }
+}
