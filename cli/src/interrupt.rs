@@ -31,9 +31,13 @@ pub(crate) fn catch() -> Result {
 
 pub(crate) fn watch(job: &Progress) {
     JOBS.lock().iter_mut().for_each(|jobs| jobs.push(job.clone()));
-    if CAUGHT.get().is_some() {
+    if is_caught() {
         job.cancel();
     }
+}
+
+pub(crate) fn is_caught() -> bool {
+    CAUGHT.get().is_some()
 }
 
 /// So a shell sees the same as of any other program that is interrupted.

@@ -1,6 +1,7 @@
 //! The program, run as its users run it.
 
 mod append;
+mod archive;
 mod backup;
 mod help;
 mod jsonl;

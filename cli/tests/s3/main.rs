@@ -1,8 +1,10 @@
 //! Backups to a real S3 server on loopback. `.ci/s3` installs one and runs these.
 //!
 //! The program gets an empty environment but for static keys and that server's address.
-#![cfg(feature = "s3")]
+#![cfg(all(feature = "compression", feature = "encryption", feature = "s3"))]
 
+mod hardships;
+mod proxy;
 mod server;
 
 use std::io::Write;

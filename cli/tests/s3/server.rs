@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
@@ -19,6 +19,7 @@ pub(crate) struct Server {
     dir: TempDir,
     /// HTTP and gRPC for each role.
     ports: [u16; 8],
+    tls: Vec<String>,
     process: Option<Child>,
 }
 
@@ -35,7 +36,7 @@ impl Server {
         std::fs::write(dir.path().join("s3.json"), identity.to_string()).unwrap();
         let listeners = [(); 8].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let ports = listeners.map(|listener| listener.local_addr().unwrap().port());
-        let mut server = Self { program, dir, ports, process: None };
+        let mut server = Self { program, dir, ports, tls: Vec::new(), process: None };
         server.revive();
         Some(server)
     }
@@ -62,6 +63,7 @@ impl Server {
             command.arg(format!("-{name}.port={}", ports[0]));
             command.arg(format!("-{name}.port.grpc={}", ports[1]));
         }
+        command.args(&self.tls);
         let log = File::create(dir.join("log")).unwrap();
         self.process = Some(command.stdout(Stdio::null()).stderr(log).spawn().unwrap());
         eventually(|| {
@@ -83,7 +85,25 @@ impl Server {
     }
 
     pub(crate) fn endpoint(&self) -> String {
-        format!("http://127.0.0.1:{}", self.ports[6])
+        format!("http://127.0.0.1:{}", self.port())
+    }
+
+    pub(crate) fn port(&self) -> u16 {
+        self.ports[6]
+    }
+
+    /// Restarts it with a second endpoint, which it gives.
+    pub(crate) fn add_tls(&mut self, certificate: &Path, key: &Path) -> String {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        self.tls = vec![
+            format!("-s3.port.https={port}"),
+            format!("-s3.cert.file={}", certificate.display()),
+            format!("-s3.key.file={}", key.display()),
+        ];
+        self.kill();
+        self.revive();
+        eventually(|| TcpStream::connect(("127.0.0.1", port)).is_ok());
+        format!("https://127.0.0.1:{port}")
     }
 
     /// Asks the filer, which shows the bucket `vault` as a directory and needs no signature.
