@@ -1,7 +1,8 @@
 //! A backup to a directory and its restore, beside `cp -r` followed by `sync`.
 //!
 //! `cargo bench -p cairnlog-bench --bench backup` prints ratios from alternating rounds, peak
-//! memory, and the cost of 5% new data. `MIB` sets the size of each store (256) and `ROUNDS` the
+//! memory, and the cost of 5% new data. The shape `archive` is a log that an archiver has sent.
+//! `MIB` sets the size of each store (256) and `ROUNDS` the
 //! rounds (7). The files go under `TMPDIR`, and take up to three times the store's size.
 
 use std::path::Path;
@@ -9,13 +10,16 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use cairnlog::backup::Backups;
+use cairnlog::backup::{Backups, Key, Point};
 use cairnlog::{Batch, Covers, Options, Store};
 
 const MIB: u64 = 1 << 20;
 const RECORD: usize = 1024;
 /// A name, and the percentage that is snapshot.
-const SHAPES: [(&str, u64); 3] = [("snapshot", 100), ("half", 50), ("log", 0)];
+const SHAPES: [(&str, u64); 4] = [("snapshot", 100), ("half", 50), ("log", 0), (ARCHIVE, 0)];
+const ARCHIVE: &str = "archive";
+/// Ends the name of a step that has a key.
+const ENCRYPTED: &str = ", encrypted";
 
 fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |value| value.parse().expect("a number"))
@@ -58,14 +62,25 @@ fn grow(dir: &Path, bytes: u64, percent: u64, index: u64) {
 /// One step in a process of its own, so that its memory is its own. Prints the bytes sent, the
 /// backup's size, and the peak memory in KiB.
 fn step(what: &str, from: &str, to: &str) {
-    let (sent, size) = if what == "create" {
-        let store = Store::open_blocking(from, Options::default().read_only(true).mmap(false));
-        let created = Backups::open(to).unwrap().create_blocking(&store.unwrap()).unwrap();
-        (created.bytes_sent, created.backup.size)
-    } else {
-        let backups = Backups::open(from).unwrap();
-        let id = backups.latest_blocking().unwrap().unwrap();
-        (0, backups.restore_blocking(id, to, Options::default()).unwrap().size)
+    let (what, key) = what.strip_suffix(ENCRYPTED).map_or((what, None), |it| (it, Some([1; 32])));
+    let open =
+        |url| key.map(Key::from_bytes).into_iter().fold(Backups::open(url).unwrap(), Backups::key);
+    let source =
+        || Store::open_blocking(from, Options::default().read_only(true).mmap(false)).unwrap();
+    let (sent, size) = match what {
+        "create" => {
+            let created = open(to).create_blocking(&source()).unwrap();
+            (created.bytes_sent, created.backup.size)
+        }
+        ARCHIVE => {
+            let archiver = open(to).archive(&source(), Default::default());
+            archiver.flush_blocking().unwrap();
+            (archiver.stats().bytes_sent, 0)
+        }
+        _ => {
+            open(from).restore_to_blocking(Point::Latest, to, Options::default()).unwrap();
+            (0, 0)
+        }
     };
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
@@ -99,13 +114,25 @@ fn cp_sync(from: &Path, to: &Path) {
     run(&mut Command::new("sync"));
 }
 
-fn measure(shape: (&str, u64)) {
+fn measure(shape: (&str, u64), suffix: &str) {
     let (dir, bytes) = (tempfile::tempdir().unwrap(), setting("MIB", 256) * MIB);
-    let [store, vault, copy] = ["store", "vault", "copy"].map(|name| dir.path().join(name));
+    let [store, start, vault, copy] =
+        ["store", "start", "vault", "copy"].map(|it| dir.path().join(it));
+    let send = if shape.0 == ARCHIVE { ARCHIVE } else { "create" };
+    let (send, restore) = (format!("{send}{suffix}"), format!("restore{suffix}"));
+    fs::create_dir(&start).unwrap();
+    if shape.0 == ARCHIVE {
+        // So that all records go to the archive, and none to its backup.
+        Store::open_blocking(&store, Options::default()).unwrap().close_blocking().unwrap();
+        run_step(&send, &store, &start);
+    }
     grow(&store, bytes, shape.1, 1);
     let round = |_| {
-        let (create, [.., creating]) = time(&store, &vault, || run_step("create", &store, &vault));
-        let (restore, [.., restoring]) = time(&vault, &copy, || run_step("restore", &vault, &copy));
+        let (create, [.., creating]) = time(&store, &vault, || {
+            run(Command::new("cp").arg("-r").args([&start, &vault]));
+            run_step(&send, &store, &vault)
+        });
+        let (restore, [.., restoring]) = time(&vault, &copy, || run_step(&restore, &vault, &copy));
         // Of the backup, since the store also has spare segments, which would slow `cp` down.
         let (cp, ()) = time(&vault, &copy, || cp_sync(&vault, &copy));
         (cp, [(create, creating), (restore, restoring)])
@@ -119,7 +146,7 @@ fn measure(shape: (&str, u64)) {
         let peak = rounds.iter().map(|(_, it)| it[at].1).max().unwrap() / 1024;
         let name = shape.0;
         println!(
-            "{name}/{what}: {median:.2}x the speed of cp_sync ({least:.2} to {most:.2}), {peak} MiB of memory"
+            "{name}{suffix}/{what}: {median:.2}x the speed of cp_sync ({least:.2} to {most:.2}), {peak} MiB of memory"
         );
     }
     let cp: Duration = rounds.iter().map(|(cp, _)| cp).sum();
@@ -128,9 +155,11 @@ fn measure(shape: (&str, u64)) {
         shape.0,
         (bytes / MIB) as f64 * rounds.len() as f64 / cp.as_secs_f64()
     );
-    grow(&store, bytes / 19, shape.1, 2);
-    let [sent, size, _] = run_step("create", &store, &vault);
-    println!("{} with 5% new data: {:.2}% sent", shape.0, 100.0 * sent as f64 / size as f64);
+    if suffix.is_empty() && shape.0 != ARCHIVE {
+        grow(&store, bytes / 19, shape.1, 2);
+        let [sent, size, _] = run_step("create", &store, &vault);
+        println!("{} with 5% new data: {:.2}% sent", shape.0, 100.0 * sent as f64 / size as f64);
+    }
 }
 
 fn main() {
@@ -139,7 +168,9 @@ fn main() {
         [what, from, to] => step(what, from, to),
         named => {
             let wanted = |shape: &(&str, _)| named.iter().all(|name| name == shape.0);
-            SHAPES.into_iter().filter(wanted).for_each(measure);
+            for shape in SHAPES.into_iter().filter(wanted) {
+                ["", ENCRYPTED].into_iter().for_each(|suffix| measure(shape, suffix));
+            }
         }
     }
 }

@@ -32,7 +32,7 @@ fn manifest(sim: &Sim, bytes: &[u8]) -> Vec<u8> {
         let [tag, count, rest @ ..] = stretch else { continue };
         let (numbers, rest) = rest.split_at(rest.len().min(usize::from(count % 8)));
         let mut numbers = Vec::from_iter(numbers.iter().copied().map(number));
-        let (tag, mut rest) = (0x8000 | u16::from(tag % 10), rest.to_vec());
+        let (tag, mut rest) = (0x8000 | u16::from(tag % 17), rest.to_vec());
         if matches!(tag, 0x8007 | 0x8008) {
             let hash = sealed(&rest).split_off(rest.len());
             let name: String = hash.iter().map(|byte| format!("{byte:02x}")).collect();
@@ -47,7 +47,7 @@ fn manifest(sim: &Sim, bytes: &[u8]) -> Vec<u8> {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     fuzzing::manifest(&sealed(&[b"CAIRNBAK", bytes].concat()));
-    fuzzing::records(bytes.chunks(40));
+    fuzzing::records(bytes.chunks(40).map(|piece| (u64::from(piece[0] % 4), &piece[1..])));
 
     let sim = Sim::new(0);
     let manifest = manifest(&sim, bytes);

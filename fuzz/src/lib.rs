@@ -1,5 +1,6 @@
 //! The bodies of the fuzz targets. All run on the simulated disk, which makes a hang a panic.
 
+mod archive;
 mod edit;
 mod journal;
 mod sample;
@@ -8,6 +9,7 @@ mod snapshot;
 
 use std::alloc::System;
 
+pub use archive::archive;
 use cap::Cap;
 pub use journal::{segment, watermark};
 pub use set::set;

@@ -6,6 +6,7 @@
 
 #[macro_use]
 mod trace;
+mod archive;
 mod backup;
 mod decoy;
 mod dice;
@@ -40,12 +41,24 @@ pub enum Subject {
     SetStore,
     /// Like [`Backup`](Self::Backup), of a set's member.
     SetBackup,
+    /// A store that is archived, pruned, and restored to any point.
+    Archive,
+    /// The same of a whole set.
+    SetArchive,
 }
 
 impl Subject {
     /// All of them.
-    pub const ALL: [Self; 6] =
-        [Self::Journal, Self::Store, Self::Backup, Self::Set, Self::SetStore, Self::SetBackup];
+    pub const ALL: [Self; 8] = [
+        Self::Journal,
+        Self::Store,
+        Self::Backup,
+        Self::Set,
+        Self::SetStore,
+        Self::SetBackup,
+        Self::Archive,
+        Self::SetArchive,
+    ];
 
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
@@ -56,6 +69,8 @@ impl Subject {
             Self::Set => "set",
             Self::SetStore => "set-store",
             Self::SetBackup => "set-backup",
+            Self::Archive => "archive",
+            Self::SetArchive => "set-archive",
         }
     }
 
@@ -67,6 +82,8 @@ impl Subject {
             Self::Set => world::play::<journal::World>(dice, Site::InSet),
             Self::SetStore => world::play::<store::World>(dice, Site::InSet),
             Self::SetBackup => world::play::<backup::World>(dice, Site::InSet),
+            Self::Archive => world::play::<archive::World>(dice, Site::Alone),
+            Self::SetArchive => world::play::<archive::World>(dice, Site::InSet),
         }
     }
 

@@ -50,6 +50,8 @@ pub struct Tally {
     pub joint_writes: u64,
     /// Sets that were repaired.
     pub repairs: u64,
+    /// Restores from an archive that were checked.
+    pub restores: u64,
 }
 
 impl AddAssign for Tally {
@@ -69,6 +71,7 @@ impl AddAssign for Tally {
         self.transits += other.transits;
         self.joint_writes += other.joint_writes;
         self.repairs += other.repairs;
+        self.restores += other.restores;
     }
 }
 

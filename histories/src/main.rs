@@ -9,7 +9,8 @@ use cairnlog_histories::{Subject, Tally, Trace, set_trace};
 const USAGE: &str = "\
 usage: histories run SECONDS [SUBJECT [FIRST_SEED]]   new seeds until the time is up or ten fail
        histories replay SUBJECT SEED [--operations]   one seed, with its steps or all disk operations
-SUBJECT is journal, store, backup, set, set-store or set-backup; `run` also takes all, its default.";
+SUBJECT is journal, store, backup, archive, set, set-store, set-backup or set-archive; `run` also takes
+all, its default.";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();

@@ -37,6 +37,17 @@ fn backups_keep_their_promises() {
 }
 
 #[test]
+fn an_archive_restores_to_any_point() {
+    for subject in [Subject::Archive, Subject::SetArchive] {
+        let mut tally = Tally::default();
+        for seed in 0..20 {
+            tally += subject.run(seed).unwrap_or_else(|failure| panic!("{failure}"));
+        }
+        assert!(tally.crashes > 50 && tally.failures > 5 && tally.restores > 50, "{tally:?}");
+    }
+}
+
+#[test]
 fn a_set_keeps_its_promises() {
     let tally = run(Subject::Set, 0..80);
     let counts = [tally.rounds, tally.transits, tally.joint_writes, tally.repairs];
