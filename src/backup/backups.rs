@@ -141,7 +141,8 @@ impl Backups {
     /// Has the location open with `new` in place of this handle's [key](Self::key), durably. No
     /// backup is sent again, so whoever has copied the location with the old key can still read it.
     ///
-    /// After an error, a crash or a dropped future one of the two keys works, or both.
+    /// After an error, a crash or a dropped future one of the two keys works, or both. An archiver
+    /// that has the old key must be started again with the new one.
     #[cfg(feature = "encryption")]
     pub async fn change_key(&self, new: Key) -> Result<()> {
         self.0.run(|job| super::encryption::envelope::change_key(job, new.0)).await
@@ -289,6 +290,10 @@ impl Backups {
     /// are missing or altered, which the next backup then sends again. What they share is read once. Damage is no error, nor is a backup that has been deleted: see
     /// [`Verified::is_sound`]. Dropping the future stops the check.
     pub async fn verify(&self, ids: &[BackupId]) -> Result<Verified> {
+        if ids.is_empty() {
+            // The location need not be there.
+            return Ok(Verified { damage: Vec::new(), gone: Vec::new() });
+        }
         self.0.run(|job| verify::verify(job, ids.to_vec())).await
     }
 
@@ -386,7 +391,8 @@ impl Backups {
 
     /// Like [`delete`](Self::delete), for all but the newest `count`. It deletes none if the
     /// manifest of one that would stay is damaged, or if that would leave none that restores. Unless
-    /// `count` is 0, the last backup of an unrelated store is [spared](Deleted::spared).
+    /// `count` is 0, the last backup of an unrelated store is [spared](Deleted::spared), and so is
+    /// the one that an archiver goes on from.
     ///
     /// The newest are those that finished last, even if they were made at earlier records.
     pub async fn keep_newest(&self, count: usize) -> Result<Deleted> {

@@ -17,7 +17,7 @@ use super::format::piece::Object;
 use super::job::Job;
 use super::location::{Area, Claim};
 use super::send::{CheckOpen, Sender};
-use super::source::{End, Sources, of_member};
+use super::source::{End, Moment, Sources, of_member};
 use super::{BackupId, Created, family};
 use crate::parts::Parts;
 use crate::set::SetParts;
@@ -128,7 +128,7 @@ async fn send(
     let are_same = |&suspect: &Object| suspect..=Object { len: u64::MAX, ..suspect };
     suspects.iter().for_each(|it| present.extract_if(are_same(it), |_| true).for_each(drop));
 
-    let Sources { stores, time, set, looks: _open, .. } = sources;
+    let Sources { stores, moment: Moment { time, sequence }, set, looks: _open, .. } = sources;
     let (sender, now) = (Sender::new(job, present, check_open), job.disk.clock());
     let fixed = if time == NO_TIME { time_number(now) } else { time };
     job.progress.expect(stores.values().map(|source| source.bytes()).sum());
@@ -146,8 +146,18 @@ async fn send(
 
     let created = now.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_secs();
     let (readers, node, made) = (Some(readers), lineage.node, time_number(now));
-    let manifest =
-        Manifest { number: 0, created, made, cut: time, family, readers, node, set, stores };
+    let manifest = Manifest {
+        number: 0,
+        created,
+        made,
+        cut: time,
+        family,
+        readers,
+        node,
+        set,
+        sequence,
+        stores,
+    };
     acquit(job, &manifest, suspects).await?;
     let (made, len) = publish(job, manifest, claim).await?;
     Ok((made, sender.bytes_sent() + len))

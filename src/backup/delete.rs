@@ -66,6 +66,7 @@ async fn sweep(job: &Arc<Job>, claim: &dyn Claim) -> Result<u64> {
             read => read?,
         };
         nodes.extend(manifest.node);
+        suspects.remove(&id.to_string());
         let spare = move || {
             for used in manifest.objects() {
                 unused.remove(&used.hash);

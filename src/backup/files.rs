@@ -13,7 +13,7 @@ use super::format::manifest::{self, Manifest, Parsed};
 use super::format::piece::{self, Object, Piece};
 use super::job::Job;
 use super::location::{Area, Claim, Fetched, Purpose, is_envelope};
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Encryption.
 impl Job {
@@ -50,6 +50,16 @@ impl Job {
         Ok(claim)
     }
 
+    /// Like [`cipher`](Self::cipher), but a job with a key never works in the clear. It has none
+    /// only if the location was empty or absent when it was unlocked.
+    fn needed_cipher(&self) -> Result<Option<&Cipher>> {
+        if self.key.is_some() && self.cipher().is_none() {
+            let message = format!("{} was empty a moment ago; try again", self.storage);
+            return Err(Error::new(ErrorKind::Io, message));
+        }
+        Ok(self.cipher())
+    }
+
     fn hash(&self, bytes: &[u8]) -> [u8; 32] {
         self.cipher().map_or_else(|| blake3::hash(bytes).into(), |cipher| cipher.hash(bytes))
     }
@@ -61,7 +71,7 @@ impl Job {
 
     /// Blocks.
     pub(super) fn encrypt(&self, area: Area, name: &str, mut bytes: Buffer) -> Result<Buffer> {
-        if let Some(cipher) = self.cipher() {
+        if let Some(cipher) = self.needed_cipher()? {
             cipher.encrypt(&format!("{}/{name}", area.name()), &mut bytes)?;
         }
         Ok(bytes)
@@ -69,7 +79,7 @@ impl Job {
 
     /// Blocks.
     pub(super) fn decrypt(&self, area: Area, name: &str, bytes: Buffer) -> Result<Buffer> {
-        let Some(cipher) = self.cipher() else { return Ok(bytes) };
+        let Some(cipher) = self.needed_cipher()? else { return Ok(bytes) };
         let decrypted = cipher.decrypt(&format!("{}/{name}", area.name()), bytes);
         decrypted.ok_or_else(|| self.damage(area, name, "it was altered, or swapped for another"))
     }
@@ -110,7 +120,7 @@ impl Job {
     pub(super) fn encode(&self, manifest: &Manifest) -> Result<(BackupId, Buffer)> {
         let (bytes, hash) = manifest.encode();
         let (id, bytes) = (self.id_of(manifest, hash), self.pool.copy(&bytes));
-        if self.cipher().is_none() {
+        if self.needed_cipher()?.is_none() {
             return Ok((id, bytes));
         }
         let encrypted = self.encrypt(Area::Manifests, &id.to_string(), bytes)?;
@@ -156,7 +166,7 @@ impl Job {
         let (area, name) = (Area::Manifests, id.to_string());
         let parse = |bytes| Manifest::parse(bytes).map_err(|why| self.unreadable(area, &name, why));
         let decrypted;
-        let parsed = match (parse(bytes)?, self.cipher()) {
+        let parsed = match (parse(bytes)?, self.needed_cipher()?) {
             (Parsed::Encrypted(_), None) => return Err(self.no_key()),
             (Parsed::Encrypted(inner), Some(_)) => {
                 decrypted = self.decrypt(area, &name, self.pool.copy(inner))?;
@@ -176,19 +186,20 @@ impl Job {
 
 /// Objects.
 impl Job {
-    /// The names of the objects that a check has found missing or altered.
+    /// The names of the objects that a check has found missing or altered, and the ids of the
+    /// backups after which it has found the archive so.
     pub(super) async fn suspects(&self) -> Result<BTreeSet<String>> {
         Ok(self.storage.list(Area::Suspects).await?.into_iter().map(|it| it.name).collect())
     }
 
-    /// Has the next backup send `objects` again. Whoever checks may have no right to write.
-    pub(super) async fn suspect(&self, objects: impl IntoIterator<Item = Object>) {
-        for object in objects {
-            let put = self.storage.put(Area::Suspects, &object.name(), self.pool.take(0));
+    /// Has the next backup mend those `names`. Whoever checks may have no right to write.
+    pub(super) async fn suspect(&self, names: Vec<String>) {
+        for name in names {
+            let put = self.storage.put(Area::Suspects, &name, self.pool.take(0));
             if let Err(error) =
                 async { put.await.and(self.storage.sync(Area::Suspects).await) }.await
             {
-                return tracing::warn!(%error, "cannot tell later backups which objects are bad");
+                return tracing::warn!(%error, "cannot tell later backups what is damaged");
             }
         }
     }

@@ -35,6 +35,7 @@ mod format;
 pub mod fuzzing;
 mod info;
 mod job;
+mod latest;
 mod location;
 mod prune;
 mod restore;

@@ -7,13 +7,20 @@ use std::time::Duration;
 use cairnlog_base::internal::ErrorExt;
 use cairnlog_journal::internal::time_number;
 
+use super::create::Made;
 use super::delete::delete;
+use super::format::chain::Chain;
 use super::format::manifest::Family;
 use super::format::piece::Piece;
 use super::job::Job;
+use super::latest::goes_further;
+use super::timeline::{Leg, Timeline};
 use super::verify::Verdicts;
 use super::{BackupId, Deleted};
 use crate::{Error, ErrorKind, Result};
+
+/// An archive that is this far behind a single backup has no archiver any more.
+const ABANDONED: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Rule {
@@ -27,7 +34,45 @@ struct Listed {
     id: BackupId,
     /// As a record stores a time.
     made: i64,
-    is_archivers: bool,
+    /// The time of the last cut after it, if an archiver has made it.
+    archived_until: Option<i64>,
+}
+
+/// One family's backups.
+#[derive(Debug)]
+struct Listing {
+    /// Newest first, until all have come.
+    backups: Vec<Listed>,
+    /// The one that a restore of the latest starts from.
+    latest: (Made, Leg),
+    /// The same among an archiver's.
+    archived: Option<(Made, Leg)>,
+}
+
+impl Listing {
+    fn add(&mut self, found: (Made, Leg), chain: &Chain) {
+        let (Made { id, manifest }, leg) = &found;
+        let archived_until = manifest.node.map(|_| leg.time);
+        self.backups.push(Listed { id: *id, made: manifest.made, archived_until });
+        if archived_until.is_none() {
+            return;
+        } else if goes_further(&found, &self.latest, chain) {
+            self.latest = found.clone();
+        }
+        if self.archived.as_ref().is_none_or(|best| goes_further(&found, best, chain)) {
+            self.archived = Some(found);
+        }
+    }
+
+    /// Those that stay whatever their age: the latest, and one that an archiver may be adding to.
+    fn current(&self) -> Vec<BackupId> {
+        let (latest, of_latest) = &self.latest;
+        let is_live = |(_, leg): &&(Made, Leg)| {
+            leg.progress() == of_latest.progress()
+                || latest.manifest.made.saturating_sub(leg.time) < ABANDONED.as_micros() as i64
+        };
+        self.archived.iter().filter(is_live).map(|(base, _)| base.id).chain([latest.id]).collect()
+    }
 }
 
 /// What becomes of one family's backups.
@@ -54,12 +99,12 @@ fn keep_newest(family: &[Listed], first_kept: Option<BackupId>) -> Choice {
 }
 
 /// A moment just after `horizon` is restored from the last backup before it, or through the archive
-/// from the last of an archiver's.
+/// from one whose rounds reach that far.
 fn keep_since(family: &[Listed], horizon: i64) -> Choice {
     // By their order, so that a clock which was wrong for one backup takes no newer one with it.
     let old = &family[..family.iter().position(|it| it.made >= horizon).unwrap_or(family.len())];
-    let anchors = [old.last(), old.iter().rfind(|it| it.is_archivers)];
-    let anchors = BTreeSet::from_iter(anchors.into_iter().flatten().map(|it| it.id));
+    let reaching = old.iter().filter(|it| it.archived_until >= Some(horizon));
+    let anchors = BTreeSet::from_iter(reaching.chain(old.last()).map(|it| it.id));
     let doomed = old.iter().map(|it| it.id).filter(|id| !anchors.contains(id)).collect();
     let relied_on = anchors.into_iter().map(|id| vec![id]).collect();
     Choice { doomed, relied_on, is_spared: old.len() == family.len() }
@@ -75,13 +120,19 @@ pub(super) async fn prune(job: Arc<Job>, rule: Rule) -> Result<Deleted> {
         Rule::Within(_) => None,
     };
     let (mut families, mut doomed, mut newest) =
-        (BTreeMap::<Family, Vec<_>>::new(), Vec::new(), None);
-    let mut unreadable = Vec::new();
-    for id in ids {
+        (BTreeMap::<Family, Listing>::new(), Vec::new(), None);
+    let (mut unreadable, mut timeline) = (Vec::new(), Timeline::of(&job, Vec::new()).await?);
+    for id in ids.into_iter().rev() {
         match job.manifest(id).await {
-            Ok(it) => {
-                let listed = Listed { id, made: it.made, is_archivers: it.node.is_some() };
-                families.entry(*newest.insert(it.family)).or_default().push(listed);
+            Ok(manifest) => {
+                let (family, base) = (manifest.family, Made { id, manifest });
+                newest.get_or_insert(family);
+                timeline.meet(&base);
+                let leg = timeline.leg(&base).await.map_err(nothing_deleted)?;
+                let found = (base, leg);
+                let first =
+                    || Listing { backups: Vec::new(), latest: found.clone(), archived: None };
+                families.entry(family).or_insert_with(first).add(found, timeline.chain());
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Unsupported) => {
@@ -91,13 +142,18 @@ pub(super) async fn prune(job: Arc<Job>, rule: Rule) -> Result<Deleted> {
         }
     }
     let mut spared = Vec::new();
-    for (&family, listed) in &families {
-        let choice = match rule {
+    for (family, mut listing) in families {
+        listing.backups.reverse();
+        let (listed, current) = (&listing.backups, listing.current());
+        let mut choice = match rule {
             Rule::Newest(_) => keep_newest(listed, first_kept),
             Rule::Within(span) => {
                 keep_since(listed, now.checked_sub(span).map_or(i64::MIN, time_number))
             }
         };
+        if !matches!(rule, Rule::Newest(0)) {
+            choice.doomed.retain(|id| !current.contains(id));
+        }
         check(&job, &choice).await.map_err(nothing_deleted)?;
         spared.extend(
             listed.last().map(|it| it.id).filter(|_| choice.is_spared && newest != Some(family)),

@@ -137,7 +137,8 @@ pub(super) fn divisible_from(manifest: &Manifest) -> Option<i64> {
         let reach = saved.reach.filter(|reach| reach.is_steady)?;
         let first = reach.first.map(|first| first.time);
         earliest = earliest.into_iter().chain(first).min();
-        if reach.whole_from.is_none() || saved.snapshot.is_some() {
+        // Values have no time, so they may have come with any batch before the first record's.
+        if reach.whole_from.is_none() || saved.snapshot.is_some() || !saved.values.is_empty() {
             compacted_until = compacted_until.max(first.unwrap_or(manifest.cut));
         }
     }

@@ -8,7 +8,7 @@ use super::archive::read;
 use super::create::Made;
 use super::format::chain::{Chain, Node};
 use super::format::manifest::LONE;
-use super::format::part::Item;
+use super::format::part::{Cut, Item};
 use super::format::reach::Reach;
 use super::format::saved::Saved;
 use super::job::Job;
@@ -24,6 +24,8 @@ pub(super) struct Leg {
     pub(super) end: Option<Node>,
     /// The time of the cut there.
     pub(super) time: i64,
+    /// Of a set.
+    sequence: u64,
     /// Of a lone store.
     pub(super) reach: Option<Reach>,
     /// A lone store there, if that was read from the archive.
@@ -36,11 +38,33 @@ impl Leg {
     /// The one without any rounds.
     fn of(Made { manifest, .. }: &Made) -> Self {
         let reach = manifest.lone().and_then(|store| store.reach);
-        Self { end: manifest.node, time: manifest.cut, reach, tip: None, damage: None }
+        Self {
+            end: manifest.node,
+            time: manifest.cut,
+            sequence: manifest.sequence,
+            reach,
+            tip: None,
+            damage: None,
+        }
     }
 
-    fn part(&self) -> u64 {
+    pub(super) fn part(&self) -> u64 {
         self.end.map_or(0, |end| end.part)
+    }
+
+    /// Never falls along the history of one journal or set, as the clock may.
+    pub(super) fn progress(&self) -> (u32, u64) {
+        self.reach.map_or((0, self.sequence), |reach| (reach.origin.cuts, reach.last.end))
+    }
+
+    /// Whether it ends later than `other`, in the same tree. Parts do not tell that between two
+    /// branches, since two archivers may have run side by side.
+    pub(super) fn is_after(&self, other: &Self, chain: &Chain) -> bool {
+        match self.end.zip(other.end) {
+            Some((end, other)) if chain.leads(end, other) => false,
+            Some((end, other)) if chain.leads(other, end) => true,
+            _ => (self.progress(), self.time) > (other.progress(), other.time),
+        }
     }
 }
 
@@ -85,12 +109,11 @@ impl Timeline {
 
     /// The next backup that can be read.
     pub(super) async fn older(&mut self) -> Result<Option<Made>> {
-        self.newer.extend(self.current.take());
         while let Some(id) = self.ids.pop() {
             match self.job.manifest(id).await {
                 Ok(manifest) => {
                     let base = Made { id, manifest };
-                    self.current = Some(Leg::of(&base)).filter(|leg| leg.end.is_some());
+                    self.meet(&base);
                     return Ok(Some(base));
                 }
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -105,9 +128,15 @@ impl Timeline {
         Ok(None)
     }
 
-    /// Whether the archive has a part above `part`.
-    pub(super) fn goes_beyond(&self, part: u64) -> bool {
-        self.leaves.first().is_some_and(|leaf| leaf.part > part)
+    /// Has `base` come next, for a caller that reads the manifests itself.
+    pub(super) fn meet(&mut self, base: &Made) {
+        self.newer.extend(self.current.take());
+        self.current = Some(Leg::of(base)).filter(|leg| leg.end.is_some());
+    }
+
+    /// The last cut on the way to `leaf`, if it can be read.
+    pub(super) async fn cut_before(&mut self, leaf: Node) -> Result<Option<Leg>> {
+        Ok(self.last_cut(leaf).await?.ok().and_then(|(cut, _)| cut))
     }
 
     /// That of the backup which has just come.
@@ -133,7 +162,7 @@ impl Timeline {
         let next_node = next.and_then(|next| next.end);
         let (mut leg, mut damage) = (next.cloned().unwrap_or_else(|| Leg::of(base)), None);
         for leaf in self.leaves.clone() {
-            if leaf.part <= leg.part() {
+            if leaf.part <= from.part {
                 break;
             } else if !self.chain.leads(from, leaf) {
                 // A whole session may be gone from between the two.
@@ -148,7 +177,9 @@ impl Timeline {
                     Err(part) => return Ok(Err(part)),
                 };
                 damage = damage.or(met.map(|error| (leaf.part, error)));
-                leg = cut.filter(|cut| cut.part() > leg.part()).unwrap_or(leg);
+                let is_later =
+                    |cut: &Leg| cut.part() > from.part && cut.is_after(&leg, &self.chain);
+                leg = cut.filter(is_later).unwrap_or(leg);
             }
         }
         let mut damage = damage.filter(|(part, _)| *part > leg.part()).map(|(_, error)| error);
@@ -205,7 +236,8 @@ impl Timeline {
                 Node { session: stretch.file.session.id, part },
                 tip.as_ref().and_then(|it| it.reach),
             );
-            found = Some(Leg { end: Some(end), time: cut.time, reach, tip, damage: None });
+            let Cut { time, sequence, .. } = cut;
+            found = Some(Leg { end: Some(end), time, sequence, reach, tip, damage: None });
             break;
         }
         Ok(Ok(self.cuts.entry(to).or_insert((found, damage)).clone()))

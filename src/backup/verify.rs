@@ -45,7 +45,7 @@ impl Verdicts {
             return Ok(None);
         }
         let bad = unread.iter().map(|piece| piece.object).filter(|object| self.0[object].is_some());
-        job.suspect(Vec::from_iter(bad)).await;
+        job.suspect(bad.map(|object| object.name()).collect()).await;
         Ok(Some(damage))
     }
 }
@@ -102,6 +102,7 @@ async fn check_archive(
         };
         let Some(damage) = read.await.err().map(damage_in).transpose()? else { continue };
         if job.ids().await?.contains(&base.id) {
+            job.suspect(vec![base.id.to_string()]).await;
             found.damage.push((base.id, damage));
         } else if !found.gone.contains(&base.id) {
             found.gone.push(base.id);

@@ -25,8 +25,9 @@ fn the_location_is_within_a_second_and_an_idle_store_sends_nothing() {
         assert_restores_to(&after_a_cut, Point::Latest, last);
     }
     node.sim.start_log();
-    node.wait(60);
-    assert!(node.sim.take_log().iter().all(|op| !op.path.starts_with(VAULT)));
+    node.wait(300);
+    let changes = node.sim.take_log().into_iter().filter(|op| OpKind::CHANGES.contains(&op.kind));
+    assert_eq!(changes.filter(|op| op.path.starts_with(VAULT)).count(), 0);
     let stats = node.store.stats().archiver.unwrap();
     assert!(stats.lag <= Duration::from_millis(500) && stats.backlog_bytes == 0, "{stats:?}");
 }
@@ -247,6 +248,10 @@ fn an_archiver_whose_backups_are_deleted_makes_another() {
     node.append(6..=7);
     archiver.flush_blocking().unwrap();
     assert_restores_to(&node.sim, Point::Latest, 7);
+    // Also while the store is idle.
+    node.backups.keep_newest_blocking(0).unwrap();
+    node.wait(62);
+    assert_restores_to(&node.sim, Point::Latest, 7);
 }
 
 #[test]
@@ -334,4 +339,33 @@ fn retention_waits_for_the_archiver_and_then_erases() {
         let bytes = node.sim.read(&file).unwrap();
         assert!(!bytes.windows(10).any(|it| it == b"000000009 "), "{}", file.display());
     }
+}
+
+#[test]
+fn a_snapshot_in_a_log_that_was_never_compacted_is_no_gap() {
+    let node = Node::with_log(options().auto_compact(false), 5);
+    node.snapshot(3);
+    for last in [6, 7] {
+        let archiver = node.archive();
+        node.append(last..=last);
+        archiver.flush_blocking().unwrap();
+        assert_eq!((archiver.stats().gaps, node.backups.list_blocking().unwrap().len()), (0, 1));
+        assert_restores_to(&node.sim, Point::Latest, last);
+    }
+}
+
+#[test]
+fn a_backlog_over_the_limit_is_caught_up_with_if_the_location_is_faster_than_the_writer() {
+    let node = Node::with_log(options().segment_size(8 << 20).stateless(true), 1);
+    node.archive().stop_blocking().unwrap();
+    let append = |seed| node.write(Batch::new().append(&noise(seed, MIB)));
+    (0..48).for_each(append);
+    let options = ArchiverOptions::default().max_backlog(4 << 20);
+    let archiver = node.backups.clone().rate_limit(4 << 20).archive(&node.store, options);
+    for seed in 0..18 {
+        append(seed);
+        node.wait(1);
+        assert!(archiver.stats().error.is_none());
+    }
+    assert!(node.backups.spans_blocking().unwrap()[0].indexes.end > 56);
 }

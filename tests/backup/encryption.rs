@@ -182,3 +182,28 @@ fn a_file_decompresses_to_no_more_than_it_states_and_a_limit() {
         assert_eq!(fuzzing::archived_parts(name, &fuzzing::resealed(&forged)), None);
     }
 }
+
+#[test]
+fn nothing_is_sent_in_the_clear_to_a_location_that_was_away_for_a_moment() {
+    let start = encrypted();
+    start.store.close_blocking().unwrap();
+    for n in 0..4 {
+        let node =
+            Node::open(&std::rc::Rc::new(start.sim.fork(n)), options().label("secret label"));
+        let archiver = keyed(&node.sim, 1).archive(&node.store, Default::default());
+        archiver.flush_blocking().unwrap();
+        begin_outage(&node.sim);
+        archiver.flush_blocking().unwrap_err();
+        node.sim.clear_faults();
+        node.sim.inject(Rule::new(Fault::Error(2)).on(OpKind::List).path(VAULT).nth(n).times(2));
+        node.write(Batch::new().append("in secret"));
+        node.wait(30);
+        archiver.stop_blocking().unwrap();
+        for file in node.sim.files(VAULT).unwrap() {
+            assert!(
+                !node.sim.read(&file).unwrap().windows(6).any(|it| it == b"secret"),
+                "{file:?}"
+            );
+        }
+    }
+}

@@ -104,7 +104,7 @@ fn a_round_has_the_documented_bytes() {
     let path = archived(&node.sim).remove(0);
     let (name, file) = (path.file_name().unwrap().to_str().unwrap(), node.sim.read(&path).unwrap());
     assert_eq!(name, format!("65-65-{}-65-{:016x}-{}", &name[6..22], root[0], root[1]));
-    let (reach, now) = (numbers(&file, 0x800b, 18), numbers(&file, 0x8026, 4)[0]);
+    let (reach, now) = (numbers(&file, 0x800b, 18), numbers(&file, 0x8026, 5)[0]);
     let print = fingerprint([1, 1, u64::MAX, 7], b"a");
     let reach = [reach[0], reach[1], 0, 1, 1, 1, 1, print, 1, print, 2, 7, 0, 0, 2, 7, 0, 0];
     let store = [field(0x8001, &[0, 0, 0, 1, 2, 1], b""), field(0x800b, &reach, b"")];
@@ -113,7 +113,7 @@ fn a_round_has_the_documented_bytes() {
         field(0x8021, &[], b""),
         field(0x8024, &[1, 2, 0], log),
         field(0x8025, &[now, 0], &store.concat()),
-        field(0x8026, &[now, 7, 7, 1], b""),
+        field(0x8026, &[now, 7, 7, 1, 0], b""),
     ]
     .concat();
     let len = (parts.len() as u64).to_le_bytes();

@@ -8,6 +8,7 @@ mod damage;
 mod deleting;
 mod encryption;
 mod format;
+mod latest;
 mod object_stores;
 mod points;
 mod processor;

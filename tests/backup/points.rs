@@ -100,19 +100,6 @@ fn a_restored_store_keeps_the_history_of_its_values() {
 }
 
 #[test]
-fn the_latest_is_the_archive_or_a_later_backup_whichever_has_more() {
-    let node = Node::with_log(options(), 2);
-    let archiver = node.archive();
-    node.back_up();
-    node.append(3..=4);
-    archiver.stop_blocking().unwrap();
-    assert_restores_to(&node.sim, Point::Latest, 4);
-    node.append(5..=5);
-    node.back_up();
-    assert_restores_to(&node.sim, Point::Latest, 5);
-}
-
-#[test]
 fn a_backup_chooses_between_two_histories() {
     let node = Node::with_log(options(), 5);
     node.archive().stop_blocking().unwrap();
@@ -128,4 +115,21 @@ fn a_backup_chooses_between_two_histories() {
     assert!(
         recover(&node.sim, &cairnlog::Store::open_blocking("/older", options).unwrap()) == state(4)
     );
+}
+
+#[test]
+fn a_time_before_a_truncation_has_the_records_that_were_dropped() {
+    for is_idle in [false, true] {
+        let node = Node::with_log(options(), 2);
+        let archiver = node.archive();
+        node.append(3..=5);
+        node.wait(if is_idle { 10 } else { 0 });
+        let before = node.sim.clock();
+        archiver.flush_blocking().unwrap();
+        node.wait(10);
+        node.write(Batch::new().truncate_after(2));
+        archiver.stop_blocking().unwrap();
+        assert_restores_to(&node.sim, Point::Time(before), 5);
+        assert_restores_to(&node.sim, Point::Latest, 2);
+    }
 }

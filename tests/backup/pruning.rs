@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cairnlog::backup::{Backups, Point};
+use cairnlog::backup::{Backups, Deleted, Point};
 use cairnlog::{ErrorKind, Store};
 
 use crate::support::*;
@@ -113,4 +113,56 @@ fn pruning_by_age_keeps_every_moment_of_the_span_and_frees_the_rest() {
     );
     node.backups.keep_newest_blocking(0).unwrap();
     assert!(archived(&node.sim).is_empty() && objects(&node.sim).is_empty());
+}
+
+#[test]
+fn a_single_backup_beside_an_archiver_takes_none_of_its_rounds_along() {
+    let rules: [fn(&Backups) -> cairnlog::Result<Deleted>; 2] =
+        [|it| it.keep_newest_blocking(1), |it| it.keep_within_blocking(Duration::ZERO)];
+    for prune in rules {
+        let node = Node::with_log(options(), 2);
+        let archiver = node.archive();
+        // The archiver is level with it, then behind it, and then ahead.
+        for (before, after) in [(2, 2), (3, 3), (3, 5)] {
+            node.append(node.store.journal().next_index()..=before);
+            node.back_up();
+            node.append(before + 1..=after);
+            if after > before {
+                archiver.flush_blocking().unwrap();
+            }
+            prune(&node.backups).unwrap();
+            assert_restores_to(&node.sim, Point::Latest, after);
+        }
+        assert_eq!(archiver.stats().gaps, 0);
+
+        // An archive that nobody adds to is not kept for ever.
+        archiver.stop_blocking().unwrap();
+        node.sim.set_clock(node.sim.clock() + Duration::from_secs(7200));
+        node.append(6..=6);
+        let id = node.back_up();
+        node.wait(1);
+        prune(&node.backups).unwrap();
+        assert_eq!(
+            (node.backups.list_blocking().unwrap(), archived(&node.sim)),
+            (vec![id], vec![])
+        );
+    }
+}
+
+#[test]
+fn an_archiver_gets_past_a_file_that_a_check_has_found_altered() {
+    let node = Node::with_log(options(), 1);
+    let archiver = node.archive();
+    for index in 2..=4 {
+        node.append(index..=index);
+        archiver.flush_blocking().unwrap();
+    }
+    node.sim.flip_bit(&archived(&node.sim)[1], 99, 1).unwrap();
+    let ids = node.backups.list_blocking().unwrap();
+    assert!(!node.backups.verify_blocking(&ids).unwrap().is_sound());
+    node.backups.keep_newest_blocking(1).unwrap();
+    node.wait(70);
+    assert_restores_to(&node.sim, Point::Latest, 4);
+    node.backups.keep_newest_blocking(1).unwrap();
+    assert!(node.sim.files(format!("{VAULT}/suspects")).unwrap().is_empty());
 }

@@ -213,3 +213,57 @@ fn a_member_that_is_reset_begins_a_new_backup_of_the_set() {
     assert_eq!(shop.last(&restored), 2);
     assert_eq!(restored.store_blocking("topic", options()).unwrap().journal().indexes(), 41..42);
 }
+
+#[test]
+fn a_member_that_was_removed_between_two_backups_is_there_at_a_time_before() {
+    let shop = Shop::new();
+    shop.sell();
+    shop.store("guest").journal().append_blocking("here").unwrap();
+    shop.backups.create_set_blocking(&shop.set).unwrap();
+    let time = shop.sell();
+    shop.sell();
+    shop.set.remove_blocking("guest").unwrap();
+    shop.backups.create_set_blocking(&shop.set).unwrap();
+    let restored = shop.restore(Point::Time(time)).unwrap();
+    assert_eq!((shop.last(&restored), restored.members().len()), (1, 3));
+}
+
+#[test]
+fn a_backup_is_not_divided_between_a_record_and_a_value_of_its_batch() {
+    let shop = Shop::new();
+    let time = shop.sell();
+    shop.sim.advance(Duration::from_secs(1));
+    let [a, c] = ["a", "c"].map(|name| shop.store(name));
+    let (record, value) = (Batch::new().append("z"), Batch::new().set_value("count", "2"));
+    shop.set.write_blocking([(a.journal(), record), (c.journal(), value)]).unwrap();
+    shop.backups.create_set_blocking(&shop.set).unwrap();
+    assert_eq!(kind(shop.restore(Point::Time(time))), Some(ErrorKind::NotFound));
+}
+
+#[test]
+fn a_single_backup_hides_no_time_that_the_archive_has() {
+    let shop = Shop::new();
+    shop.sell();
+    let archiver = shop.backups.archive_set(&shop.set, ArchiverOptions::default());
+    archiver.flush_blocking().unwrap();
+    shop.backups.create_set_blocking(&shop.set).unwrap();
+    let time = shop.sell();
+    shop.sell();
+    archiver.stop_blocking().unwrap();
+    assert_eq!(shop.last(&shop.restore(Point::Time(time)).unwrap()), 2);
+}
+
+#[test]
+fn of_two_archivers_the_one_that_went_further_counts_whatever_the_clock_says() {
+    let shop = Shop::new();
+    let [first, second] = [(); 2].map(|()| {
+        shop.sell();
+        let archiver = shop.backups.archive_set(&shop.set, ArchiverOptions::default());
+        archiver.flush_blocking().map(|()| archiver).unwrap()
+    });
+    second.stop_blocking().unwrap();
+    shop.sim.set_clock(shop.sim.clock() - Duration::from_secs(3600));
+    shop.sell();
+    first.stop_blocking().unwrap();
+    assert_eq!(shop.last(&shop.restore(Point::Latest).unwrap()), 3);
+}

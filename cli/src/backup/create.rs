@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use cairnlog::backup::{Archiver, ArchiverOptions, Backups};
-use cairnlog::{Disk, ErrorKind, Io, Store, StoreSet};
+use cairnlog::{Disk, Error, ErrorKind, Io, Store, StoreSet};
 use clap::Args;
 use futures_lite::future;
 use indicatif::HumanBytes;
@@ -111,17 +111,31 @@ impl Create {
             return Ok(());
         };
         begun?;
-        timers.block_on(stopped());
+        let refused = async {
+            loop {
+                match archiver.stats().error.filter(is_lasting) {
+                    Some(error) => return Err(failure(&backups, error)),
+                    None => timers.delay(POLL).await,
+                }
+            }
+        };
+        timers.block_on(future::or(refused, async {
+            stopped().await;
+            Ok(())
+        }))?;
         archiver.stop_blocking().map_err(|error| failure(&backups, error))
     }
 }
 
-/// Fails for what no later attempt will mend.
+/// Whether no later attempt will mend it, as after a change of the key.
+fn is_lasting(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported | ErrorKind::WrongLabel)
+}
+
 async fn begin(archiver: &Archiver, backups: &Backups) -> Result {
-    use ErrorKind::{InvalidInput, Unsupported, WrongLabel};
     match archiver.flush().await {
         Ok(()) => messages::note(format_args!("{backups} is up to date, and follows the log")),
-        Err(error) if matches!(error.kind(), InvalidInput | Unsupported | WrongLabel) => {
+        Err(error) if is_lasting(&error) => {
             return Err(failure(backups, error));
         }
         // The archiver has warned of it.

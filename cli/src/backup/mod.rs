@@ -124,7 +124,9 @@ impl Command {
                 Ok(())
             }
             Self::Rekey { location, new_key_file } => {
-                keys::change(&location.open()?, &new_key_file)
+                keys::change(&location.open()?, &new_key_file)?;
+                messages::note("if a follower sends to it, start that again with the new key");
+                Ok(())
             }
         }
     }

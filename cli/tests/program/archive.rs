@@ -141,7 +141,13 @@ fn a_key_is_private_is_read_however_it_was_saved_and_can_be_changed() {
             .contains(&key[1..9])
     );
 
+    let following = shell.start("backup create s --to b --follow --key-file k");
+    eventually(|| shell.ok("cairnlog backup list b --key-file k").lines().count() == 2);
     shell.ok("cairnlog backup rekey b --key-file k --new-key-file new");
+    // It needs the key for its next backup, and ends rather than fall behind unnoticed.
+    shell.write("state/total", "1");
+    shell.ok("cairnlog snapshot create s --from state --index 1");
+    assert_eq!(following.finish(), Some(1));
     shell.ends("cairnlog backup list b --key-file k", 1, &["another key"]);
     assert_eq!(
         shell.ok("cairnlog backup restore b --to r --key-file new; cairnlog read r"),

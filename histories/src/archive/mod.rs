@@ -176,7 +176,8 @@ impl World {
             } else {
                 batch
             };
-            return drop(self.outcome(journal.write_blocking(batch)));
+            self.outcome(journal.write_blocking(batch));
+            return;
         };
         let leaves =
             set.members().iter().any(|name| name == VISITOR) && self.machine.dice.one_in(3);
@@ -241,6 +242,18 @@ impl World {
         self.archivers.push(running);
     }
 
+    /// A single backup beside the archive.
+    fn back_up(&mut self) {
+        let Opened { stores, set, process } = self.opened();
+        note!("make a single backup");
+        let backups = self.backups(&process);
+        let created = match &set {
+            Some(set) => backups.create_set_blocking(set),
+            None => backups.create_blocking(&stores[0]),
+        };
+        self.outcome(created);
+    }
+
     fn prune(&mut self) {
         let (process, dice) = (self.machine.process(), &mut self.machine.dice);
         let (count, age) = (dice.below(3) as usize, Duration::from_millis(dice.magnitude(13)));
@@ -299,6 +312,7 @@ impl world::World for World {
         (2, Self::upset),
         (2, Self::start_archiver),
         (7, Self::flush),
+        (1, Self::back_up),
         (2, Self::prune),
         (2, Self::await_pruners),
         (1, Self::restore),

@@ -54,12 +54,14 @@ impl Line {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok((None, 0)),
             timeline => timeline?,
         };
-        let mut last_part = timeline.chain().last_part();
+        let (mut last_part, mut is_newest) = (timeline.chain().last_part(), true);
         while let Some(base) = timeline.older().await? {
+            // A newer backup of another journal would pass for the latest.
+            is_newest &= base.manifest.journal() == Some(id);
             let Some(node) = base.manifest.node else { continue };
             last_part = last_part.max(node.part);
-            if base.manifest.journal() != Some(id) {
-                continue;
+            if !is_newest || timeline.unreadable.is_some() {
+                break;
             }
             let leg = timeline.leg(&base).await?;
             let mut line = Self::new(Writer::new(&job.disk, leg.end, last_part), base);
@@ -118,11 +120,11 @@ impl Line {
         ))
     }
 
-    /// Whether a check has found fault with an object of its backup.
+    /// Whether a check has found fault with an object of its backup, or with the rounds after it.
     pub(super) async fn is_suspect(&self, job: &Job) -> Result<bool> {
         let (suspects, manifest) = (job.suspects().await?, Arc::clone(&self.base.manifest));
-        if suspects.is_empty() {
-            return Ok(false);
+        if suspects.is_empty() || suspects.contains(&self.base.id.to_string()) {
+            return Ok(!suspects.is_empty());
         }
         Ok(job.compute(move || manifest.objects().any(|it| suspects.contains(&it.name()))).await)
     }

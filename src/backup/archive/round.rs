@@ -11,7 +11,9 @@ use crate::backup::format::part::{Cut, Item, MAX_PARTS_BYTES, begin_part};
 use crate::backup::format::reach::{Fingerprint, Mark, Reach};
 use crate::backup::format::records::Encoder;
 use crate::backup::format::saved::Saved;
-use crate::backup::source::{Followed, Logs, Steps, describe, of_member, reach_before, rewritten};
+use crate::backup::source::{
+    Followed, Logs, Moment, Steps, describe, of_member, reach_before, rewritten,
+};
 use crate::{Bytes, CommitBy, Journal, Result};
 
 /// A store as the location has it at the last cut.
@@ -39,7 +41,8 @@ impl Tip {
         let (next, is_uncut) = (reach.last.end, origin.cuts == reach.origin.cuts);
         // A snapshot that is put before a whole log changes what the records mean.
         let starts_alike = match log.base() {
-            None => reach.whole_from == Some(log.indexes().start),
+            // A backup starts at its snapshot, also where the log has never been compacted.
+            None => reach.whole_from.is_none_or(|from| from == log.indexes().start),
             Some(base) => reach.whole_from != base.index.checked_add(1),
         };
         if origin.journal != reach.origin.journal
@@ -91,8 +94,12 @@ pub(super) struct Round {
 }
 
 impl Round {
-    pub(super) fn between(tips: &Tips, logs: &Logs, time: i64) -> Result<Self> {
-        let cut = Cut { time, earliest: i64::MAX, latest: i64::MIN, is_steady: true };
+    pub(super) fn between(
+        tips: &Tips,
+        logs: &Logs,
+        Moment { time, sequence }: Moment,
+    ) -> Result<Self> {
+        let cut = Cut { time, earliest: i64::MAX, latest: i64::MIN, is_steady: true, sequence };
         let removed = tips.keys().filter(|name| !logs.contains_key(*name)).cloned().collect();
         let (gaps, new_tips, deltas, reading, waiting, has_ended) = Default::default();
         let mut round =

@@ -9,7 +9,7 @@ use cairnlog_disk::Task;
 use cairnlog_journal::internal::{JournalExt, NO_TIME, time_number};
 use futures_lite::future;
 
-use super::guard::Guard;
+use super::guard::{Credit, Guard};
 use super::handle::{ArchiverOptions, Control};
 use super::line::Line;
 use super::round::{Round, Tip, Tips};
@@ -17,13 +17,15 @@ use super::write::Writer;
 use crate::backup::create::{Lineage, Made, create};
 use crate::backup::format::manifest::LONE;
 use crate::backup::job::{Job, Settings, StopOnDrop};
-use crate::backup::source::{Logs, Sources, Subject, View};
+use crate::backup::source::{Logs, Moment, Sources, Subject, View};
 use crate::{Error, ErrorKind, Result};
 
 /// The longest wait after a failure.
 const PATIENCE: Duration = Duration::from_secs(4);
 /// How often it looks, while it sends, whether its backup is still there and sound.
 const CHECK: Duration = Duration::from_secs(5);
+/// The same while it has nothing to send.
+const IDLE_CHECK: Duration = Duration::from_secs(60);
 /// A set's backup lists every member, so the next waits this many times as long as one has taken.
 const REST: u32 = 10;
 
@@ -139,7 +141,7 @@ impl Run {
         }
         let Some(view) = &self.view else { return };
         if error.is_some() {
-            self.guard.measure(view, false).await;
+            self.guard.failed(view).await;
         }
         // A view that cannot catch up is of a store that has been repaired, moved or replaced.
         let is_lost = error.is_some_and(|error| error.kind() != ErrorKind::Io)
@@ -169,7 +171,7 @@ impl Run {
         if self.guard.has_let_go() {
             // Nothing is kept again until the location answers.
             let job = Arc::clone(&self.job.0);
-            self.guard.beside(None, &job, false, unlock(&job)).await?;
+            self.guard.beside(None, &job, Credit::None, unlock(&job)).await?;
         }
         let mut view = View::open(&self.subject).await?;
         self.guard.begin();
@@ -195,7 +197,7 @@ impl Run {
                 unlock(&job).await?;
                 Line::find(&job, id).await
             };
-            let (line, last_part) = self.guard.beside(Some(view), &job, true, find).await?;
+            let (line, last_part) = self.guard.beside(Some(view), &job, Credit::All, find).await?;
             (self.line, self.last_part, self.followed) = (line, Some(last_part), Some(id));
             self.checked_at = Some(self.now());
         }
@@ -205,7 +207,8 @@ impl Run {
         self.schedule.is_wanted |= line.notice_snapshots(view).await;
         let renews =
             self.schedule.is_wanted && self.renewal.is_none() && began >= self.schedule.not_before;
-        if self.guard.is_level(count) && !renews && !is_flush && self.checked_at.is_some() {
+        let must_check = is_flush || self.checked_at.is_none_or(|at| began >= at + IDLE_CHECK);
+        if self.guard.is_level(count) && !renews && !must_check {
             self.guard.level(count, began);
             return Ok(());
         }
@@ -216,8 +219,8 @@ impl Run {
             false => (view.at_one_moment(look).await?, None),
         };
         let mut round = round?;
-        let is_due =
-            self.checked_at.is_none_or(|at| is_flush || (!round.is_empty() && began >= at + CHECK));
+        let is_due = must_check
+            || self.checked_at.is_some_and(|at| !round.is_empty() && began >= at + CHECK);
         if !round.gaps.is_empty() || (is_due && !self.check(view, &job).await?) {
             drop((round, sources));
             return self.begin_line(view).await;
@@ -227,7 +230,7 @@ impl Run {
         if !is_empty {
             let send = line.writer.send(&job, view.commits.disk(), round);
             let sent;
-            (round, sent) = self.guard.beside(Some(view), &job, false, send).await?;
+            (round, sent) = self.guard.beside(Some(view), &job, Credit::Sent, send).await?;
             self.control.seat.report(|report| report.stats.bytes_sent += sent);
         }
         self.take_in(view, round);
@@ -259,7 +262,7 @@ impl Run {
     /// A merge that fails loses nothing, and is tried again after the next round.
     async fn merge(&mut self, view: &View, job: &Arc<Job>) {
         let Some(line) = &mut self.line else { return };
-        match self.guard.beside(Some(view), job, false, line.writer.merge(job)).await {
+        match self.guard.beside(Some(view), job, Credit::None, line.writer.merge(job)).await {
             Ok(sent) => self.control.seat.report(|report| report.stats.bytes_sent += sent),
             Err(error) if error.kind() == ErrorKind::Aborted => {}
             Err(error) => tracing::warn!(%error, "cannot merge the archive's small files"),
@@ -277,7 +280,7 @@ impl Run {
             let stands = line.stands(job).await?;
             Result::<_>::Ok((stands, stands && line.is_suspect(job).await?))
         };
-        let (stands, is_suspect) = self.guard.beside(Some(view), job, false, check).await?;
+        let (stands, is_suspect) = self.guard.beside(Some(view), job, Credit::None, check).await?;
         let is_stale = line.is_stale(view, time_number(self.subject.disk.clock()));
         self.schedule.is_wanted |= (is_suspect || is_stale) && self.renewal.is_none();
         if stands {
@@ -320,7 +323,7 @@ impl Run {
         let lineage = Lineage { node: Some(writer.node()), previous, ..Lineage::default() };
         self.guard.looks = sources.looks.clone();
         let making = create(&job, sources, lineage, Box::new(|| Ok(())));
-        let made = self.guard.beside(Some(view), &job, true, making).await;
+        let made = self.guard.beside(Some(view), &job, Credit::All, making).await;
         self.guard.looks.clear();
         let (base, sent) = made?;
 
@@ -380,7 +383,8 @@ impl Run {
     async fn end_renewal(&mut self) {
         let Some(renewal) = &mut self.renewal else { return };
         renewal.job.0.stop();
-        let outcome = self.guard.beside(None, &renewal.job.0, false, &mut renewal.task).await;
+        let outcome =
+            self.guard.beside(None, &renewal.job.0, Credit::None, &mut renewal.task).await;
         self.renewed(outcome);
     }
 
@@ -400,8 +404,8 @@ impl Run {
     }
 }
 
-fn compare(tips: Arc<Tips>) -> impl Fn(&Logs, i64) -> Result<Round> + Clone + Send + 'static {
-    move |logs, time| Round::between(&tips, logs, time)
+fn compare(tips: Arc<Tips>) -> impl Fn(&Logs, Moment) -> Result<Round> + Clone + Send + 'static {
+    move |logs, moment| Round::between(&tips, logs, moment)
 }
 
 /// Tells the sources whose logs `go_on` what the rounds have found out about them.

@@ -47,6 +47,9 @@ pub(crate) struct Manifest {
     pub(crate) node: Option<Node>,
     /// The id of the shared journal, if it is of a set.
     pub(crate) set: Option<u128>,
+    /// The shared journal's next index at the cut, which orders a set's cuts whatever the clock
+    /// did. It is 0 for a lone store.
+    pub(crate) sequence: u64,
     pub(crate) stores: BTreeMap<String, Arc<Saved>>,
 }
 
@@ -114,7 +117,8 @@ impl Manifest {
             tagged::put(&mut out, NODE, &[session.0, part], &[]);
         }
         if let Some(set) = self.set {
-            tagged::put(&mut out, SET, &halves(set), &[]);
+            let [low, high] = halves(set);
+            tagged::put(&mut out, SET, &[low, high, self.sequence], &[]);
             self.stores
                 .iter()
                 .for_each(|(name, store)| put_member(&mut out, MEMBER, &[], name, store));
@@ -144,6 +148,7 @@ impl Manifest {
             readers,
             node,
             set,
+            sequence: 0,
             stores,
         };
         let mut encrypted = None;
@@ -184,7 +189,7 @@ impl Manifest {
                     part: f.number()?.min(u64::MAX / 2),
                 })
             }
-            SET => self.set = Some(wide_number(f)?),
+            SET => (self.set, self.sequence) = (Some(wide_number(f)?), f.number()?),
             MEMBER => {
                 let (name, store) = take_member(field)?;
                 let is_member = self.set.is_some() && name != LONE;

@@ -36,6 +36,8 @@ pub(crate) struct Cut {
     pub(crate) latest: i64,
     /// Whether each store was [steady](super::reach::Reach::is_steady), and none was removed.
     pub(crate) is_steady: bool,
+    /// As in a [manifest](super::manifest::Manifest::sequence).
+    pub(crate) sequence: u64,
 }
 
 /// Each but the cut has the name of its store.
@@ -87,8 +89,9 @@ impl Item {
             Self::Store(name, time, saved) => {
                 put_member(&mut out, STORE, &[*time as u64], name, saved);
             }
-            &Self::Cut(Cut { time, earliest, latest, is_steady }) => {
-                let numbers = [time as u64, earliest as u64, latest as u64, is_steady.into()];
+            &Self::Cut(Cut { time, earliest, latest, is_steady, sequence }) => {
+                let numbers =
+                    [time as u64, earliest as u64, latest as u64, is_steady.into(), sequence];
                 tagged::put(&mut out, CUT, &numbers, &[]);
             }
         }
@@ -119,7 +122,8 @@ impl Item {
             CUT => {
                 let mut time = || field.number().map(|it| it as i64);
                 let (time, earliest, latest) = (time()?, time()?, time()?);
-                Self::Cut(Cut { time, earliest, latest, is_steady: field.number()? != 0 })
+                let (is_steady, sequence) = (field.number()? != 0, field.number()?);
+                Self::Cut(Cut { time, earliest, latest, is_steady, sequence })
             }
             _ => return field.skip().map(|()| None),
         }))

@@ -3,6 +3,7 @@
 mod build;
 mod draft;
 mod plan;
+mod reserve;
 mod resume;
 mod site;
 mod target;

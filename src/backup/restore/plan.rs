@@ -5,16 +5,16 @@ use std::sync::Arc;
 use cairnlog_base::internal::ErrorExt;
 use cairnlog_journal::internal::{NO_TIME, time_number};
 
+use super::reserve::Reserve;
 use crate::backup::archive::read::Walk;
 use crate::backup::create::Made;
 use crate::backup::format::chain::{Chain, Node};
 use crate::backup::format::manifest::LONE;
 use crate::backup::format::part::Item;
-use crate::backup::format::reach::Mark;
 use crate::backup::job::Job;
 use crate::backup::spans::{self, Run, divisible_from, runs};
 use crate::backup::timeline::{Leg, Timeline};
-use crate::backup::{BackupId, BackupInfo, Point};
+use crate::backup::{BackupId, BackupInfo, Point, latest};
 use crate::{Error, ErrorKind, Result};
 
 /// Where each log ends, if that is before all that is read.
@@ -69,7 +69,7 @@ impl Plan {
         }
     }
 
-    fn of_run(base: &Made, run: &Run, point: Point) -> Self {
+    pub(super) fn of_run(base: &Made, run: &Run, point: Point) -> Self {
         let (stop, as_of) = match point {
             Point::Latest => (None, run.time),
             _ if run.is_whole_only => (None, NO_TIME),
@@ -167,24 +167,8 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// The newest backup, unless an archiver has gone further from an older one.
     async fn latest(&mut self) -> Result<Option<Plan>> {
-        let mut best: Option<(Made, Leg)> = None;
-        while let Some(base) = self.timeline.older().await? {
-            if best.is_none() || base.manifest.node.is_some() {
-                let leg = self.timeline.leg(&base).await?;
-                if best.as_ref().is_none_or(|best| goes_further((&base, &leg), best)) {
-                    best = Some((base.clone(), leg));
-                } else if best.as_ref().is_some_and(|(best, _)| best.manifest.node.is_none()) {
-                    break;
-                }
-            }
-            let reached = best.as_ref().and_then(|(_, leg)| leg.end).map_or(0, |end| end.part);
-            if !self.timeline.goes_beyond(reached) {
-                break;
-            }
-        }
-        if let Some((base, mut leg)) = best {
+        if let Some((base, mut leg)) = latest::find(&mut self.timeline).await? {
             let runs = runs(self.job, &self.timeline, &base, &mut leg).await?;
             match (leg.damage.take(), runs.map(|mut runs| runs.pop())) {
                 (Some(damage), _) => self.damage = Some(damage),
@@ -203,7 +187,7 @@ impl Search<'_> {
     }
 
     async fn point(&mut self, point: Point) -> Result<Option<Plan>> {
-        let (mut at_a_snapshot, mut to_divide) = (None, Vec::new());
+        let (mut reserve, mut to_divide, mut before) = (None::<Reserve>, Vec::new(), None);
         while let Some(base) = self.timeline.older().await? {
             let mut leg = self.timeline.leg(&base).await?;
             let runs = runs(self.job, &self.timeline, &base, &mut leg).await?;
@@ -222,27 +206,32 @@ impl Search<'_> {
                 } else if time <= leg.time {
                     return self.set_at(base, &leg, time).await;
                 }
-                break;
-            };
-            let Some(run) = runs.iter().rfind(|run| run.covers(point)) else { continue };
-            let plan = Plan::of_run(&base, run, point);
-            // A snapshot is to lie before the last record, if any does.
-            let reach = base.manifest.stores.get(&run.name).and_then(|saved| saved.reach);
-            let first = reach.filter(|reach| reach.starts_at_snapshot).and_then(|it| it.first);
-            let is_there = |first: Mark| match plan.stop {
-                Some(Stop::Index(index)) => index + 1 == first.end,
-                Some(Stop::Position(position)) => Some(position) == first.position,
-                _ => false,
-            };
-            match (run.added_in.is_none() && first.is_some_and(is_there), &at_a_snapshot) {
-                (true, _) => at_a_snapshot = at_a_snapshot.or(Some(plan)),
-                // An older backup of another journal is no substitute.
-                (false, Some(Plan { base: newer, .. }))
-                    if newer.manifest.journal() != base.manifest.journal() =>
-                {
+                // An archiver may have gone on from before a single backup.
+                let is_last = leg.end.is_some() || self.timeline.chain().last_part() == 0;
+                before.get_or_insert_with(|| Plan::of_set(base, Some(&leg)));
+                if is_last {
                     break;
                 }
-                (false, _) => return Ok(Some(plan)),
+                continue;
+            };
+            let run = runs.iter().rfind(|run| run.covers(point));
+            match reserve.take() {
+                // An older backup of another journal is no substitute.
+                Some(newer) if newer.plan.base.manifest.journal() != base.manifest.journal() => {
+                    return Ok(Some(newer.plan));
+                }
+                Some(newer @ Reserve { maybe_truncated_since: Some(time), .. }) => {
+                    match newer.before_truncation(&base, &runs, point) {
+                        Some(plan) => return Ok(Some(plan)),
+                        None if base.manifest.cut <= time => return Ok(Some(newer.plan)),
+                        None => reserve = Some(newer),
+                    }
+                }
+                newer => match run.map(|run| Reserve::of(&base, run, point)) {
+                    Some(found) if found.is_final() => return Ok(Some(found.plan)),
+                    Some(found) if !found.is_at_its_snapshot => reserve = Some(found),
+                    found => reserve = newer.or(found),
+                },
             }
         }
         // The newest has the most records, unless a member has been removed before it.
@@ -250,12 +239,15 @@ impl Search<'_> {
         for (id, leg, time) in to_divide.into_iter().rev() {
             let base = Made { id, manifest: self.job.manifest(id).await? };
             let lacks = |name| !base.manifest.stores.contains_key(name);
-            if chosen.as_ref().is_some_and(|older| older.base.manifest.stores.keys().any(lacks)) {
-                break;
+            let before = before.as_ref().filter(|it| it.base.manifest.set == base.manifest.set);
+            if let Some(older) = chosen.as_ref().or(before)
+                && older.base.manifest.stores.keys().any(lacks)
+            {
+                return Ok(Some(older.clone()));
             }
             chosen = self.set_at(base, &leg, time).await?.or(chosen);
         }
-        Ok(chosen.or(at_a_snapshot))
+        Ok(chosen.or(reserve.map(|it| it.plan)))
     }
 
     /// A set goes by its cuts. Between two of them it goes by its records' times, if that divides
@@ -289,18 +281,5 @@ impl Search<'_> {
             }
         }
         Ok(has_begun.then_some(plan))
-    }
-}
-
-/// Whether an older backup's leg has more than the `best` so far.
-fn goes_further((base, leg): (&Made, &Leg), (best, of_best): &(Made, Leg)) -> bool {
-    match (leg.end.zip(of_best.end), leg.reach.zip(of_best.reach)) {
-        (Some((end, best)), _) => end.part > best.part,
-        (_, Some((reach, other)))
-            if reach.origin == other.origin && reach.last.end != other.last.end =>
-        {
-            reach.last.end > other.last.end
-        }
-        _ => leg.end != base.manifest.node && leg.time > best.manifest.made,
     }
 }

@@ -17,7 +17,7 @@ use cairnlog_snapshot::internal::CoversExt;
 
 use self::choose::{Checkpoint, choose};
 pub(super) use self::steps::{Steps, Trail};
-pub(super) use self::view::{Followed, Logs, Subject, View};
+pub(super) use self::view::{Followed, Logs, Moment, Subject, View};
 use super::format::manifest::LONE;
 use super::format::reach::{Mark, Reach};
 use super::format::saved::{Saved, SavedHold};
@@ -41,8 +41,7 @@ pub(super) enum End {
 #[derive(Debug)]
 pub(super) struct Sources {
     pub(super) stores: BTreeMap<String, Source>,
-    /// As a record stores it.
-    pub(super) time: i64,
+    pub(super) moment: Moment,
     /// The id of the shared journal, if they are a whole set.
     pub(super) set: Option<u128>,
     /// Who can read the logs.
@@ -71,7 +70,13 @@ impl Sources {
         let gather = move || {
             let source = Source::gather(&log, &parts.snapshots, end)?;
             let (stores, readers) = ([(LONE.to_owned(), source)].into(), readers_of(&log)?);
-            Ok(Self { stores, time, set: None, readers, looks: Vec::new() })
+            Ok(Self {
+                stores,
+                moment: Moment { time, sequence: 0 },
+                set: None,
+                readers,
+                looks: Vec::new(),
+            })
         };
         turn.disk().run(Lane::Bulk, gather).await
     }

@@ -88,6 +88,15 @@ impl Followed {
 /// By name, with [`LONE`] for a store that is backed up alone.
 pub(crate) type Logs = BTreeMap<String, Arc<Followed>>;
 
+/// When the logs were looked at.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Moment {
+    /// Just after, as a record stores a time.
+    pub(crate) time: i64,
+    /// The next index of a whole set's shared journal, and else 0.
+    pub(crate) sequence: u64,
+}
+
 #[derive(Debug)]
 pub(crate) struct View {
     pub(crate) subject: Subject,
@@ -172,11 +181,10 @@ impl View {
         }
     }
 
-    /// Catches up, and hands `look` the logs as they were at one moment, and a time just after it.
-    /// `look` may block.
+    /// Catches up, and hands `look` the logs as they were at one moment. `look` may block.
     pub(crate) async fn at_one_moment<T: Send + 'static>(
         &mut self,
-        look: impl Fn(&Logs, i64) -> T + Clone + Send + 'static,
+        look: impl Fn(&Logs, Moment) -> T + Clone + Send + 'static,
     ) -> Result<T> {
         let replayed =
             |set: &Option<JournalSet>| set.as_ref().map_or(Some(0), JournalSet::replayed);
@@ -192,7 +200,9 @@ impl View {
             }
             let (logs, look) = (self.logs.clone(), look.clone());
             let time = time_number(self.subject.disk.clock());
-            let found = self.commits.disk().run(Lane::Bulk, move || look(&logs, time)).await;
+            let sequence = before.filter(|_| self.subject.is_set()).unwrap_or(0);
+            let look = move || look(&logs, Moment { time, sequence });
+            let found = self.commits.disk().run(Lane::Bulk, look).await;
             // A read that finds a file gone refreshes the set by itself.
             if before.is_some() && before == replayed(&self.set) {
                 return Ok(found);
@@ -203,7 +213,7 @@ impl View {
     /// Like [`at_one_moment`](Self::at_one_moment), and also fixes a backup of that moment.
     pub(crate) async fn with_sources<T: Send + 'static>(
         &mut self,
-        look: impl Fn(&Logs, i64) -> T + Clone + Send + 'static,
+        look: impl Fn(&Logs, Moment) -> T + Clone + Send + 'static,
     ) -> Result<(T, Result<Sources>)> {
         let fixed = self.fix(look).await;
         self.snapshots.clear();
@@ -212,7 +222,7 @@ impl View {
 
     async fn fix<T: Send + 'static>(
         &mut self,
-        look: impl Fn(&Logs, i64) -> T + Clone + Send + 'static,
+        look: impl Fn(&Logs, Moment) -> T + Clone + Send + 'static,
     ) -> Result<(T, Result<Sources>)> {
         let (set, commits) = (self.set_id(), self.commits.clone());
         let readers = commits.disk().clone().run(Lane::Bulk, move || readers_of(&commits)).await?;
@@ -226,7 +236,7 @@ impl View {
             };
             let snapshots = BTreeMap::from_iter(self.snapshots.iter().filter_map(with_log));
             let (snapshots, look) = (Arc::new(snapshots), look.clone());
-            let gather = move |logs: &Logs, time| {
+            let gather = move |logs: &Logs, moment| {
                 let gather = |(name, followed): (&String, &Arc<Followed>)| {
                     // A new member may have taken the name since.
                     let own =
@@ -234,9 +244,9 @@ impl View {
                     let source = own.map(|it| Source::gather(&followed.log, &it.1, End::Committed));
                     (name.clone(), source)
                 };
-                (look(logs, time), time, Vec::from_iter(logs.iter().map(gather)))
+                (look(logs, moment), moment, Vec::from_iter(logs.iter().map(gather)))
             };
-            let (found, time, gathered) = self.at_one_moment(gather).await?;
+            let (found, moment, gathered) = self.at_one_moment(gather).await?;
             let (mut stores, mut refusal, mut is_whole) = (BTreeMap::new(), None, true);
             for (name, source) in gathered {
                 match source {
@@ -254,7 +264,7 @@ impl View {
                 Some(refusal) if looks >= LOOKS => return Ok((found, Err(refusal))),
                 _ if is_whole => {
                     let looks = self.snapshots.values().cloned().collect();
-                    return Ok((found, Ok(Sources { stores, time, set, readers, looks })));
+                    return Ok((found, Ok(Sources { stores, moment, set, readers, looks })));
                 }
                 _ => {}
             }
