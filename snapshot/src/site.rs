@@ -26,6 +26,8 @@ const MOVING: &str = ".cairnlog-partial-moving";
 pub(crate) struct Site {
     /// The directory to fill.
     pub(crate) dir: PathBuf,
+    /// The name that it had, once it has its real one.
+    hidden: Option<PathBuf>,
     place: Place,
     armed: bool,
 }
@@ -72,7 +74,7 @@ impl Site {
             }
         }
         disk.create_dir(&dir).at("create", to)?;
-        Ok(Self { dir, place, armed: true })
+        Ok(Self { dir, hidden: None, place, armed: true })
     }
 
     /// Gives the copy its name, durably. Blocks.
@@ -82,7 +84,7 @@ impl Site {
         sync(&self.dir)?;
         let name = if *existed { to.join(MOVING) } else { to.clone() };
         disk.rename(&self.dir, &name).at("create", &name)?;
-        self.dir = name;
+        self.hidden = Some(std::mem::replace(&mut self.dir, name)).filter(|_| !existed);
         sync(parent_of(&self.dir))?;
         if *existed {
             let inner = self.dir.join(LOST_AND_FOUND);
@@ -99,12 +101,22 @@ impl Site {
     /// Starts taking the copy away.
     pub(crate) fn undo(&mut self) -> impl Future<Output = ()> + use<> {
         self.armed = false;
-        let (place, dir) = (self.place.clone(), self.dir.clone());
+        let (place, dir, hidden) = (self.place.clone(), self.dir.clone(), self.hidden.clone());
         self.place.disk.run(Lane::Bulk, move || {
-            let moved = if dir.ends_with(MOVING) { place.remove_moved() } else { Ok(()) };
-            moved.and_then(|()| remove(&place.disk, &dir)).unwrap_or_else(|error| {
-                tracing::warn!(%error, "cannot remove a partial copy");
-            });
+            let disk = &place.disk;
+            let unnamed = match &hidden {
+                // Durably, or a crash could leave a part of it under its real name.
+                Some(hidden) => {
+                    disk.rename(&dir, hidden).and_then(|()| disk.sync_dir(parent_of(hidden)))
+                }
+                None if dir.ends_with(MOVING) => place.remove_moved(),
+                None => Ok(()),
+            };
+            unnamed.and_then(|()| remove(disk, hidden.as_ref().unwrap_or(&dir))).unwrap_or_else(
+                |error| {
+                    tracing::warn!(%error, "cannot remove a partial copy");
+                },
+            );
         })
     }
 }

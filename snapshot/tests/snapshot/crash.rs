@@ -179,6 +179,23 @@ fn a_restored_copy_is_whole_or_absent() {
 }
 
 #[test]
+fn a_copy_whose_last_sync_fails_is_not_taken_apart_under_its_name() {
+    let start = Sim::new(1);
+    one_snapshot(&start);
+    for n in 0.. {
+        let sim = start.fork(n);
+        let (_, node) = open(&sim, "/f");
+        let snapshot = node.latest().unwrap().unwrap();
+        sim.inject(Rule::new(Fault::EIO).on(OpKind::SyncDir).nth(n));
+        sim.inject(Rule::new(Fault::Kill).on(OpKind::RemoveFile).nth(1));
+        if snapshot.restore_into_blocking("/work/db", |_| false, quiet()).is_ok() {
+            return assert!(n > 2);
+        }
+        assert!(!sim.exists("/work/db"), "sync {n}");
+    }
+}
+
+#[test]
 fn after_a_power_cut_only_what_was_lost_is_sent_again() {
     let sim = Sim::new(1);
     let ((disk, leader), (_, follower)) = (open(&sim, "/l"), open(&sim, "/f"));
