@@ -11,7 +11,7 @@ use super::create::Made;
 use super::format::chain::Node;
 use super::format::manifest::{LONE, Manifest};
 use super::format::part::Item;
-use super::format::reach::Mark;
+use super::format::reach::{Mark, Reach};
 use super::format::saved::Saved;
 use super::job::Job;
 use super::timeline::{Leg, Timeline};
@@ -28,6 +28,8 @@ pub(super) struct Run {
     pub(super) end: Option<Node>,
     pub(super) first: Option<Mark>,
     pub(super) last: Mark,
+    /// The count of its log's truncations there.
+    pub(super) last_cuts: u32,
     /// That of the last cut which has it.
     pub(super) time: i64,
     /// Whether it is an earlier release's backup, which has only the values of its end.
@@ -39,11 +41,13 @@ impl Run {
         let whole = Mark { end: saved.indexes.end, position: saved.checkpoint, time: NO_TIME };
         let (first, last) = saved.reach.map_or((Some(whole), whole), |it| (it.first, it.last));
         let (name, is_whole_only) = (name.to_owned(), saved.reach.is_none());
-        Self { name, added_in: None, end: None, first, last, time, is_whole_only }
+        let last_cuts = saved.reach.map_or(0, |reach| reach.origin.cuts);
+        Self { name, added_in: None, end: None, first, last, last_cuts, time, is_whole_only }
     }
 
-    fn extend(&mut self, first: Option<Mark>, last: Mark, end: Option<Node>) {
-        (self.first, self.last, self.end) = (self.first.or(first), last, end);
+    fn extend(&mut self, Reach { first, last, origin, .. }: Reach, end: Option<Node>) {
+        (self.first, self.last, self.last_cuts, self.end) =
+            (self.first.or(first), last, origin.cuts, end);
     }
 
     pub(super) fn span(&self, backup: BackupId) -> Span {
@@ -90,7 +94,7 @@ pub(super) async fn runs(
     let manifest = &base.manifest;
     if let Some(saved) = manifest.lone() {
         let mut run = Run::of(LONE, saved, leg.time);
-        leg.reach.into_iter().for_each(|reach| run.extend(reach.first, reach.last, leg.end));
+        leg.reach.into_iter().for_each(|reach| run.extend(reach, leg.end));
         return Ok(Some(vec![run]));
     }
     let Some(name) = &job.member else { return Ok(None) };
@@ -119,7 +123,7 @@ pub(super) async fn runs(
                 Item::Cut(cut) => {
                     let (end, changed) = (Node { session: file.session.id, part }, changed.take());
                     let Some(run) = &mut open else { continue };
-                    changed.into_iter().for_each(|it| run.extend(it.first, it.last, Some(end)));
+                    changed.into_iter().for_each(|it| run.extend(it, Some(end)));
                     run.time = cut.time;
                 }
                 Item::Records { .. } => {}

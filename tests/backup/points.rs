@@ -133,3 +133,25 @@ fn a_time_before_a_truncation_has_the_records_that_were_dropped() {
         assert_restores_to(&node.sim, Point::Latest, 2);
     }
 }
+
+#[test]
+fn a_truncation_hides_no_later_record_that_is_dated_before_the_last_backup() {
+    let node = Node::with_log(options(), 0);
+    append(&node, 1..=2);
+    node.back_up();
+    append(&node, 3..=4);
+    node.write(Batch::new().truncate_after(3));
+    node.back_up();
+    assert_restores_to(&node.sim, Point::Time(time(3)), 3);
+}
+
+#[test]
+fn a_single_backup_hides_no_archived_record_that_is_dated_before_it() {
+    let node = Node::with_log(options(), 0);
+    let archiver = node.archive();
+    append(&node, 1..=2);
+    node.back_up();
+    append(&node, 3..=4);
+    archiver.stop_blocking().unwrap();
+    assert_restores_to(&node.sim, Point::Time(time(3)), 3);
+}

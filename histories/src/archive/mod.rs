@@ -237,6 +237,8 @@ impl World {
             Ok(()) => {}
             // It has let go in the midst of the attempt.
             Err(error) if running.is_limited && error.kind() == ErrorKind::Closed => {}
+            // A reader that runs in the midst of the writer's deletion keeps that from ending.
+            Err(error) if error.kind() == ErrorKind::Locked => {}
             Err(error) => self.excuse(&running.process, &error),
         }
         self.archivers.push(running);

@@ -188,6 +188,7 @@ impl Search<'_> {
 
     async fn point(&mut self, point: Point) -> Result<Option<Plan>> {
         let (mut reserve, mut to_divide, mut before) = (None::<Reserve>, Vec::new(), None);
+        let has_archive = self.timeline.chain().last_part() > 0;
         while let Some(base) = self.timeline.older().await? {
             let mut leg = self.timeline.leg(&base).await?;
             let runs = runs(self.job, &self.timeline, &base, &mut leg).await?;
@@ -207,7 +208,7 @@ impl Search<'_> {
                     return self.set_at(base, &leg, time).await;
                 }
                 // An archiver may have gone on from before a single backup.
-                let is_last = leg.end.is_some() || self.timeline.chain().last_part() == 0;
+                let is_last = leg.end.is_some() || !has_archive;
                 before.get_or_insert_with(|| Plan::of_set(base, Some(&leg)));
                 if is_last {
                     break;
@@ -220,16 +221,16 @@ impl Search<'_> {
                 Some(newer) if newer.plan.base.manifest.journal() != base.manifest.journal() => {
                     return Ok(Some(newer.plan));
                 }
-                Some(newer @ Reserve { maybe_truncated_since: Some(time), .. }) => {
-                    match newer.before_truncation(&base, &runs, point) {
-                        Some(plan) => return Ok(Some(plan)),
-                        None if base.manifest.cut <= time => return Ok(Some(newer.plan)),
-                        None => reserve = Some(newer),
-                    }
-                }
+                Some(newer) if newer.doubts_its_time() => match newer
+                    .bettered_by(&base, &runs, point)
+                {
+                    Some(plan) => return Ok(Some(plan)),
+                    None if newer.is_settled_by(&base, has_archive) => return Ok(Some(newer.plan)),
+                    None => reserve = Some(newer),
+                },
                 newer => match run.map(|run| Reserve::of(&base, run, point)) {
-                    Some(found) if found.is_final() => return Ok(Some(found.plan)),
-                    Some(found) if !found.is_at_its_snapshot => reserve = Some(found),
+                    Some(found) if found.doubts_its_time() => reserve = Some(found),
+                    Some(found) if !found.is_at_its_snapshot => return Ok(Some(found.plan)),
                     found => reserve = newer.or(found),
                 },
             }
