@@ -28,6 +28,10 @@ impl Unsaved {
         !self.commit && self.holds.is_empty()
     }
 
+    pub(super) fn has_holds(&self) -> bool {
+        !self.holds.is_empty()
+    }
+
     pub(super) fn clear(&mut self) {
         self.commit = false;
         self.holds.clear();

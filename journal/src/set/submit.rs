@@ -171,7 +171,10 @@ impl<'a> Submission<'a> {
                 .plain_append(batch, now)
                 .filter(|_| batch.encoded.len() <= changes::PIECE)
             {
-                Some(append) => Checked::Plain([(append, &batch.encoded[..])]),
+                Some((append, None)) => Checked::Plain([(append, &batch.encoded[..])]),
+                Some((append, Some(commit))) => {
+                    Checked::Committing([(append, &batch.encoded[..]), (commit, &[])])
+                }
                 None => match self.resolve(number, &mut log, now)? {
                     Some(resolved) => Checked::Other(resolved),
                     None => return self.withhold(Wait::Lookup(number)),
@@ -188,6 +191,9 @@ impl<'a> Submission<'a> {
         for (share, (log, checked)) in shares.iter().zip(&logs) {
             match checked {
                 Checked::Plain(ops) => changes::encode(&mut shared, share.tenant.id, log, now, ops),
+                Checked::Committing(ops) => {
+                    changes::encode(&mut shared, share.tenant.id, log, now, ops)
+                }
                 Checked::Other(batch) => {
                     changes::encode(&mut shared, share.tenant.id, log, now, &batch.ops)
                 }
@@ -233,6 +239,7 @@ impl<'a> Submission<'a> {
         for (Share { tenant, .. }, (mut log, checked)) in self.shares.iter().zip(logs) {
             match checked {
                 Checked::Plain(ops) => changes::accept(&mut log, &ops, &mut index),
+                Checked::Committing(ops) => changes::accept(&mut log, &ops, &mut index),
                 Checked::Other(batch) if batch.ops.is_empty() => continue,
                 Checked::Other(batch) => {
                     changes::accept(&mut log, &batch.ops, &mut index);
@@ -255,6 +262,8 @@ impl<'a> Submission<'a> {
 /// A share that its log admits.
 enum Checked<'a> {
     Plain([(Op, &'a [u8]); 1]),
+    /// An append, and then a commit.
+    Committing([(Op, &'a [u8]); 2]),
     Other(Box<Resolved>),
 }
 
@@ -262,7 +271,7 @@ impl Checked<'_> {
     /// For a log that is in the state `before`. One that does nothing weakens no other's claim.
     fn claim(&self, before: &State) -> Claim {
         match self {
-            Self::Plain(_) => Claim::Records,
+            Self::Plain(_) | Self::Committing(_) => Claim::Records,
             Self::Other(batch) if batch.ops.is_empty() => Claim::Compaction,
             Self::Other(batch) => claim_of(before, batch),
         }
@@ -272,13 +281,16 @@ impl Checked<'_> {
     fn len(&self) -> usize {
         match self {
             Self::Plain(ops) => changes::len(ops),
+            Self::Committing(ops) => changes::len(ops),
             Self::Other(batch) => changes::each(&batch.ops).map(changes::len).sum(),
         }
     }
 
     fn indexes(&self) -> Range<u64> {
         match self {
-            Self::Plain([(append, _)]) => append.appended().unwrap_or_default(),
+            Self::Plain([(append, _)]) | Self::Committing([(append, _), _]) => {
+                append.appended().unwrap_or_default()
+            }
             Self::Other(batch) => batch.indexes(),
         }
     }

@@ -20,6 +20,7 @@ const SYNC_LOG: u8 = 0x20;
 
 pub(super) fn encode_entry(out: &mut Vec<u8>, entry: &Entry) {
     out.clear();
+    out.reserve(5 + entry.context.len() + entry.data.len());
     out.push(entry.get_entry_type() as u8 | if entry.sync_log { SYNC_LOG } else { 0 });
     if !entry.context.is_empty() {
         out[0] |= HAS_CONTEXT;

@@ -33,12 +33,30 @@ impl<F: Clone> OpenLog<F> {
         self.queued.iter().map(|&(ticket, _)| ticket)
     }
 
-    /// What `batch` does, if that is only to append and nothing is to be saved with it. Most
-    /// batches are like that, and this checks one without allocating.
+    /// The append and the commit of `batch`, if it does no more, and no hold is to be saved with it.
+    /// Most batches are like that, Raft's too, and this checks one without allocating.
     #[inline]
-    pub(crate) fn plain_append(&self, batch: &Frozen, now: Time) -> Option<Op> {
-        let [Request::Append(run)] = &batch.requests[..] else { return None };
-        resolve::append(self.state(), run, now).ok().filter(|_| self.unsaved.is_empty())
+    pub(crate) fn plain_append(&self, batch: &Frozen, now: Time) -> Option<(Op, Option<Op>)> {
+        let (state, mut requests) = (self.state(), &batch.requests[..]);
+        while let [
+            Request::TruncateFrom { index }
+            | Request::Expect { index }
+            | Request::StartAt { index },
+            rest @ ..,
+        ] = requests
+            && *index == state.next
+        {
+            requests = rest;
+        }
+        let (run, end) = match requests {
+            [Request::Append(run)] => (run, 0),
+            [Request::Append(run), Request::Commit { through }] => (run, through.checked_add(1)?),
+            _ => return None,
+        };
+        let append = resolve::append(state, run, now).ok()?;
+        let must_commit = end > state.commit_end || !self.unsaved.is_empty();
+        let commit = must_commit.then(|| Op::Commit { end: end.max(state.commit_end) });
+        (end <= state.next + run.count && !self.unsaved.has_holds()).then_some((append, commit))
     }
 
     pub(crate) fn addresses(&self) -> &Addresses {
