@@ -109,7 +109,8 @@ impl World {
 
     /// A dead process may fail in any way.
     fn excuse(&mut self, process: &Disk, error: &Error) {
-        if self.machine.sim.is_alive(process) {
+        // A reader that runs in the midst of the writer's deletion keeps that from ending.
+        if self.machine.sim.is_alive(process) && error.kind() != ErrorKind::Locked {
             self.machine.excuse(process, error);
         }
     }
@@ -237,8 +238,6 @@ impl World {
             Ok(()) => {}
             // It has let go in the midst of the attempt.
             Err(error) if running.is_limited && error.kind() == ErrorKind::Closed => {}
-            // A reader that runs in the midst of the writer's deletion keeps that from ending.
-            Err(error) if error.kind() == ErrorKind::Locked => {}
             Err(error) => self.excuse(&running.process, &error),
         }
         self.archivers.push(running);
