@@ -4,7 +4,7 @@
 
 use cairnlog::backup::{Backups, fuzzing};
 use cairnlog::sim::Sim;
-use cairnlog::{ErrorKind, Options, Store};
+use cairnlog::{ErrorKind, Options, Store, StoreSet};
 use cairnlog_disk::internal::SimExt;
 // For its limit on memory.
 use cairnlog_fuzz as _;
@@ -56,6 +56,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let options = Options::default().disk(sim.process()).segment_size(64 << 10);
     let backups = Backups::on_disk(sim.process(), "/vault");
     match backups.restore_blocking(id.parse().unwrap(), "/copy", options.clone()) {
+        Ok(backup) if backup.members.is_some() => {
+            assert_eq!(
+                Some(StoreSet::open_blocking("/copy", options).unwrap().members()),
+                backup.members
+            );
+        }
         Ok(backup) => {
             let store = Store::open_blocking("/copy", options).unwrap();
             let indexes = store.journal().reader(..).map(|record| record.unwrap().index());
