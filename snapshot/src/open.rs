@@ -63,8 +63,8 @@ fn list(shared: &Shared) -> Result<BTreeSet<SnapshotId>> {
 /// Pins, then looks again, until all that is there was pinned beforehand. Otherwise a snapshot
 /// that the writer replaces just now would be missed together with its successor.
 fn pin_all(shared: &Shared, lock: &LockFile) -> Result<BTreeSet<SnapshotId>> {
-    let mut pinned = BTreeSet::new();
-    for _ in 0..10_000 {
+    let (mut pinned, deadline) = (BTreeSet::new(), shared.disk.now() + Duration::from_secs(10));
+    'tries: for _ in 0..10_000 {
         let found = list(shared)?;
         if found.is_subset(&pinned) {
             pinned.difference(&found).try_for_each(|gone| lock.unlock(shared.pin(*gone)))?;
@@ -74,8 +74,10 @@ fn pin_all(shared: &Shared, lock: &LockFile) -> Result<BTreeSet<SnapshotId>> {
             if lock.try_lock(shared.pin(id), Lock::Shared)? {
                 pinned.insert(id);
                 shared.pinned().push(id);
-            } else {
+            } else if shared.disk.now() < deadline {
                 shared.disk.sleep(Duration::from_millis(1));
+            } else {
+                break 'tries;
             }
         }
     }

@@ -48,6 +48,11 @@ fn an_archive_restores_to_any_point() {
 }
 
 #[test]
+fn readers_that_preempt_a_deletion_give_up_in_time() {
+    Subject::SetArchive.run(879_505_537_249).unwrap_or_else(|failure| panic!("{failure}"));
+}
+
+#[test]
 fn a_set_keeps_its_promises() {
     let tally = run(Subject::Set, 0..80);
     let counts = [tally.rounds, tally.transits, tally.joint_writes, tally.repairs];
