@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::archive::read;
+use super::files::notice;
 use super::format::chain::Chain;
 use super::job::Job;
 use super::location::{Area, Claim, Purpose};
@@ -67,6 +68,7 @@ async fn sweep(job: &Arc<Job>, claim: &dyn Claim) -> Result<u64> {
         };
         nodes.extend(manifest.node);
         suspects.remove(&id.to_string());
+        suspects.remove(&notice(id));
         let spare = move || {
             for used in manifest.objects() {
                 unused.remove(&used.hash);

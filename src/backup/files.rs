@@ -192,6 +192,21 @@ impl Job {
         Ok(self.storage.list(Area::Suspects).await?.into_iter().map(|it| it.name).collect())
     }
 
+    /// Tells archivers that the backups `ids` may be deleted at any moment.
+    pub(super) async fn give_notice(&self, ids: &[BackupId]) -> Result<()> {
+        for &id in ids {
+            match self.storage.put(Area::Suspects, &notice(id), self.pool.take(0)).await {
+                // Deleting is how a full location gets room.
+                Err(error) if error.kind() == ErrorKind::DiskFull => {
+                    tracing::warn!(%error, "cannot tell archivers which backups are deleted");
+                    break;
+                }
+                put => put?,
+            }
+        }
+        Ok(())
+    }
+
     /// Has the next backup mend those `names`. Whoever checks may have no right to write.
     pub(super) async fn suspect(&self, names: Vec<String>) {
         for name in names {
@@ -252,4 +267,9 @@ impl Job {
         self.progress.advance(len);
         checked
     }
+}
+
+/// The name, among the suspects, which says that backup `id` may be deleted at any moment.
+pub(super) fn notice(id: BackupId) -> String {
+    format!("{id}.delete")
 }

@@ -110,18 +110,43 @@ fn keep_since(family: &[Listed], horizon: i64) -> Choice {
     Choice { doomed, relied_on, is_spared: old.len() == family.len() }
 }
 
+/// What a rule makes of the location as it is at one time.
+#[derive(Debug, Default)]
+struct Plan {
+    /// One for each family.
+    choices: Vec<Choice>,
+    doomed: BTreeSet<BackupId>,
+    /// Those of the doomed that an archiver has made.
+    bases: Vec<BackupId>,
+    spared: Vec<BackupId>,
+}
+
 pub(super) async fn prune(job: Arc<Job>, rule: Rule) -> Result<Deleted> {
+    let Plan { choices, mut doomed, bases, spared } = plan(&job, rule).await?;
+    for choice in &choices {
+        check(&job, choice).await.map_err(nothing_deleted)?;
+    }
+    if !bases.is_empty() && !matches!(rule, Rule::Newest(0)) {
+        // An archiver may have added to one since. It looks for a notice after it has sent, so
+        // either it finds that, or the second plan finds its round.
+        job.give_notice(&bases).await.map_err(nothing_deleted)?;
+        doomed = &doomed & &plan(&job, rule).await?.doomed;
+    }
+    for id in &spared {
+        tracing::warn!(%id, "kept the last backup of another store; delete it by its id");
+    }
+    delete(&job, doomed.into_iter().collect(), spared).await
+}
+
+async fn plan(job: &Arc<Job>, rule: Rule) -> Result<Plan> {
     let (ids, now) = (job.ids().await?, job.disk.clock());
     let first_kept = match rule {
-        Rule::Newest(count) if count >= ids.len() => {
-            return delete(&job, Vec::new(), Vec::new()).await;
-        }
+        Rule::Newest(count) if count >= ids.len() => return Ok(Plan::default()),
         Rule::Newest(count) => ids.get(ids.len() - count).copied(),
         Rule::Within(_) => None,
     };
-    let (mut families, mut doomed, mut newest) =
-        (BTreeMap::<Family, Listing>::new(), Vec::new(), None);
-    let (mut unreadable, mut timeline) = (Vec::new(), Timeline::of(&job, Vec::new()).await?);
+    let (mut families, mut newest) = (BTreeMap::<Family, Listing>::new(), None);
+    let (mut unreadable, mut timeline) = (Vec::new(), Timeline::of(job, Vec::new()).await?);
     for id in ids.into_iter().rev() {
         match job.manifest(id).await {
             Ok(manifest) => {
@@ -141,7 +166,7 @@ pub(super) async fn prune(job: Arc<Job>, rule: Rule) -> Result<Deleted> {
             Err(error) => return Err(error),
         }
     }
-    let mut spared = Vec::new();
+    let mut plan = Plan::default();
     for (family, mut listing) in families {
         listing.backups.reverse();
         let (listed, current) = (&listing.backups, listing.current());
@@ -154,27 +179,25 @@ pub(super) async fn prune(job: Arc<Job>, rule: Rule) -> Result<Deleted> {
         if !matches!(rule, Rule::Newest(0)) {
             choice.doomed.retain(|id| !current.contains(id));
         }
-        check(&job, &choice).await.map_err(nothing_deleted)?;
-        spared.extend(
+        plan.spared.extend(
             listed.last().map(|it| it.id).filter(|_| choice.is_spared && newest != Some(family)),
         );
-        doomed.extend(choice.doomed);
+        plan.doomed.extend(&choice.doomed);
+        let bases = listed.iter().filter(|it| it.archived_until.is_some()).map(|it| it.id);
+        plan.bases.extend(bases.filter(|id| plan.doomed.contains(id)));
+        plan.choices.push(choice);
     }
-    let last_doomed = doomed.iter().max().copied();
+    let last_doomed = plan.doomed.last().copied();
     for (id, error) in unreadable {
         let is_old = match rule {
             Rule::Newest(_) => first_kept.is_none_or(|first| id < first),
             Rule::Within(_) => Some(id) < last_doomed,
         };
         // A backup that cannot be read must not take the place of one that can.
-        doomed.push(is_old.then_some(id).ok_or_else(|| nothing_deleted(error))?);
+        plan.doomed.insert(is_old.then_some(id).ok_or_else(|| nothing_deleted(error))?);
     }
-    doomed.sort();
-    spared.sort();
-    for id in &spared {
-        tracing::warn!(%id, "kept the last backup of another store; delete it by its id");
-    }
-    delete(&job, doomed, spared).await
+    plan.spared.sort();
+    Ok(plan)
 }
 
 fn nothing_deleted(error: Error) -> Error {

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use cairnlog::backup::{Backups, Deleted, Point};
+use cairnlog::backup::{ArchiverOptions, Backups, Deleted, Point};
 use cairnlog::{ErrorKind, Store};
+use cairnlog_disk::sim::{Fault, OpKind, Rule};
 
 use crate::support::*;
 
@@ -147,6 +148,43 @@ fn a_single_backup_beside_an_archiver_takes_none_of_its_rounds_along() {
             (vec![id], vec![])
         );
     }
+}
+
+#[test]
+fn a_prune_under_way_takes_nothing_that_is_flushed_meanwhile() {
+    for steps in 0.. {
+        let node = Node::with_log(options(), 2);
+        let archiver =
+            node.archive_with(ArchiverOptions::default().interval(Duration::from_secs(60)));
+        // The archive looks abandoned until its next round.
+        node.wait(3700);
+        node.append(3..=3);
+        node.back_up();
+        node.append(4..=4);
+        let backups = node.backups.clone();
+        let prune = node.disk.spawn_task(async move { backups.keep_newest(1).await });
+        let has_ended = !(0..steps).all(|_| node.sim.step());
+        archiver.flush_blocking().unwrap();
+        node.disk.block_on(prune).unwrap();
+        assert_restores_to(&node.sim, Point::Latest, 4);
+        if has_ended {
+            return assert!(steps > 10, "the prune was never under way");
+        }
+    }
+}
+
+#[test]
+fn a_full_location_can_be_pruned_of_an_archivers_backups() {
+    let node = Node::with_log(options(), 2);
+    let archiver = node.archive();
+    node.snapshot(2);
+    node.wait(2);
+    archiver.stop_blocking().unwrap();
+    node.sim
+        .inject(Rule::new(Fault::ENOSPC).path("suspects").on(OpKind::CreateDir).times(u64::MAX));
+    assert_eq!(node.backups.keep_newest_blocking(1).unwrap().backups.len(), 1);
+    assert!(!node.sim.take_faults().is_empty());
+    assert_restores_to(&node.sim, Point::Latest, 2);
 }
 
 #[test]

@@ -12,6 +12,7 @@ use super::read::Walk;
 use super::round::{Tip, Tips};
 use super::write::Writer;
 use crate::backup::create::Made;
+use crate::backup::files::notice;
 use crate::backup::format::manifest::LONE;
 use crate::backup::format::part::Item;
 use crate::backup::format::saved::Saved;
@@ -111,13 +112,15 @@ impl Line {
         Ok(())
     }
 
-    /// Whether its backup is still there, without which the rounds are of no use.
+    /// Whether its backup is there to stay, without which the rounds are of no use.
     pub(super) async fn stands(&self, job: &Job) -> Result<bool> {
-        let name = self.base.id.to_string();
-        Ok(!matches!(
-            job.storage.get(Area::Manifests, &name, 0, &job.pool).await?,
-            Fetched::Missing
-        ))
+        let has = async |area, name: String| {
+            let fetched = job.storage.get(area, &name, 0, &job.pool).await;
+            fetched.map(|fetched| !matches!(fetched, Fetched::Missing))
+        };
+        // In this order, since a notice goes after its backup.
+        Ok(!has(Area::Suspects, notice(self.base.id)).await?
+            && has(Area::Manifests, self.base.id.to_string()).await?)
     }
 
     /// Whether a check has found fault with an object of its backup, or with the rounds after it.

@@ -233,7 +233,13 @@ impl Run {
             (round, sent) = self.guard.beside(Some(view), &job, Credit::Sent, send).await?;
             self.control.seat.report(|report| report.stats.bytes_sent += sent);
         }
+        // A prune that has not seen this round may take it along with the backup.
+        let is_in_doubt = is_flush && !is_empty;
         self.take_in(view, round);
+        if is_in_doubt && !self.check(view, &job).await? {
+            drop(sources);
+            return self.begin_line(view).await;
+        }
         self.guard.level(count, began);
         sources.into_iter().for_each(|sources| self.begin_renewal(sources));
         if !is_empty {

@@ -25,7 +25,8 @@ pub(crate) enum Area {
     Archive,
     /// The envelopes of an encrypted location's key.
     Keys,
-    /// An empty file for each object that a check has found missing or altered.
+    /// An empty file for each thing not to build on: what a check has found missing or altered,
+    /// and a backup that is about to be deleted.
     Suspects,
 }
 
