@@ -166,11 +166,13 @@ impl Timeline {
                 break;
             } else if !self.chain.leads(from, leaf) {
                 // A whole session may be gone from between the two.
-                let lost = self
-                    .chain
-                    .lost_before(leaf)
-                    .filter(|&it| it > leg.part() && self.newer.is_empty());
-                damage = damage.or(lost.map(|part| (part, read::missing(&self.job, part))));
+                if let Some(lost) = self.chain.lost_before(leaf)
+                    && lost.part > leg.part()
+                    && self.newer.is_empty()
+                    && !self.has_a_backup_at(lost).await?
+                {
+                    damage.get_or_insert((lost.part, read::missing(&self.job, lost.part)));
+                }
             } else if next_node.is_none_or(|next| !self.chain.leads(next, leaf)) {
                 let (cut, met) = match self.last_cut(leaf).await? {
                     Ok(found) => found,
@@ -206,6 +208,16 @@ impl Timeline {
             leg = Leg { time: if damage.is_none() { leg.time } else { cut.time }, ..cut };
         }
         Ok(Ok(Leg { damage, ..leg }))
+    }
+
+    /// If so, the parts before `node` have been pruned, and are not missing.
+    async fn has_a_backup_at(&self, node: Node) -> Result<bool> {
+        for id in self.job.ids().await?.into_iter().rev() {
+            if self.job.sound_manifest(id).await?.is_some_and(|it| it.node == Some(node)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn last_cut(&mut self, to: Node) -> Result<Result<LastCut, u64>> {

@@ -73,7 +73,7 @@ pub(crate) struct World {
     has_truncated: bool,
     /// The last record that a restore of the latest must have.
     flushed: u64,
-    /// When each flush had returned, and the last record before it.
+    /// When each flush of a sole archiver had returned, and the last record before it.
     flushes: Vec<(SystemTime, u64)>,
     restores: u64,
 }
@@ -233,7 +233,9 @@ impl World {
                 }
                 (running.gaps, self.flushed) =
                     (Some(gaps).filter(|_| is_alone), self.flushed.max(last));
-                self.flushes.push((self.machine.sim.clock(), last));
+                // Beside another archiver, a set may be restored by that one's cuts.
+                let flush = (self.machine.sim.clock(), last);
+                self.flushes.extend(self.archivers.is_empty().then_some(flush));
             }
             Ok(()) => {}
             // It has let go in the midst of the attempt.

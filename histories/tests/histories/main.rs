@@ -47,9 +47,25 @@ fn an_archive_restores_to_any_point() {
     }
 }
 
+fn replay(subject: Subject, seed: u64) {
+    subject.run(seed).unwrap_or_else(|failure| panic!("{failure}"));
+}
+
 #[test]
 fn readers_that_preempt_a_deletion_give_up_in_time() {
-    Subject::SetArchive.run(879_505_537_249).unwrap_or_else(|failure| panic!("{failure}"));
+    replay(Subject::SetArchive, 879_505_537_249);
+}
+
+#[test]
+fn a_sets_time_is_found_behind_a_newer_backup_that_ends_before_it() {
+    for seed in [263_475_722_577, 263_475_723_131, 263_475_723_521, 263_475_725_169] {
+        replay(Subject::SetArchive, seed);
+    }
+}
+
+#[test]
+fn what_was_pruned_before_another_archivers_backup_is_no_damage() {
+    replay(Subject::Archive, 224_291_334_188);
 }
 
 #[test]

@@ -148,8 +148,8 @@ impl Chain {
     }
 
     /// The last part of a session on the way to `to` that has no file at all.
-    pub(crate) fn lost_before(&self, to: Node) -> Option<u64> {
-        self.ancestry(to).last().filter(|it| !it.session.is_of_a_root()).map(|it| it.part)
+    pub(crate) fn lost_before(&self, to: Node) -> Option<Node> {
+        self.ancestry(to).last().filter(|it| !it.session.is_of_a_root())
     }
 
     /// The way to `to` from after the part `after`.
@@ -247,7 +247,7 @@ mod tests {
             assert_eq!(chain.unneeded([node(2, 0)]), forked()[1..2]);
         }
         assert_eq!(Chain::of(forked()).lost_before(node(3, 23)), None);
-        assert_eq!(Chain::of(forked()[4..].to_vec()).lost_before(node(3, 23)), Some(5));
+        assert_eq!(Chain::of(forked()[4..].to_vec()).lost_before(node(3, 23)), Some(node(1, 5)));
     }
 
     #[test]

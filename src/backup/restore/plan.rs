@@ -187,7 +187,7 @@ impl Search<'_> {
     }
 
     async fn point(&mut self, point: Point) -> Result<Option<Plan>> {
-        let (mut reserve, mut to_divide, mut before) = (None::<Reserve>, Vec::new(), None);
+        let (mut reserve, mut to_divide, mut before) = (None::<Reserve>, Vec::new(), None::<Plan>);
         let has_archive = self.timeline.chain().last_part() > 0;
         while let Some(base) = self.timeline.older().await? {
             let mut leg = self.timeline.leg(&base).await?;
@@ -199,7 +199,10 @@ impl Search<'_> {
                     return Err(Error::new(ErrorKind::InvalidInput, message));
                 };
                 let time = time_number(time);
-                if base.manifest.cut > time {
+                let is_foreign = |it: &Plan| it.base.manifest.set != base.manifest.set;
+                if !to_divide.is_empty() && before.as_ref().is_some_and(is_foreign) {
+                    break;
+                } else if base.manifest.cut > time {
                     let is_divisible =
                         divisible_from(&base.manifest).is_some_and(|from| from <= time);
                     to_divide.extend(is_divisible.then_some((base.id, leg, time)));
@@ -207,11 +210,10 @@ impl Search<'_> {
                 } else if time <= leg.time {
                     return self.set_at(base, &leg, time).await;
                 }
-                // An archiver may have gone on from before a single backup.
-                let is_last = leg.end.is_some() || !has_archive;
-                before.get_or_insert_with(|| Plan::of_set(base, Some(&leg)));
-                if is_last {
-                    break;
+                // An older one may still reach it: backups are numbered as they end, not by their
+                // cuts, and an archiver may have gone on from any.
+                if before.as_ref().is_none_or(|it| !is_foreign(it) && it.as_of < leg.time) {
+                    before = Some(Plan::of_set(base, Some(&leg)));
                 }
                 continue;
             };
