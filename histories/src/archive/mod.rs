@@ -75,6 +75,9 @@ pub(crate) struct World {
     flushed: u64,
     /// When each flush of a sole archiver had returned, and the last record before it.
     flushes: Vec<(SystemTime, u64)>,
+    /// The last records of the single backups that have the visitor.
+    visited: Vec<u64>,
+    has_pruned: bool,
     restores: u64,
 }
 
@@ -250,6 +253,9 @@ impl World {
         let Opened { stores, set, process } = self.opened();
         note!("make a single backup");
         let backups = self.backups(&process);
+        if set.as_ref().is_some_and(|set| set.members().iter().any(|name| name == VISITOR)) {
+            self.visited.push(stores[0].journal().indexes().end - 1);
+        }
         let created = match &set {
             Some(set) => backups.create_set_blocking(set),
             None => backups.create_blocking(&stores[0]),
@@ -270,6 +276,7 @@ impl World {
             }
         });
         self.pruners.push((process, task));
+        self.has_pruned = true;
     }
 
     fn await_pruners(&mut self) {
@@ -342,6 +349,8 @@ impl world::World for World {
             has_truncated,
             flushed,
             flushes,
+            visited: Vec::new(),
+            has_pruned: false,
             restores,
         }
     }

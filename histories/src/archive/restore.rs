@@ -124,7 +124,12 @@ impl World {
                 } else {
                     let flushed =
                         self.flushes.iter().filter(|(at, _)| *at < time).map(|(_, last)| *last);
-                    assert!(Some(last) >= flushed.max(), "it lacks what was sent before that time");
+                    // Without the rounds, nothing tells when the visitor left.
+                    let goes_back = self.has_pruned && self.visited.contains(&last);
+                    assert!(
+                        Some(last) >= flushed.max() || goes_back,
+                        "it lacks what was sent before that time"
+                    );
                 }
             }
             _ => {}
