@@ -4,10 +4,14 @@ use std::ops::Range;
 
 use cairnlog_histories::{Subject, Tally, run_bytes};
 
+fn replay(subject: Subject, seed: u64) -> Tally {
+    subject.run(seed).unwrap_or_else(|failure| panic!("{failure}"))
+}
+
 fn run(subject: Subject, seeds: Range<u64>) -> Tally {
     let mut tally = Tally::default();
     for seed in seeds {
-        tally += subject.run(seed).unwrap_or_else(|failure| panic!("{failure}"));
+        tally += replay(subject, seed);
     }
     println!("{tally:?}");
     assert!(tally.crashes > 1000 && tally.failures > 100 && tally.damages > 100, "{tally:?}");
@@ -31,7 +35,7 @@ fn a_store_keeps_its_promises() {
 fn backups_keep_their_promises() {
     let mut tally = Tally::default();
     for seed in 0..40 {
-        tally += Subject::Backup.run(seed).unwrap_or_else(|failure| panic!("{failure}"));
+        tally += replay(Subject::Backup, seed);
     }
     assert!(tally.crashes > 100 && tally.failures > 10 && tally.snapshots > 50, "{tally:?}");
 }
@@ -41,14 +45,10 @@ fn an_archive_restores_to_any_point() {
     for subject in [Subject::Archive, Subject::SetArchive] {
         let mut tally = Tally::default();
         for seed in 0..20 {
-            tally += subject.run(seed).unwrap_or_else(|failure| panic!("{failure}"));
+            tally += replay(subject, seed);
         }
         assert!(tally.crashes > 50 && tally.failures > 5 && tally.restores > 50, "{tally:?}");
     }
-}
-
-fn replay(subject: Subject, seed: u64) {
-    subject.run(seed).unwrap_or_else(|failure| panic!("{failure}"));
 }
 
 #[test]
@@ -79,9 +79,7 @@ fn a_set_keeps_its_promises() {
 fn a_store_in_a_set_keeps_its_promises() {
     let mut tally = Tally::default();
     for (subject, seeds) in [(Subject::SetStore, 0..30), (Subject::SetBackup, 0..40)] {
-        seeds.for_each(|seed| {
-            tally += subject.run(seed).unwrap_or_else(|failure| panic!("{failure}"))
-        });
+        seeds.for_each(|seed| tally += replay(subject, seed));
     }
     assert!(tally.crashes > 1000 && tally.rounds > 100 && tally.installs > 10, "{tally:?}");
 }
