@@ -1,5 +1,6 @@
 //! A server behind a bad network, behind TLS, or with rules of its own.
 
+use std::collections::HashSet;
 use std::process::Command;
 
 use cairnlog::backup::{ArchiverOptions, Backups, Key, Point};
@@ -48,6 +49,13 @@ fn requests_that_stall_or_are_dropped_are_tried_again_and_an_outage_leaves_no_ga
     }
     assert_eq!(archiver.stats().gaps, 0);
     drop(archiver);
+    // Requests that run side by side could give one of them every bad fate in a row.
+    let mut failed = HashSet::new();
+    let mut fates = [Fate::Drop, Fate::CutAnswer, Fate::Pass, Fate::CutEnd].into_iter().cycle();
+    proxy.judge(move |head| match failed.insert(head.lines().next().unwrap().to_owned()) {
+        true => fates.next().unwrap(),
+        false => Fate::Pass,
+    });
 
     for (point, last) in [(Point::Index(122), 122), (Point::Latest, 140)] {
         let to = rig.dir.path().join(last.to_string());
@@ -56,6 +64,24 @@ fn requests_that_stall_or_are_dropped_are_tried_again_and_an_outage_leaves_no_ga
         let theirs = restored.journal().reader(..).map(Result::unwrap);
         assert!(theirs.eq(rig.store.journal().reader(41..=last).map(Result::unwrap)));
     }
+}
+
+#[test]
+fn every_kind_of_request_outlasts_an_answer_that_breaks_off() {
+    let Some(rig) = Rig::new(1) else { return };
+    let proxy = Proxy::to(rig.server.port());
+    let mut cut = HashSet::new();
+    proxy.judge(move |head| match cut.insert(head.lines().next().unwrap().to_owned()) {
+        true => Fate::CutEnd,
+        false => Fate::Pass,
+    });
+    for arguments in
+        ["create s --to s3://vault/p", "verify s3://vault/p", "delete s3://vault/p --keep 0"]
+    {
+        let output = rig.command(arguments).env("AWS_ENDPOINT_URL", proxy.endpoint()).output();
+        assert!(output.as_ref().unwrap().status.success(), "{output:?}");
+    }
+    assert!(rig.server.list("p/objects").is_empty());
 }
 
 #[test]

@@ -15,6 +15,8 @@ pub(crate) enum Fate {
     Drop,
     /// It arrives, and its connection is closed early in the answer.
     CutAnswer,
+    /// It arrives, and its answer lacks the last byte.
+    CutEnd,
     /// It is answered with this status and body.
     Refuse(&'static str, &'static str),
 }
@@ -62,7 +64,7 @@ fn serve(mut client: TcpStream, server: u16, judge: &Mutex<Judge>) -> io::Result
     client.read_exact(&mut body)?;
     let fate = judge.lock().unwrap()(&head);
     let most = match fate {
-        Fate::Pass => u64::MAX,
+        Fate::Pass | Fate::CutEnd => u64::MAX,
         Fate::CutAnswer if head.starts_with("GET") => 2000,
         Fate::CutAnswer => 0,
         Fate::Stall => return io::copy(&mut client, &mut io::sink()).map(drop),
@@ -76,5 +78,7 @@ fn serve(mut client: TcpStream, server: u16, judge: &Mutex<Judge>) -> io::Result
     upstream.write_all(head.replacen("\r\n", "\r\nConnection: close\r\n", 1).as_bytes())?;
     upstream.write_all(&body)?;
     upstream.peek(&mut byte)?;
-    io::copy(&mut upstream.take(most), &mut client).map(drop)
+    let mut answer = Vec::new();
+    upstream.take(most).read_to_end(&mut answer)?;
+    client.write_all(&answer[..answer.len() - usize::from(matches!(fate, Fate::CutEnd))])
 }

@@ -27,6 +27,18 @@ pub(super) fn is_refusal(error: &object_store::Error) -> bool {
     code(&error.to_string()).is_some_and(|code| !matches!(code, "SlowDown" | "ServiceUnavailable"))
 }
 
+/// Whether the network failed within an answer. The client says "Error performing" of a request
+/// that it has tried again by itself, which it does only until an answer begins.
+pub(super) fn is_cut_short(error: &object_store::Error) -> bool {
+    cfg!(feature = "s3")
+        && causes(error).any(is_of_the_network)
+        && !error.to_string().contains("Error performing")
+}
+
+fn causes(error: &object_store::Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    std::iter::successors(error.source(), |&cause| cause.source())
+}
+
 #[cfg(feature = "s3")]
 fn is_of_the_network(cause: &(dyn std::error::Error + 'static)) -> bool {
     cause.is::<object_store::client::HttpError>()
@@ -61,11 +73,10 @@ pub(super) fn explain(settings: &Settings, verb: &str, error: &object_store::Err
         }
         Some(code) => (ErrorKind::Io, format!("{endpoint} answers {code}")),
         None => {
-            let chain = || std::iter::successors(error.source(), |&cause| cause.source());
-            let root = chain().last().map_or(text, ToString::to_string);
+            let root = causes(error).last().map_or(text, ToString::to_string);
             let root = root.lines().next().unwrap_or_default().to_owned();
             let root = settings.redact(root);
-            match chain().any(is_of_the_network) {
+            match causes(error).any(is_of_the_network) {
                 true if root.contains("UnknownIssuer") => {
                     let remedy = "AWS_CA_BUNDLE can name a file with its authority";
                     (

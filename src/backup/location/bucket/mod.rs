@@ -2,7 +2,7 @@
 //! a runtime of its own.
 //!
 //! No object is larger than one request, so there is no multipart upload to run into a limit or to
-//! be left unfinished. The client follows a listing's pages, and retries what is safe to repeat.
+//! be left unfinished. The client follows a listing's pages. Every request is safe to repeat.
 
 mod claim;
 mod errors;
@@ -26,6 +26,8 @@ use crate::backup::buffer::{Buffer, Pool};
 use crate::{Bytes, Error, ErrorKind, Result};
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(120);
+/// How often a request is made whose answers break off.
+const TRIES: u32 = 5;
 
 #[derive(Clone)]
 pub(crate) struct Bucket(Arc<Client>);
@@ -110,13 +112,13 @@ impl Bucket {
     /// What lies directly in `dir`, by name.
     async fn names(&self, dir: &str) -> Result<Vec<(String, ObjectMeta)>> {
         let dir = self.0.settings.prefix.clone().join(dir);
-        let listed = self.0.store.list_with_delimiter(Some(&dir)).await;
+        let listed = retried(|| self.0.store.list_with_delimiter(Some(&dir))).await;
         let objects = listed.map_err(|error| self.error("list", &error))?.objects.into_iter();
         Ok(objects.filter_map(|meta| Some((meta.location.filename()?.to_owned(), meta))).collect())
     }
 
-    async fn read(&self, path: Path, most: u64, pool: Pool) -> object_store::Result<Fetched> {
-        let found = match self.0.store.get(&path).await {
+    async fn read(&self, path: &Path, most: u64, pool: &Pool) -> object_store::Result<Fetched> {
+        let found = match self.0.store.get(path).await {
             Err(error) if errors::is_missing_object(&error) => return Ok(Fetched::Missing),
             found => found?,
         };
@@ -135,7 +137,7 @@ impl Bucket {
     }
 
     async fn write(&self, path: &Path, contents: Bytes) -> Result<()> {
-        let written = self.0.store.put(path, contents.into()).await;
+        let written = retried(|| self.0.store.put(path, contents.clone().into())).await;
         written.map(drop).map_err(|error| self.error("write to", &error))
     }
 
@@ -154,7 +156,26 @@ impl Bucket {
     }
 }
 
+/// Makes a request again while its answer breaks off, or that of the request for its credentials.
+async fn retried<T, F>(mut request: impl FnMut() -> F) -> object_store::Result<T>
+where
+    F: Future<Output = object_store::Result<T>>,
+{
+    for tried in 1..TRIES {
+        match request().await {
+            Err(error) if errors::is_cut_short(&error) => {}
+            outcome => return outcome,
+        }
+        tokio::time::sleep(Duration::from_millis(100) * tried).await;
+    }
+    request().await
+}
+
 async fn delete(store: &Arc<dyn ObjectStore>, paths: Vec<Path>) -> object_store::Result<()> {
+    retried(|| delete_once(store, paths.clone())).await
+}
+
+async fn delete_once(store: &Arc<dyn ObjectStore>, paths: Vec<Path>) -> object_store::Result<()> {
     let mut deleted = store.delete_stream(stream::iter(paths).map(Ok).boxed());
     while let Some(outcome) = deleted.next().await {
         match outcome {
@@ -180,7 +201,8 @@ impl Storage for Bucket {
     fn get(&self, area: Area, name: &str, most: u64, pool: &Pool) -> Op<Fetched> {
         let (path, pool) = (self.path(area.name(), name), pool.clone());
         self.run(|this| async move {
-            this.read(path, most, pool).await.map_err(|error| this.error("read from", &error))
+            let read = retried(|| this.read(&path, most, &pool)).await;
+            read.map_err(|error| this.error("read from", &error))
         })
     }
 
