@@ -60,6 +60,11 @@ impl Findings {
         true
     }
 
+    /// Forgets the damage to files that have been healed.
+    pub(crate) fn forget_files(&mut self, healed: &[std::path::PathBuf]) {
+        self.known.retain(|_, (damage, _)| healed.iter().all(|file| file != damage.file()));
+    }
+
     /// Forgets damage to records that a log which starts at `first` has dropped, and damage to no
     /// record in segments before the file `oldest`.
     pub(crate) fn forget_dropped(&mut self, first: u64, oldest: &std::path::Path) {

@@ -57,7 +57,10 @@ mod director;
 mod events;
 mod figures;
 mod findings;
+mod heal;
 mod install;
+#[doc(hidden)]
+pub mod internal;
 mod inventory;
 mod life;
 #[cfg(feature = "metrics")]
@@ -84,6 +87,8 @@ pub use archiving::ArchiverStats;
 pub use budget::Budget;
 pub use cairnlog_base::{Damage, Error, ErrorKind, FORMAT_VERSION, Progress, Result};
 pub use cairnlog_disk::{Delay, Disk, DriverKind, Io, Task};
+#[doc(inline)]
+pub use cairnlog_journal::internal::{DamagedPart, Healed, Unmended};
 pub use cairnlog_journal::{
     Accepted, Base, Batch, Bytes, CommitBy, Entry, Existence, Finding, Follow, Histogram, Hold,
     Journal, Loss, OpenReport, Overview, Reader, Record, RepairStep, Report, SetReport, SetStats,
@@ -97,6 +102,7 @@ pub use cairnlog_snapshot::{
 pub use check::{repair, repair_blocking, verify, verify_blocking};
 pub use director::{Director, DirectorState, DirectorStats, Triggers};
 pub use events::{Event, Listener};
+pub use heal::{Healer, heal, heal_blocking, serve, serve_blocking};
 pub use install::{Installed, LogMatch};
 pub use inventory::{Blocker, Health};
 pub use options::Options;

@@ -15,8 +15,8 @@ use futures_lite::{FutureExt, future};
 use crate::parts::Parts;
 use crate::turn::Turn;
 use crate::{
-    Error, Health, Journal, Options, Result, Snapshot, SnapshotId, SnapshotInfo, open, retention,
-    scrub, tidy,
+    Error, Health, Journal, Options, Result, Snapshot, SnapshotId, SnapshotInfo, StoreSet, open,
+    retention, scrub, tidy,
 };
 
 /// A journal and its snapshots in one directory. Clones share it, across threads and executors.
@@ -36,7 +36,7 @@ struct Owner {
     /// Ends when the snapshots are closed.
     background: async_lock::Mutex<Option<Task<()>>>,
     /// Keeps a member's set at work.
-    set: Option<Arc<dyn Send + Sync>>,
+    set: Option<StoreSet>,
 }
 
 /// Does not keep the store open.
@@ -155,14 +155,15 @@ impl Store {
     }
 
     /// Begins the background work. `set` is kept for as long as any handle.
-    pub(crate) fn start(
-        parts: Arc<Parts>,
-        duties: Duties,
-        set: Option<Arc<dyn Send + Sync>>,
-    ) -> Self {
+    pub(crate) fn start(parts: Arc<Parts>, duties: Duties, set: Option<StoreSet>) -> Self {
         let background =
             Some(parts.disk().spawn_task(background(Arc::clone(&parts), duties))).into();
         Self { owner: Arc::new(Owner { parts: Arc::clone(&parts), background, set }), parts }
+    }
+
+    /// Nothing, for a lone store.
+    pub(crate) fn set(&self) -> Option<&StoreSet> {
+        self.owner.set.as_ref()
     }
 
     pub(crate) fn downgrade(&self) -> WeakStore {

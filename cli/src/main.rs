@@ -6,6 +6,7 @@ mod backup;
 mod bench;
 mod check;
 mod cut;
+mod exec;
 mod failure;
 mod hold;
 mod info;
@@ -17,6 +18,7 @@ mod output;
 mod progress;
 mod read;
 mod retain;
+mod serve;
 mod set;
 mod snapshot;
 mod text;
@@ -66,6 +68,7 @@ enum Command {
     Info(info::Info),
     Verify(check::Verify),
     Repair(check::Repair),
+    Serve(serve::Serve),
     #[command(subcommand)]
     Hold(hold::Command),
     #[command(subcommand)]
@@ -103,6 +106,7 @@ fn run(Program { command, common }: Program) -> Result {
         Command::Info(command) => command.run(&common),
         Command::Verify(command) => command.run(&common),
         Command::Repair(command) => command.run(&common),
+        Command::Serve(command) => command.run(&common),
         Command::Hold(command) => command.run(&common),
         Command::Snapshot(command) => command.run(&common),
         Command::Backup(command) => command.run(&common),

@@ -27,12 +27,18 @@ pub use crate::budget::BudgetExt;
 pub use crate::check::{Checked, Plan, ReportExt, Scrub, check_live};
 #[cfg(feature = "fuzzing")]
 pub use crate::fuzzing::{mend_marker, mend_segment, mend_watermark};
+pub use crate::heal::{
+    Answer, Answering, Closing, DamagedPart, Healed, HealedExt, Lent, PAGE, Question, Reply,
+    Source, Treatment, Unmended, Vigil, heal_closed,
+};
 pub use crate::journal::InstallGuard;
 pub use crate::log::{ValueChange, ValueHistory};
 pub use crate::options::OptionsExt;
 pub use crate::read::Expiry;
 pub use crate::repair::Repair;
-pub use crate::set::{JournalSetExt, MemberHome, SetCheck, SetReportExt, Unit};
+pub use crate::set::{
+    JournalSetExt, Lender, MemberHome, SetCheck, SetReportExt, Unit, heal_closed_set,
+};
 
 /// Whether `dir` holds a journal. Blocks.
 pub fn exists(disk: &Disk, dir: &Path) -> Result<bool> {
@@ -208,6 +214,15 @@ pub trait JournalExt: Sized {
     /// Begins a pass over the sealed segments.
     fn scrub(&self) -> Scrub;
 
+    /// Heals what reads and the scrub have found: for a member, also in the shared journal.
+    fn heal(&self, treatment: &mut Treatment<'_>) -> impl Future<Output = Result<()>> + Send;
+
+    /// Says, for as long as the result lives, that somebody heals what is found.
+    fn keep_vigil(&self) -> Vigil;
+
+    /// Whether somebody does, for this log or for its set.
+    fn has_vigil(&self) -> bool;
+
     /// The file of the log's first segment. Names sort as segments do.
     fn oldest_file(&self) -> PathBuf;
 
@@ -342,6 +357,18 @@ impl JournalExt for Journal {
 
     fn scrub(&self) -> Scrub {
         Scrub::new(self.view())
+    }
+
+    async fn heal(&self, treatment: &mut Treatment<'_>) -> Result<()> {
+        crate::set::heal_journal(self, treatment).await
+    }
+
+    fn keep_vigil(&self) -> Vigil {
+        Vigil::new(self.view())
+    }
+
+    fn has_vigil(&self) -> bool {
+        Vigil::is_kept(self.view())
     }
 
     fn oldest_file(&self) -> PathBuf {

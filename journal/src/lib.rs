@@ -28,6 +28,7 @@ mod format;
 mod fuzzing;
 #[cfg(test)]
 mod golden;
+mod heal;
 mod histogram;
 #[doc(hidden)]
 pub mod internal;

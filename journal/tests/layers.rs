@@ -8,7 +8,7 @@ use std::path::Path;
 const COMMON: [&str; 6] = ["limits", "histogram", "ticket", "status", "budget", "options"];
 
 /// Each layer, and the others that it may import.
-const LAYERS: [(&str, &[&str]); 11] = [
+const LAYERS: [(&str, &[&str]); 12] = [
     ("format", &[]),
     ("log", &["format"]),
     ("segment", &["format"]),
@@ -18,13 +18,20 @@ const LAYERS: [(&str, &[&str]); 11] = [
     ("check", &["format", "log", "segment", "recovery", "read"]),
     ("journal", &["format", "log", "segment", "recovery", "commit", "read"]),
     ("repair", &["format", "log", "segment", "recovery", "check", "journal"]),
+    ("heal", &["format", "log", "segment", "recovery", "commit", "read", "check", "journal"]),
     (
         "set",
-        &["format", "log", "segment", "recovery", "commit", "read", "check", "journal", "repair"],
+        &[
+            "format", "log", "segment", "recovery", "commit", "read", "check", "journal", "repair",
+            "heal",
+        ],
     ),
     (
         "internal",
-        &["format", "log", "recovery", "read", "check", "journal", "repair", "set", "fuzzing"],
+        &[
+            "format", "log", "recovery", "read", "check", "journal", "repair", "heal", "set",
+            "fuzzing",
+        ],
     ),
 ];
 

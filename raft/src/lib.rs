@@ -18,12 +18,16 @@
 //! A node with many groups keeps them in [`Groups`], and sends their snapshots over a
 //! [`SnapshotChannel`].
 //!
+//! A node mends damaged records from its peers with [`heal`] before it starts, and with
+//! [`Store::keep_healed`] while it runs.
+//!
 //! While Raft runs, only the adapter may change the log, or install or delete a snapshot. With
 //! openraft it also takes the snapshots; with raft-rs the application does, as that module shows.
 //! Reading, backups and named values of the application's own are fine.
 
 mod channel;
 mod groups;
+mod heal;
 #[doc(hidden)]
 pub mod internal;
 #[cfg(feature = "openraft")]
@@ -43,6 +47,7 @@ use cairnlog::Store;
 use cairnlog::{CommitBy, Options};
 pub use channel::{Delivered, Offer, SnapshotChannel};
 pub use groups::Groups;
+pub use heal::{heal, heal_blocking};
 
 /// The options of a replica's store, in which Raft decides what is committed and what is compacted.
 /// All others may be changed.

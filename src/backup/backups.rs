@@ -31,7 +31,7 @@ use crate::{Disk, Error, ErrorKind, Io, Options, Progress, Result, Store, StoreS
 /// Any number of handles and processes may use a location at once. Making a handle does no I/O.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Backups(Settings);
+pub struct Backups(pub(super) Settings);
 
 impl Backups {
     /// The backups at a path, or at `s3://bucket/prefix` as the `AWS_*` variables of the

@@ -36,6 +36,7 @@ pub mod fuzzing;
 mod info;
 mod job;
 mod latest;
+mod lend;
 mod location;
 mod prune;
 mod restore;

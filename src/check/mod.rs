@@ -7,18 +7,21 @@ mod plan;
 mod set;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use cairnlog_base::internal::IoContext;
 use cairnlog_disk::Lane;
 use cairnlog_disk::internal::DiskExt;
-use cairnlog_journal::internal::{Checked, OptionsExt, Repair, ReportExt, check_live};
+use cairnlog_journal::internal::{Checked, HealedExt, OptionsExt, Repair, ReportExt, check_live};
 use cairnlog_snapshot::Snapshots;
 use cairnlog_snapshot::internal::is_missing_directory;
 use cairnlog_snapshot::internal::{CoversExt, SnapshotsExt};
 
 use self::plan::{Examined, Plan};
 use crate::open::{JOURNAL, exists, no_store};
-use crate::{Damage, Disk, Error, ErrorKind, Loss, Options, Progress, Report, Result, SnapshotId};
+use crate::{
+    Damage, Disk, Error, ErrorKind, Healed, Loss, Options, Progress, Report, Result, SnapshotId,
+};
 
 /// Checks every checksum of the store in `dir`, past the page cache, and says what
 /// [`repair`] would do.
@@ -88,6 +91,22 @@ pub fn repair_blocking(
     disk.block_on(repair(dir, options.disk(disk.clone()), loss, progress))
 }
 
+/// Repairs what healing has left in a store or a set, unless that loses data. Records that a source
+/// has compacted are no loss to a replica. A lone store has asked for them as `member`.
+pub(crate) async fn repair_after(
+    healed: &Healed,
+    (dir, is_set, member): (&Path, bool, Option<&str>),
+    options: Options,
+    progress: Progress,
+) -> Result<()> {
+    let (healed, member) = (Some(Arc::new(healed.clone())), member.unwrap_or_default().to_owned());
+    let job = Job { healed, member, ..Job::new(dir, options, progress)? };
+    match is_set {
+        true => set::start_job(job, None, Some(Loss::Refuse)).await.map(drop),
+        false => job.start(|job| job.repair(Loss::Refuse)).await.map(drop),
+    }
+}
+
 /// Whether the device could not read a file, which the check reports as damage.
 fn is_unreadable(error: &Error) -> bool {
     const EIO: i32 = 5;
@@ -101,12 +120,17 @@ struct Job {
     journal: PathBuf,
     options: Options,
     progress: Progress,
+    /// What healing has learned of the peers, if it has led to this.
+    healed: Option<Arc<Healed>>,
+    /// Empty for a lone store.
+    member: String,
 }
 
 impl Job {
     fn new(dir: &Path, options: Options, progress: Progress) -> Result<Self> {
         let disk = options.journal.open_disk()?;
-        Ok(Self { disk, dir: dir.to_owned(), journal: dir.join(JOURNAL), options, progress })
+        let (journal, (healed, member)) = (dir.join(JOURNAL), Default::default());
+        Ok(Self { disk, dir: dir.to_owned(), journal, options, progress, healed, member })
     }
 
     /// Runs `work` to its end, in one directory and on its device's threads.
@@ -234,6 +258,7 @@ impl Job {
         let (disk, dir) = (self.disk.clone(), self.journal.clone());
         let read = move || checked.read_terms(&disk, &dir, &indexes).map(|()| checked);
         let checked = self.disk.run(Lane::Bulk, read).await?;
-        Plan::new(&self.journal, checked, examined, self.options.labelled)
+        let peers_base = self.healed.as_ref().and_then(|it| it.compacted_base(&self.member));
+        Plan::new(&self.journal, checked, examined, self.options.labelled, peers_base)
     }
 }

@@ -39,18 +39,20 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    /// `snapshots` are oldest first, and `dir` is the journal's.
+    /// `snapshots` are oldest first, and `dir` is the journal's. Rather than lose data, a replica may
+    /// go on from the `peers_base`, and then needs a snapshot.
     pub(super) fn new(
         dir: &Path,
         mut checked: Checked,
         snapshots: Vec<Examined>,
         labelled: bool,
+        peers_base: Option<Base>,
     ) -> Result<Self> {
         if !labelled {
             check_labels(&mut checked, &snapshots)?;
         }
         let (checked, uninstalled) = settle_intent(dir, checked, &snapshots)?;
-        let journal = plan_journal(dir, checked, &snapshots);
+        let journal = plan_journal(dir, checked, &snapshots, peers_base);
 
         let mut report = journal.report.clone();
         let committed = report.kept().start..journal.committed_end();
@@ -120,7 +122,12 @@ fn settle_intent(
     Ok((checked, arrived.map(|snapshot| snapshot.info.id())))
 }
 
-fn plan_journal(dir: &Path, mut checked: Checked, snapshots: &[Examined]) -> JournalPlan {
+fn plan_journal(
+    dir: &Path,
+    mut checked: Checked,
+    snapshots: &[Examined],
+    peers_base: Option<Base>,
+) -> JournalPlan {
     if let Some(newest) = snapshots.iter().rev().filter(|s| s.due).find_map(Examined::covers) {
         checked.must_reach(dir, newest.index());
     }
@@ -129,8 +136,12 @@ fn plan_journal(dir: &Path, mut checked: Checked, snapshots: &[Examined]) -> Jou
         Base::new(covers.index(), covers.term()).with_position(covers.position())
     };
     let bases = Vec::from_iter(sound.iter().map(base));
-    match sound.last() {
+    let plan = match sound.last() {
         Some(newest) => checked.plan_behind(&bases, (newest.processed_index(), newest.processed())),
         None => checked.plan(&bases),
+    };
+    match peers_base.filter(|&base| plan.report.loses_data() && checked.may_go_on_from(base)) {
+        Some(base) => checked.plan(&[bases, vec![base]].concat()),
+        None => plan,
     }
 }

@@ -132,14 +132,21 @@ async fn start(
     if loss.is_some() && options.read_only {
         return Err(Error::new(ErrorKind::ReadOnly, "a repair cannot be read-only"));
     }
-    let set = Job::new(dir, options, progress)?;
-    let anywhere = set.disk.clone();
+    start_job(Job::new(dir, options, progress)?, only, loss).await
+}
+
+pub(super) async fn start_job(
+    set: Job,
+    only: Option<String>,
+    loss: Option<Loss>,
+) -> Result<SetReport> {
+    let (anywhere, dir) = (set.disk.clone(), set.dir.clone());
     let run = move |disk: Disk| async move {
         let near = Job { disk, ..set };
         let disk = near.run(|job| SetCheck::enter(&job.disk, &job.dir)).await?;
         check(Job { disk, ..near }, only, loss).await
     };
-    anywhere.spawn_near(dir, run).await
+    anywhere.spawn_near(&dir, run).await
 }
 
 async fn check(set: Job, only: Option<String>, loss: Option<Loss>) -> Result<SetReport> {
@@ -206,7 +213,7 @@ fn member_job(set: &Job, name: &str) -> Job {
     let location = Location::new(&set.disk, &set.dir);
     let nest = Nest { lock: None, location, member: 0, make: Arc::new(|| Ok(())) };
     options.snapshots = options.snapshots.nested(nest);
-    Job { journal: dir.join(JOURNAL), dir, options, ..set.clone() }
+    Job { journal: dir.join(JOURNAL), dir, options, member: name.to_owned(), ..set.clone() }
 }
 
 /// Each member's name with each of its snapshots. Blocks.

@@ -88,11 +88,7 @@ impl Place {
     }
 
     /// `owner` keeps the set at work for as long as the store has a handle.
-    pub(super) async fn open(
-        &self,
-        options: Options,
-        owner: Arc<dyn Send + Sync>,
-    ) -> Result<Store> {
+    pub(super) async fn open(&self, options: Options, owner: crate::StoreSet) -> Result<Store> {
         let set = &self.set;
         if let Some(store) = self.slot(|slot| slot.store.clone()).upgrade()
             && store.journal().check().err().is_none_or(|error| error.kind() != ErrorKind::Closed)

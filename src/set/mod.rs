@@ -95,7 +95,7 @@ pub(crate) struct SetParts {
     #[cfg(feature = "metrics")]
     series: Arc<crate::metrics::SetSeries>,
     /// What the scrub has found in the shared journal.
-    findings: Mutex<Findings>,
+    pub(crate) findings: Mutex<Findings>,
 }
 
 impl SetParts {
@@ -213,7 +213,7 @@ impl StoreSet {
     /// Damage to the member's own files fails only this call. If the future is dropped, the member
     /// may still be created.
     pub async fn store(&self, name: &str, options: Options) -> Result<Store> {
-        self.spawn(name, |this, place| async move { place.open(options, this.0).await }).await
+        self.spawn(name, |this, place| async move { place.open(options, this).await }).await
     }
 
     /// The blocking twin of [`store`](Self::store).

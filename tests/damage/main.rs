@@ -2,6 +2,7 @@
 //! concerns the journal alone is in `journal/tests/damage`.
 
 mod crashes;
+mod healing;
 mod installs;
 mod live;
 mod remedies;

@@ -33,7 +33,11 @@ pub(crate) struct KeyFile {
 }
 
 impl KeyFile {
-    pub(super) fn open(&self, url: &OsStr) -> Result<Backups> {
+    pub(crate) fn is_given(&self) -> bool {
+        self.key_file.is_some()
+    }
+
+    pub(crate) fn open(&self, url: &OsStr) -> Result<Backups> {
         let backups = Backups::open(url)?;
         match &self.key_file {
             Some(file) => keys::unlock(backups, file),

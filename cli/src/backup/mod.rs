@@ -13,6 +13,7 @@ use cairnlog::backup::{BackupId, Backups, Deleted, Verified};
 use clap::{ArgGroup, Subcommand};
 use indicatif::HumanBytes;
 
+pub(crate) use self::location::KeyFile;
 use self::location::{Location, Pace, failure, keys, no_backup};
 use crate::args::Common;
 use crate::failure::{Failure, Result, Status};

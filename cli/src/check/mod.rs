@@ -1,5 +1,6 @@
 //! `cairnlog verify` and `cairnlog repair`.
 
+mod heal;
 mod set;
 
 use std::ops::Range;
@@ -51,7 +52,9 @@ const EXAMPLES: &str = "\
 Examples:
   cairnlog repair data
   cairnlog repair data --apply
-  cairnlog repair data --apply --accept-loss";
+  cairnlog repair data --apply --accept-loss
+  cairnlog repair data --from s3://bucket/data --apply
+  cairnlog repair data --exec 'ssh host cairnlog serve data' --apply";
 
 /// Say how damage would be mended and what that loses, or mend it
 #[derive(Debug, Args)]
@@ -68,14 +71,17 @@ pub(crate) struct Repair {
     /// Who commits, if the journal is too damaged to say [default: journal]
     #[arg(long, value_enum, value_name = "WHO")]
     commit_by: Option<CommitBy>,
+    #[command(flatten)]
+    sources: heal::Sources,
 }
 
 impl Repair {
     pub(crate) fn run(self, common: &Common) -> Result {
         let options = CommitBy::apply(self.commit_by, common.options());
         let loss = if self.accept_loss { Loss::Accept } else { Loss::Refuse };
+        let has_healed = self.sources.heal(common, &self.dir, options.clone(), self.apply)?;
         if common.member.is_some() || common.means_a_whole_set(&self.dir) {
-            return set::repair(common, &self.dir, self.apply.then_some(loss));
+            return set::repair(common, &self.dir, self.apply.then_some(loss), has_healed);
         }
         let path = directory(&self.dir)?;
         let report = match self.apply {
@@ -89,7 +95,7 @@ impl Repair {
             return conclude(false, |output| plan(dir, &report, output));
         }
         output::print(|output| {
-            if report.is_sound() {
+            if report.is_sound() && !has_healed {
                 output.line("nothing to repair")?;
             }
             list(output, "found", report.findings().iter().map(Finding::damage))?;

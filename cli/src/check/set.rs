@@ -46,7 +46,7 @@ pub(super) fn verify(common: &Common, dir: &Path, json: bool) -> Result {
 }
 
 /// Says what a repair would do or, given what `loss` it may accept, does it.
-pub(super) fn repair(common: &Common, dir: &Path, loss: Option<Loss>) -> Result {
+pub(super) fn repair(common: &Common, dir: &Path, loss: Option<Loss>, has_healed: bool) -> Result {
     let (path, options) = (directory(dir)?, common.options());
     let report = match (loss, &common.member) {
         (None, _) => check(common, dir)?,
@@ -59,7 +59,7 @@ pub(super) fn repair(common: &Common, dir: &Path, loss: Option<Loss>) -> Result 
         return conclude(false, |output| plan(common, dir, &report, output));
     }
     output::print(|output| {
-        if report.is_sound() {
+        if report.is_sound() && !has_healed {
             output.line("nothing to repair")?;
         }
         details(&report, ["found", "done"], |found| found.damage().to_string(), output)?;

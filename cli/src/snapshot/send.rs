@@ -3,9 +3,6 @@
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::thread;
-use std::time::{Duration, Instant};
 
 use cairnlog::{Sent, Snapshot, SnapshotId};
 use clap::Args;
@@ -15,10 +12,7 @@ use rustix::io::Errno;
 use crate::args::Common;
 use crate::failure::{Failure, Result, Status};
 use crate::progress::Bar;
-use crate::{messages, output};
-
-/// How long a command may take to end after its transfer has failed.
-const GRACE: Duration = Duration::from_secs(5);
+use crate::{exec, messages, output};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -66,12 +60,9 @@ fn to_stdout(snapshot: &Snapshot) -> Result<Sent> {
 }
 
 fn through(command: &OsStr, snapshot: &Snapshot) -> Result<Sent> {
-    let mut shell = Command::new("sh");
-    shell.arg("-c").arg(command).stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut child = shell.spawn().map_err(|error| Failure::cannot("run sh", error))?;
-    let (from, to) = child.stdout.take().zip(child.stdin.take()).expect("both are piped");
+    let (mut child, from, to) = exec::spawn(command)?;
     let sent = snapshot.send_blocking(from, to, Bar::bytes("sending").progress());
-    let ended = if sent.is_ok() { child.wait().map(Some) } else { end(&mut child) };
+    let ended = if sent.is_ok() { child.wait().map(Some) } else { exec::end(&mut child) };
     let ended = ended.map_err(|error| Failure::cannot("wait for the command", error))?;
     let bad_end = ended.filter(|status| !status.success());
     match (sent, bad_end.map(|status| format!("the command failed ({status})"))) {
@@ -82,17 +73,4 @@ fn through(command: &OsStr, snapshot: &Snapshot) -> Result<Sent> {
             Err(Failure::from(error).reworded(|why| format!("{why}; {end}")))
         }
     }
-}
-
-/// Lets the receiver save what has arrived and say why it stopped. Gives nothing if it was killed.
-fn end(child: &mut Child) -> io::Result<Option<ExitStatus>> {
-    let since = Instant::now();
-    while since.elapsed() < GRACE {
-        if let Some(status) = child.try_wait()? {
-            return Ok(Some(status));
-        }
-        thread::sleep(Duration::from_millis(10));
-    }
-    child.kill()?;
-    child.wait().map(|_| None)
 }

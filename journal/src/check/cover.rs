@@ -53,6 +53,14 @@ impl Checked {
         &self.ledger.state.named.identity.label
     }
 
+    /// Whether it is a replica, and its records after another one's `base` are known to follow that.
+    pub fn may_go_on_from(&self, base: Base) -> bool {
+        let state = &self.ledger.state;
+        let is_last = base.index.saturating_add(1) >= state.next;
+        let follows = is_last || base.index < state.commit_end || self.term(base.index).is_some();
+        follows && self.commit_by() == CommitBy::Caller
+    }
+
     /// The store's note on an install that was under way.
     pub fn intent(&self) -> Result<Option<Bytes>> {
         Ok(Intent::decode(&self.ledger.state.named.intent)?.map(|intent| intent.note))

@@ -61,7 +61,7 @@ impl Frames<'_> {
             let mut examined = self.check(at)?;
             if at >= vouched && examined.may_be_torn() {
                 if !std::mem::replace(&mut looked, true) {
-                    vouched = self.furthest_vouched(at)?;
+                    vouched = self.scanner.furthest_vouched(self.salt, at)?;
                 }
                 if at >= vouched {
                     return Ok(at);
@@ -102,15 +102,6 @@ impl Frames<'_> {
             }
         };
         Ok(Examined { header: Some((header.next(), header.cuts.get())), body })
-    }
-
-    /// The furthest that a frame from `at` on says that the segment was durable.
-    fn furthest_vouched(&mut self, mut at: u32) -> Result<u32> {
-        let mut vouched = 0;
-        while let Some((_, header)) = self.scanner.find_frame(self.salt, at..u32::MAX)? {
-            (vouched, at) = (vouched.max(header.durable()), header.next());
-        }
-        Ok(vouched)
     }
 
     fn replay(&mut self, offset: u32, next: u32, examined: Examined) -> Result<()> {

@@ -6,6 +6,7 @@
 
 mod cover;
 mod frames;
+mod holding;
 mod ledger;
 mod member;
 mod plan;
@@ -20,6 +21,7 @@ use std::path::Path;
 use cairnlog_base::{Progress, Result};
 use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{Disk, Lane};
+pub(crate) use holding::Holding;
 pub(crate) use ledger::Origin;
 pub(crate) use member::{MemberCheck, SHARED};
 pub use plan::{Checked, Plan};

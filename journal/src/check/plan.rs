@@ -20,7 +20,7 @@ pub struct Checked {
     pub(super) ledger: Ledger,
     pub(super) bytes: u64,
     /// The records that are missing or may have been truncated.
-    holes: Vec<(Range<u64>, Blame)>,
+    pub(super) holes: Vec<(Range<u64>, Blame)>,
     /// Terms that were read from footers, by index.
     pub(super) terms: BTreeMap<u64, u64>,
 }
@@ -66,7 +66,7 @@ impl Checked {
     }
 
     /// The record that the log goes on from, before a repair.
-    fn base(&self) -> Option<Base> {
+    pub(super) fn base(&self) -> Option<Base> {
         let state = &self.ledger.state;
         let index = state.first.saturating_sub(1);
         state.base.map(|base| Base::new(index, base.term).with_position(base.position))
@@ -88,7 +88,7 @@ impl Checked {
     }
 
     /// The intact records from `start` on.
-    fn intact_from(&self, start: u64) -> Range<u64> {
+    pub(super) fn intact_from(&self, start: u64) -> Range<u64> {
         let ahead = self.holes.iter().filter(|(indexes, _)| indexes.end > start);
         start..ahead.map(|(hole, _)| hole.start).fold(self.ledger.state.next, u64::min).max(start)
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cairnlog_base::internal::DamageExt;
-use cairnlog_base::{Damage, Result};
+use cairnlog_base::{Damage, Error, Result};
 use cairnlog_disk::Lane;
 use cairnlog_disk::internal::DiskExt;
 
@@ -84,7 +84,7 @@ impl Cursor {
             let mut scanner = Scanner::new(file, &segment.path)?.salvaging();
             self.check(from, &mut scanner, &segment, end, most)
         });
-        match checked {
+        let stepped = match checked {
             Ok(Stepped::Sound(bytes)) => Ok(Some(bytes)),
             // Compaction or a close got there first.
             _ if first_sealed(view, seq..seq.next()).is_none() => Ok(Some(BLOCK as u64)),
@@ -96,7 +96,8 @@ impl Cursor {
                 }
                 _ => error,
             }),
-        }
+        };
+        stepped.inspect_err(|error: &Error| error.damage().iter().for_each(|_| view.suspect(seq)))
     }
 
     fn check(

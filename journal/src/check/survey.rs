@@ -20,14 +20,14 @@ pub(super) const FOREIGN: &str = "it belongs to another journal";
 
 #[derive(Debug)]
 pub(crate) struct Survey {
-    pub(super) journal: JournalId,
-    pub(super) watermark: Option<Watermark>,
-    pub(super) watermark_damage: Vec<Damage>,
+    pub(crate) journal: JournalId,
+    pub(crate) watermark: Option<Watermark>,
+    pub(crate) watermark_damage: Vec<Damage>,
     /// The files that are there, each with its length and, if that is sound, its header.
     pub(super) files: Files,
     /// No segment before this is needed.
-    pub(super) first: Seq,
-    pub(super) last: Seq,
+    pub(crate) first: Seq,
+    pub(crate) last: Seq,
     /// How that ends, if it is a set's member's.
     pub(super) last_link: Option<Link>,
 }

@@ -41,10 +41,13 @@ pub(crate) struct Committer {
     pub(super) status: Arc<Status>,
     pins: Arc<Pins>,
     /// It lives until the journal is closed.
-    client: Weak<dyn Client>,
+    pub(super) client: Weak<dyn Client>,
     /// The writer's lock. It is never held across I/O, and is taken before the log's.
     state: Mutex<State>,
     lost_a_footer: AtomicBool,
+    pub(super) copies: Mutex<super::second_copy::Copies>,
+    /// The right to put a copy in a sealed segment's place.
+    pub(crate) rewrites: cairnlog_base::internal::Turns,
 }
 
 impl Committer {
@@ -57,7 +60,17 @@ impl Committer {
         state: State,
     ) -> Arc<Self> {
         let (state, lost_a_footer) = (Mutex::new(state), false.into());
-        Arc::new(Self { dir, options, status, pins, client, state, lost_a_footer })
+        Arc::new(Self {
+            dir,
+            options,
+            status,
+            pins,
+            client,
+            state,
+            lost_a_footer,
+            copies: Mutex::default(),
+            rewrites: Default::default(),
+        })
     }
 
     /// Removes the garbage of earlier runs, and begins the background work. Blocks.
@@ -389,7 +402,7 @@ impl Committer {
 
     fn save_watermark(&self) {
         let next = self.lock().next_watermark(false);
-        let saved = watermark::save(&self.dir, next);
+        let saved = watermark::save_with_copy(self, next);
         let mut state = self.lock();
         let noted = state.watermark().note(saved);
         self.require(&mut state, noted);

@@ -10,7 +10,7 @@ use std::time::Duration;
 use cairnlog_base::{Error, Result};
 
 use super::rolls::Rolls;
-use super::{Allocator, Claim, Pipeline, Roll};
+use super::{Allocator, Capture, Claim, Pipeline, Roll};
 use crate::format::frame::Draft;
 use crate::format::header::Rollover;
 use crate::format::{Place, Seq};
@@ -27,6 +27,10 @@ pub(crate) trait Client: Send + Sync {
 
     /// Segment `seq` has its footer, and its successor is in place.
     fn sealed(&self, seq: Seq);
+
+    /// The small state now, for its second copy: the `whole` of it, or else at least what has
+    /// changed since the last call. It comes outside the committer's lock.
+    fn capture(&self, whole: bool) -> Option<Capture>;
 
     /// Comes soon after each batch and each request for it. `idle` has the last durable batch if no
     /// other has become durable since the last tick. Returns whether it wants another.

@@ -47,7 +47,7 @@ fn leave_tidy(committer: &Committer, footer: Option<impl FnOnce() -> Footer>) ->
     if let Some((footer, file)) = footer.filter(|_| tip.has_frames() && !tip.has_footer).zip(file) {
         committer.note_footer(write_footer(&*file, footer(), false));
     }
-    let saved = match watermark::save(&committer.dir, next) {
+    let saved = match watermark::save_with_copy(committer, next) {
         Err(Setback::Passing(cause)) => return Err(cause),
         saved => saved,
     };

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use cairnlog_base::internal::IoContext;
+use cairnlog_base::internal::{IoContext, lock};
 use cairnlog_base::{Error, ErrorKind, Result};
-use cairnlog_disk::Open;
+use cairnlog_disk::{File, Open};
 
+use super::Committer;
 use super::roll::Setback;
 use crate::format::name::Name;
+use crate::format::second_copy::Annex;
 use crate::format::watermark::{self, Watermark};
 use crate::format::{JournalId, Place};
 use crate::segment::{Directory, read_range};
@@ -114,8 +116,29 @@ pub(crate) fn settle(dir: &Directory, found: Watermark) -> Result<Watermark> {
     Ok(if is_other_slot { found.advanced() } else { found })
 }
 
-/// Writes `watermark` into its slot and syncs it.
+/// Writes `watermark` into its slot and syncs it. The second copy stays as it is.
 pub(crate) fn save(dir: &Directory, watermark: Watermark) -> Result<Watermark, Setback> {
+    write_slot(dir, watermark, |_, _| None)
+}
+
+/// The same, with a new second copy if there is one. Only one call is under way at a time.
+pub(super) fn save_with_copy(
+    committer: &Committer,
+    watermark: Watermark,
+) -> Result<Watermark, Setback> {
+    let mut copies = std::mem::take(&mut *lock(&committer.copies));
+    let due = committer.client.upgrade().and_then(|it| copies.next(watermark.place, &*it));
+    let saved = write_slot(&committer.dir, watermark, |file, kept| copies.save(due?, file, kept));
+    *lock(&committer.copies) = copies;
+    saved
+}
+
+/// `annex` may give a new one, and is shown the newest in the file.
+fn write_slot(
+    dir: &Directory,
+    watermark: Watermark,
+    annex: impl FnOnce(&dyn File, Option<&Annex>) -> Option<Annex>,
+) -> Result<Watermark, Setback> {
     let path = dir.path_of(Name::Watermark);
     let file = dir.open_for_writing(&path, Open::WRITE).map_err(Setback::unless_gone)?;
     // It is opened by name each time, which saves a descriptor. One that cannot be read is mended.
@@ -124,7 +147,9 @@ pub(crate) fn save(dir: &Directory, watermark: Watermark) -> Result<Watermark, S
         let message = format!("{} was replaced while it was in use", path.display());
         return Err(Setback::Fatal(Error::new(ErrorKind::Io, message)));
     }
-    let (offset, block) = watermark.encode();
+    let (offset, mut block) = watermark.encode();
+    let kept = Annex::all_in(&found, watermark.journal).into_iter().next();
+    annex(&*file, kept.as_ref()).or(kept).inspect(|annex| annex.put(&mut block));
     file.write_all_at(&block, offset).at("write", &path).map_err(Setback::Fatal)?;
     file.sync_data().at("sync", &path).map_err(Setback::Fatal)?;
     Ok(watermark)

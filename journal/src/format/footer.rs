@@ -11,7 +11,7 @@ use super::header::Link;
 use super::mark::Mark;
 use super::state::StoredState;
 use super::time::{Time, TimeIndex, TimeMark};
-use super::{BLOCK, Flaw, block_end, is_sealed, pack, seal, unpack};
+use super::{BLOCK, Flaw, Salt, block_end, is_sealed, pack, seal, unpack};
 
 pub(super) const WORD: u32 = 0xffff_ff45;
 const FLOOR: u16 = REQUIRED | 0x201;
@@ -155,6 +155,12 @@ impl Head {
             ours && is_sealed(head.as_bytes())
         });
         head.ok_or(Flaw::Broken("the footer is missing or fails its checksum"))
+    }
+
+    /// The end of the frames, if `bytes` start with the head of a segment that has `salt`.
+    pub(crate) fn stated_end(bytes: &[u8], salt: Salt) -> Option<u32> {
+        let end = Self::read_from_prefix(bytes).ok()?.0.end.get();
+        Self::parse(bytes, Link { salt, end }).ok().map(|_| end)
     }
 
     /// Where the summary lies in the file.

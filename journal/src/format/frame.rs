@@ -95,6 +95,11 @@ fn trailer(next: u32) -> Head {
     Head { value: next.into(), word: TRAILER_WORD.into() }
 }
 
+/// The trailer of a frame that is followed at `next`.
+pub(crate) fn trailer_bytes(next: u32) -> [u8; HEAD] {
+    zerocopy::transmute!(trailer(next))
+}
+
 /// A frame that passes all its checksums.
 #[derive(Debug)]
 pub(crate) struct Frame<'a> {

@@ -10,6 +10,7 @@ pub(crate) mod name;
 pub(crate) mod op;
 mod preamble;
 pub(crate) mod record;
+pub(crate) mod second_copy;
 pub(crate) mod set;
 pub(crate) mod state;
 pub(crate) mod time;

@@ -65,6 +65,7 @@ impl Journal {
     /// For a journal with a committer of its own. Only a task of the library's may call this.
     pub(crate) async fn erase_own(&self) -> Result<()> {
         let (view, first) = (self.view(), self.view().log().state().first);
+        let _turn = self.writer()?.committer().rewrites.take().await;
         let erasure = Arc::new(Erasure::begin(self.writer()?.committer())?);
         erasure.remove_old_files().await?;
         // The active segment may have been recycled too.

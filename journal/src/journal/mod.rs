@@ -17,6 +17,7 @@ mod preallocate;
 mod reader;
 mod resume;
 mod route;
+mod second_copy;
 mod secondary;
 mod writer;
 

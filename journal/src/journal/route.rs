@@ -53,6 +53,9 @@ pub(crate) trait Guest: Send + Sync {
 
     fn announce(&self);
 
+    /// Adds to the second copy's `fields` all members, or else those that have changed.
+    fn capture(&self, all: bool, fields: &mut Vec<u8>);
+
     fn tick(self: Arc<Self>) -> bool;
 }
 

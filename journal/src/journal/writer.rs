@@ -13,7 +13,8 @@ use futures_lite::FutureExt;
 use super::Guest;
 use super::need::need;
 use crate::commit::{
-    self, Accepted, Claim, Client, Committer, InLine, Intake, Lead, Obstacle, Offer, Submitted,
+    self, Accepted, Capture, Claim, Client, Committer, InLine, Intake, Lead, Obstacle, Offer,
+    Submitted,
 };
 use crate::format::time::Time;
 use crate::format::{Place, Salt, Seq};
@@ -155,6 +156,10 @@ impl Client for Writer {
 
     fn sealed(&self, seq: Seq) {
         self.view.change().sealed(seq);
+    }
+
+    fn capture(&self, whole: bool) -> Option<Capture> {
+        super::second_copy::capture(&self.view, self.guest().as_deref(), whole)
     }
 
     fn tick(self: Arc<Self>, idle: Option<Ticket>) -> bool {

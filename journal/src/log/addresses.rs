@@ -108,6 +108,11 @@ impl Addresses {
         self.bytes
     }
 
+    /// For each, its shared record and its first record.
+    pub(crate) fn places(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.all.iter().map(|address| (address.at.index, address.first))
+    }
+
     /// The first record of each and the size of its shared record, newest first.
     pub(crate) fn sizes(&self) -> impl Iterator<Item = (u64, u64)> {
         self.all.iter().rev().map(|address| (address.first, address.at.len.into()))

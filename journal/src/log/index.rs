@@ -72,6 +72,10 @@ impl<F> Part<F> {
         self.marks.as_ref().map(|_| &self.times)
     }
 
+    pub(crate) fn position_before(&self) -> Option<u64> {
+        self.position_before
+    }
+
     /// None of its records has a later time.
     pub(crate) fn latest(&self) -> Time {
         self.times.latest()
@@ -383,6 +387,19 @@ impl<F> Log<F> {
             (part.marks, part.times) = (None, Timeline::summarised(part.latest()));
             self.terms.thin(part.indexes.clone());
         }
+    }
+
+    /// Puts a healed segment in the place of the sealed one `seq`, and returns the old file. Without
+    /// a `new` one, its header and footer are as they were.
+    pub(super) fn replace(&mut self, seq: Seq, new: Option<(Header, F, Summary)>) -> Option<F>
+    where
+        F: Clone,
+    {
+        let part = self.earlier.iter_mut().find(|part| part.header.seq == seq)?;
+        let Some((header, file, summary)) = new else { return Some(part.file.clone()) };
+        (part.header, part.floor) = (header, summary.floor);
+        (part.marks, part.times) = (None, Timeline::summarised(summary.latest));
+        Some(std::mem::replace(&mut part.file, file))
     }
 
     /// Forgets the records before `first`, and returns the segments that are left without any.

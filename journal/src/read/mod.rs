@@ -11,6 +11,7 @@ mod point;
 mod record;
 mod seek;
 mod shared;
+mod suspects;
 mod values;
 mod view;
 mod window;

@@ -10,12 +10,15 @@ use cairnlog_base::internal::Signal;
 use cairnlog_base::{Damage, Error, ErrorKind, Result};
 use cairnlog_disk::{Disk, Open};
 
+use super::suspects::Suspects;
 use crate::log::{Dates, InFile, Marks, OpenLog, Span, ValueHistory, Whereabouts};
 use crate::options::Options;
 use crate::recovery;
 use crate::segment::{Directory, Pins, Sealed, Segment, SegmentFile};
 use crate::status::Status;
 use crate::ticket::Ticket;
+
+const EIO: i32 = 5;
 
 pub(crate) type Contents = OpenLog<Arc<Segment>>;
 
@@ -24,11 +27,12 @@ pub(crate) struct View {
     pub(crate) dir: Directory,
     pub(crate) options: Options,
     pub(crate) status: Arc<Status>,
-    pins: Arc<Pins>,
+    pub(crate) pins: Arc<Pins>,
     /// Readers share this just long enough to get a location. It is never held across I/O.
     log: Arc<RwLock<Contents>>,
     /// Present if the log is a set's member.
     pub(crate) host: Option<Box<dyn Host>>,
+    pub(crate) suspects: Suspects,
 }
 
 /// A set, as the readers of one of its members need it.
@@ -54,7 +58,15 @@ impl View {
         log: Contents,
     ) -> Arc<Self> {
         let log = Arc::new(RwLock::new(log));
-        Arc::new(Self { dir, options, status: Arc::default(), pins, log, host: None })
+        Arc::new(Self {
+            dir,
+            options,
+            status: Arc::default(),
+            pins,
+            log,
+            host: None,
+            suspects: Suspects::default(),
+        })
     }
 
     /// The view of a set's member, whose `log` outlives it.
@@ -66,7 +78,15 @@ impl View {
         host: Box<dyn Host>,
     ) -> Arc<Self> {
         let status = Arc::new(Status::within(&host.shared().status));
-        Arc::new(Self { dir, options, status, pins: pins.into(), log, host: Some(host) })
+        Arc::new(Self {
+            dir,
+            options,
+            status,
+            pins: pins.into(),
+            log,
+            host: Some(host),
+            suspects: Suspects::default(),
+        })
     }
 
     pub(crate) fn disk(&self) -> &Disk {
@@ -162,6 +182,9 @@ impl View {
             Some(_) => segment.header.seq < log.part_of(log.state().first).header.seq,
             None => segment.header.seq < log.state().first_segment,
         };
+        if error.damage().is_some() && !is_garbage || error.raw_os_error() == Some(EIO) {
+            self.suspect(segment.header.seq);
+        }
         match (self.status.check_open(), error.damage()) {
             (Err(closed), _) => closed,
             (_, Some(_)) if is_garbage && index < log.state().first => log.compacted(index),

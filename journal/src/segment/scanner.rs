@@ -250,6 +250,42 @@ impl Scanner {
         Ok(None)
     }
 
+    /// The furthest that a frame from `at` on says that the segment was durable.
+    pub(crate) fn furthest_vouched(&mut self, salt: Salt, mut at: u32) -> Result<u32> {
+        let mut vouched = 0;
+        while let Some((_, header)) = self.find_frame(salt, at..u32::MAX)? {
+            (vouched, at) = (vouched.max(header.durable()), header.next());
+        }
+        Ok(vouched)
+    }
+
+    /// Where the frames end, going by a footer that no frame follows.
+    pub(crate) fn find_end(&mut self, salt: Salt) -> Result<Option<u32>> {
+        let mut found = None;
+        for offset in (0..self.len).step_by(BLOCK) {
+            let end = footer::Head::stated_end(self.ahead(offset, footer::HEAD)?, salt);
+            found = end.filter(|&end| block_end(end) == offset).or(found);
+        }
+        let Some(end) = found else { return Ok(None) };
+        Ok(self.find_frame(salt, end..u32::MAX)?.is_none().then_some(end))
+    }
+
+    /// Whether `offsets` have the trailer of a frame that is followed at their end.
+    pub(crate) fn has_trailer(&mut self, offsets: Range<u32>) -> Result<bool> {
+        let bytes = self.read(offsets.start.into()..offsets.end.into())?;
+        Ok(memchr::memmem::rfind(bytes, &frame::trailer_bytes(offsets.end)).is_some())
+    }
+
+    /// Whether the device cannot read some block from that of `offset` on.
+    pub(crate) fn is_unreadable_from(&mut self, offset: u64) -> Result<bool> {
+        self.forget();
+        self.unreadable = None;
+        for at in (offset..self.len).step_by(BLOCK) {
+            self.ahead(at, BLOCK)?;
+        }
+        Ok(self.unreadable.is_some())
+    }
+
     /// The next record within `offsets`, as a read would find it: its offset, and its place in the
     /// bytes from there on.
     pub(crate) fn record(&mut self, offsets: Range<u64>) -> Result<Option<(u64, Slot, &[u8])>> {

@@ -74,6 +74,10 @@ impl Guest for Set {
         }
     }
 
+    fn capture(&self, all: bool, fields: &mut Vec<u8>) {
+        self.members().iter().for_each(|member| member.capture(all, fields));
+    }
+
     fn tick(self: Arc<Self>) -> bool {
         let has_unsaved = !lock(&self.commits.unsaved).is_empty();
         let was_saving = self.commits.is_saving.fetch_or(has_unsaved, SeqCst);

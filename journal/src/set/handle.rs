@@ -23,6 +23,7 @@ use super::transit::Unit;
 use super::{admit, secondary, transit};
 use crate::commit::{Accepted, Lead};
 use crate::format::set::MemberId;
+use crate::heal::Treatment;
 use crate::journal::{Journal, Stats};
 use crate::log::Batch;
 use crate::log::Frozen;
@@ -140,7 +141,7 @@ impl JournalSet {
         open::is_set(&options.open_disk()?, dir.as_ref())
     }
 
-    fn set(&self) -> &Arc<Set> {
+    pub(super) fn set(&self) -> &Arc<Set> {
         &self.0.set
     }
 
@@ -414,6 +415,12 @@ pub trait JournalSetExt {
     /// way, when only some members may have their share of a batch.
     fn replayed(&self) -> Option<u64>;
 
+    /// Heals what reads and the scrub have found, and all of a member that `treatment` names.
+    fn heal(&self, treatment: &mut Treatment<'_>) -> impl Future<Output = Result<()>> + Send;
+
+    /// Whether there is any such damage.
+    fn has_suspects(&self) -> bool;
+
     /// Works like [`JournalSet::adopt`].
     fn adopt_unit(
         &self,
@@ -439,6 +446,18 @@ impl JournalSetExt for JournalSet {
     fn replayed(&self) -> Option<u64> {
         let replayed = self.set().roster().replayed;
         (replayed >= self.shared().indexes().end).then_some(replayed)
+    }
+
+    async fn heal(&self, treatment: &mut Treatment<'_>) -> Result<()> {
+        super::heal::heal_set(self.set(), false, treatment).await
+    }
+
+    fn has_suspects(&self) -> bool {
+        let members = self.set().members();
+        let views = members.iter().filter_map(|member| member.view());
+        views
+            .chain([Arc::clone(self.shared().view())])
+            .any(|view| !view.suspects.segments().is_empty())
     }
 
     async fn adopt_unit(&self, name: &str, from: &Path, unit: Unit) -> Result<()> {

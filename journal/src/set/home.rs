@@ -28,7 +28,7 @@ use crate::segment::{
 };
 
 /// The directory within a member's that holds its segments and its marker.
-const JOURNAL: &str = "journal";
+pub(super) const JOURNAL: &str = "journal";
 /// Each member has this many bytes of the set's lock file, in the lower half of its pins.
 const PINS_EACH: u64 = 1 << 32;
 

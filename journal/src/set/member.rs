@@ -1,12 +1,15 @@
 //! What a set keeps of each member, open or not.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
 
 use cairnlog_base::internal::{Turns, lock};
 use cairnlog_base::{Error, Result};
 
 use crate::format::Seq;
+use crate::format::second_copy::SecondCopy;
 use crate::format::set::{Count, Extent, MemberEntry, MemberId, Sequence};
 use crate::journal::{Journal, WeakJournal};
 use crate::log::{Addresses, Log, OpenLog, State};
@@ -68,6 +71,8 @@ pub(super) struct Member {
     /// The right to open it, or to take it out of the set.
     pub(super) opening: Turns,
     standing: Mutex<Standing>,
+    /// The sequence number of the last change that was captured for the second copy.
+    captured: AtomicU64,
 }
 
 #[derive(Debug)]
@@ -119,7 +124,15 @@ impl Member {
             segment_size,
             strikes: 0,
         };
-        Arc::new(Self { id, name, created_at, log, opening, standing: standing.into() })
+        Arc::new(Self {
+            id,
+            name,
+            created_at,
+            log,
+            opening,
+            standing: standing.into(),
+            captured: 0.into(),
+        })
     }
 
     pub(super) fn read(&self) -> RwLockReadGuard<'_, Contents> {
@@ -139,6 +152,18 @@ impl Member {
         let State { next, cuts, .. } = *log.state();
         let (member, sequence) = (self.id.0.into(), log.sequence().0.into());
         Count { member, sequence, next_index: next.into(), cuts: cuts.into() }
+    }
+
+    /// Adds it to the second copy's `fields`, if it has changed or is wanted `anyway`.
+    pub(super) fn capture(&self, anyway: bool, fields: &mut Vec<u8>) {
+        let log = self.read();
+        let is_new = self.captured.swap(log.sequence().0, Relaxed) != log.sequence().0;
+        // An intent may hold records, which an erasure would not find here.
+        if (is_new || anyway) && log.state().named.intent.is_empty() {
+            let (sequence, state) = (log.sequence(), log.state().clone());
+            drop(log);
+            SecondCopy::put_member(fields, self.id, sequence, &state.stored());
+        }
     }
 
     pub(super) fn basis(&self) -> Arc<Basis> {

@@ -11,7 +11,7 @@
 //! | `home`, `appender` | a member's own files |
 //! | `mover`, `chunks` | from the shared journal into those files |
 //! | `transit` | removing, adopting and detaching |
-//! | `check` | verifying and repairing |
+//! | `check`, `heal` | verifying and repairing; mending from another copy |
 //!
 //! Locks are taken in this order: the committer's, the roster's, a member's log's, its standing,
 //! and the shared log's.
@@ -23,6 +23,7 @@ mod check;
 mod chunks;
 mod commits;
 mod handle;
+mod heal;
 mod home;
 mod laggards;
 mod member;
@@ -38,6 +39,8 @@ mod transit;
 
 pub use check::{SetCheck, SetReport, SetReportExt};
 pub use handle::{JournalSet, JournalSetExt, SetStats};
+pub(crate) use heal::heal_journal;
+pub use heal::{Lender, heal_closed_set};
 pub(crate) use open::PINS_FILE;
 pub use tenant::MemberHome;
 pub use transit::Unit;

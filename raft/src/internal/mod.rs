@@ -2,7 +2,9 @@
 
 mod import;
 
-use cairnlog::{CommitBy, Error, ErrorKind, Journal, Result, Snapshot, Store, Visibility};
+use std::time::Duration;
+
+use cairnlog::{CommitBy, Delay, Error, ErrorKind, Journal, Result, Snapshot, Store, Visibility};
 use cairnlog_journal::internal::JournalExt;
 
 pub(crate) use self::import::{IMPORTING, has_log};
@@ -32,6 +34,22 @@ fn as_raft_sees_it(store: &Store) -> Result<Journal> {
         return Err(Error::new(ErrorKind::InvalidInput, message));
     }
     Ok(store.journal().showing(Visibility::Accepted).patient())
+}
+
+/// How long a read has waited for a damaged record to be healed.
+#[derive(Debug, Default)]
+pub struct Patience(Duration);
+
+impl Patience {
+    /// The pause after which a read that has met `error` is worth trying again, if it is.
+    pub fn pause(&mut self, journal: &Journal, error: &Error) -> Option<Delay> {
+        const EIO: i32 = 5;
+        const PAUSE: Duration = Duration::from_millis(50);
+        let is_damage = error.kind() == ErrorKind::Damaged || error.raw_os_error() == Some(EIO);
+        self.0 += PAUSE;
+        let may_heal = is_damage && journal.has_vigil() && self.0 <= Duration::from_secs(60);
+        may_heal.then(|| journal.disk().delay(PAUSE))
+    }
 }
 
 /// Reserves the newest snapshot that is not known to be damaged, if the log goes on from it.

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::codec::{self, PURGED, VOTE};
 use super::dialect::{self, Id, LogConfig, Vote};
-use crate::internal::PAGE_BYTES;
+use crate::internal::{PAGE_BYTES, Patience};
 
 /// What is behind each version's `LogStore`.
 #[derive(Clone, Debug)]
@@ -50,6 +50,7 @@ impl<C: LogConfig> Log<C> {
         max_bytes: usize,
     ) -> Result<Vec<C::Entry>> {
         use ErrorKind::{Compacted, Reset, Truncated};
+        let mut patience = Patience::default();
         loop {
             let start = range.start.max(self.journal.indexes().start);
             if start >= range.end {
@@ -58,7 +59,8 @@ impl<C: LogConfig> Log<C> {
             match self.journal.read(start..range.end, max_bytes).await {
                 // Readers run beside the writer, and any error would stop Raft.
                 Err(error) if matches!(error.kind(), Compacted | Reset | Truncated) => {}
-                read => return read?.iter().map(codec::entry::<C>).collect(),
+                Err(error) => patience.pause(&self.journal, &error).ok_or(error)?.await,
+                Ok(records) => return records.iter().map(codec::entry::<C>).collect(),
             }
         }
     }

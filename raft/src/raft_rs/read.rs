@@ -64,7 +64,16 @@ impl raft::Storage for Storage {
             return Err(StorageError::Unavailable.into());
         }
         let max_bytes = max_size.and_then(|size| size.try_into().ok()).unwrap_or(usize::MAX);
-        let records = self.journal.read_blocking(low..high, max_bytes);
+        let mut patience = internal::Patience::default();
+        let records = loop {
+            let read = self.journal.read_blocking(low..high, max_bytes);
+            // A follower is sent its entries again, but these must be applied now.
+            let failed = read.as_ref().err().filter(|_| !context.can_async());
+            match failed.and_then(|error| patience.pause(&self.journal, error)) {
+                Some(pause) => self.block_on(pause),
+                None => break read,
+            }
+        };
         let entries = records.and_then(|records| records.into_iter().map(codec::entry).collect());
         let mut entries = entries.map_err(|error| self.unreadable(error, low, &context))?;
         // A record is smaller than its entry on the wire, which is what the limit means.

@@ -114,7 +114,10 @@ impl<I: Iterator<Item = Result<Step>>> Encoder<I> {
             let (changes, record) = step?;
             let new_values = if changes.is_empty() { Vec::new() } else { encode_changes(&changes) };
             let len = LONGEST_HEAD + record.data().len();
-            let is_new_time = time_of(&record) != self.time;
+            // Each piece states its term and its time, so that one record can be had without the rest.
+            self.term.take_if(|_| out.is_empty());
+            let is_new_time =
+                time_of(&record) != self.time || out.is_empty() && self.time != NO_TIME;
             let room = new_values.len() + len + if is_new_time { TIME_LEN } else { 0 };
             if out.len() + room > PIECE && !out.is_empty() {
                 self.waiting = Some((changes, record));
@@ -161,6 +164,7 @@ pub(crate) struct Decoded<'a> {
     pub(crate) index: u64,
     pub(crate) position: Option<u64>,
     pub(crate) time: i64,
+    pub(crate) states_term: bool,
     /// Without a term it has that of the one before, here as in a batch.
     pub(crate) entry: Entry<'a>,
     pub(crate) values: &'a Values,
@@ -226,7 +230,16 @@ impl Decoder {
         let entry = head.term.into_iter().fold(Entry::new(data), Entry::term);
         let entry = with_time(position.into_iter().fold(entry, Entry::position), time);
         let has_new_values = std::mem::take(&mut self.has_new_values);
-        take(Decoded { index, position, time, entry, values: &self.values, has_new_values });
+        let states_term = head.term.is_some();
+        take(Decoded {
+            index,
+            position,
+            time,
+            states_term,
+            entry,
+            values: &self.values,
+            has_new_values,
+        });
         Ok(())
     }
 

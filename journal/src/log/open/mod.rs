@@ -17,6 +17,7 @@ use super::{
     Addresses, Frozen, Home, InShared, Location, Log, Lookups, Resolved, State, ValueHistory,
     Visibility, Watch,
 };
+use crate::format::footer::Summary;
 use crate::format::frame::{Draft, Frame};
 use crate::format::header::{Header, Rollover};
 use crate::format::op::Op;
@@ -270,6 +271,11 @@ impl<F: Clone> OpenLog<F> {
 
     pub(crate) fn sealed(&mut self, seq: Seq) {
         self.log.sealed(seq);
+    }
+
+    /// Works like [`Log::replace`].
+    pub(crate) fn replace(&mut self, seq: Seq, new: Option<(Header, F, Summary)>) -> Option<F> {
+        self.log.replace(seq, new)
     }
 
     /// Keeps compaction that is not forced from dropping the records from `index` on.

@@ -21,7 +21,7 @@ use cairnlog_disk::{Disk, Lane, Lock};
 use self::salvage::{Salvage, Salvaged};
 use crate::check::{Checked, Loss, MemberCheck, Plan, Report, check_live};
 use crate::format::marker::Marker;
-use crate::format::set::Sequence;
+use crate::format::set::{Change, Sequence};
 use crate::options::{Options, OptionsExt};
 use crate::recovery;
 use crate::recovery::{Listing, MEMBERS};
@@ -171,6 +171,16 @@ impl SetCheck {
             Err(error) if error.kind() != ErrorKind::Damaged => Err(error),
             _ => check(true).await,
         }
+    }
+
+    /// The change in the shared journal that the member `name` has as its `number`th.
+    pub(in crate::set) fn change(&self, name: &str, number: u64) -> Option<&Change> {
+        Some(&self.0.salvage.members.get(name)?.changes().nth(number as usize)?.1)
+    }
+
+    /// The directory with the segments of the member `name`.
+    pub(in crate::set) fn journal_of(&self, name: &str) -> Result<Directory> {
+        Ok(self.0.member(name)?.1.journal)
     }
 
     /// Whether a writer may have been at work since the shared journal was read.

@@ -1,0 +1,126 @@
+//! `cairnlog repair --from` and `--exec`: healing, which comes before the repair itself.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use cairnlog::{DamagedPart, Healed, Healer, Options, StoreSet};
+use clap::Args;
+use indicatif::HumanBytes;
+
+use super::{conclude, list};
+use crate::args::{Common, directory};
+use crate::backup::KeyFile;
+use crate::failure::{Failure, Result, Status};
+use crate::output::{self, Output};
+use crate::progress::Bar;
+use crate::{exec, messages, text};
+
+#[derive(Debug, Args)]
+pub(crate) struct Sources {
+    /// First mend records from another copy of the store, or a backup location; may be repeated
+    #[arg(long, value_name = "PATH_OR_URL")]
+    from: Vec<OsString>,
+    /// The same from the `cairnlog serve` that `sh -c CMD` runs; may be repeated
+    #[arg(long, value_name = "CMD")]
+    exec: Vec<OsString>,
+    #[command(flatten)]
+    key: KeyFile,
+}
+
+impl Sources {
+    /// Says whether it has mended anything. It ends the command where the repair must not follow.
+    pub(super) fn heal(
+        &self,
+        common: &Common,
+        dir: &Path,
+        options: Options,
+        apply: bool,
+    ) -> Result<bool> {
+        if self.from.is_empty() && self.key.is_given() {
+            return Err(Failure::new(
+                Status::Usage,
+                "--key-file is for a backup location in --from",
+            ));
+        } else if self.from.is_empty() && self.exec.is_empty() {
+            return Ok(false);
+        } else if common.member.is_some() && !StoreSet::exists(directory(dir)?, &options)? {
+            return Err(Failure::failed(format_args!("there is no set in {}", dir.display())));
+        }
+        let bar = Bar::bytes("healing");
+        let mut healer = Healer::new().dry_run(!apply).with_progress(bar.progress());
+        healer = common.member.iter().fold(healer, Healer::member);
+        for from in &self.from {
+            healer = self.add(healer, from, common)?;
+        }
+        let mut children = Vec::new();
+        for command in &self.exec {
+            let (child, from, to) = exec::spawn(command)?;
+            healer = healer.peer_blocking(from, to);
+            children.push(child);
+        }
+        let healed = cairnlog::heal_blocking(directory(dir)?, options, healer);
+        // Each has said on stderr why it failed, and the result says what that has cost.
+        children.iter_mut().for_each(|child| _ = exec::end(child));
+        drop(bar);
+        self.report(&healed?, apply)
+    }
+
+    fn add<'a>(&self, healer: Healer<'a>, from: &OsStr, common: &Common) -> Result<Healer<'a>> {
+        let path = Path::new(from);
+        let is_url = !path.exists() && from.to_string_lossy().contains(':');
+        if path.join("journal").is_dir() || StoreSet::exists(directory(path)?, &common.options())? {
+            Ok(healer.copy(path, common.options()))
+        } else if is_url || path.join("backups").is_dir() {
+            Ok(healer.backups(&self.key.open(from)?))
+        } else {
+            Err(Failure::failed(format_args!(
+                "there is no store, set or backup in {}",
+                path.display()
+            )))
+        }
+    }
+
+    fn report(&self, healed: &Healed, apply: bool) -> Result<bool> {
+        let names = Vec::from_iter(self.from.iter().chain(&self.exec));
+        let errors = healed.source_errors().iter();
+        let mut errors =
+            errors.map(|(number, error)| format!("cannot use {:?}: {error}", names[*number]));
+        let has_found = !healed.mended().is_empty() || !healed.is_sound();
+        let write = |output: &mut Output| {
+            let name = if apply { "mended" } else { "would mend" };
+            list(output, name, healed.mended().iter().map(describe))?;
+            list(output, "cannot mend", healed.left().iter().map(describe))
+        };
+        // No loss is accepted for the sake of a mistyped source.
+        let fatal = if healed.is_sound() { None } else { errors.next_back() };
+        errors.for_each(messages::say);
+        if let Some(why) = fatal {
+            return output::print(write).and(Err(Failure::failed(why)));
+        } else if !apply && has_found {
+            let advice = match healed.is_sound() {
+                true => "to mend it, add --apply",
+                false => {
+                    "--apply mends what it can; `cairnlog verify` then says what the rest would cost"
+                }
+            };
+            return conclude(false, |output| write(output).and_then(|()| output.line(advice)))
+                .map(|()| false);
+        }
+        output::print(write)?;
+        if has_found {
+            let segments = text::count(healed.rewritten().len() as u64, "segment");
+            messages::note(format_args!(
+                "fetched {}, and rewrote {segments}",
+                HumanBytes(healed.bytes_fetched())
+            ));
+        }
+        Ok(!healed.mended().is_empty())
+    }
+}
+
+fn describe(part: &DamagedPart) -> String {
+    let member = part.member().map(|name| format!("member {name:?}: ")).unwrap_or_default();
+    let term = part.term().map(|term| format!(" (term {term})")).unwrap_or_default();
+    let why = part.why_left().map(|why| format!("; {why}")).unwrap_or_default();
+    format!("{member}{}{term}{why}", part.damage())
+}

@@ -1,0 +1,162 @@
+//! Heals a log's segments, one after another.
+
+use std::sync::Arc;
+
+use cairnlog_base::internal::{DamageExt, ProgressExt};
+use cairnlog_base::{Damage, Result};
+use cairnlog_disk::Lane;
+use cairnlog_disk::internal::DiskExt;
+
+use super::case::{Case, Ended};
+use super::patch::Patch;
+use super::procure::{Patient, Records, Treatment, Wanted};
+use super::site::Site;
+use super::{DamagedPart, Unmended};
+use crate::format::Seq;
+use crate::format::name::Name;
+
+/// The records that have been found for a segment.
+#[derive(Debug, Default)]
+pub(crate) struct Supplied {
+    pub(crate) records: Records,
+    /// Shorter forms of some, for where there is no room for those above.
+    pub(crate) shorter: Records,
+    /// Whether they are not the very records that were lost, but have the same effect.
+    pub(crate) are_remade: bool,
+    /// Whether a reader that has met the lost ones could mistake them.
+    pub(crate) mislead_readers: bool,
+    /// For the report: each part that was wanted, with the reason if it was not found.
+    pub(crate) parts: Vec<DamagedPart>,
+}
+
+/// Where the records for a log come from, and how its files are replaced.
+pub(crate) trait Ward: Send {
+    fn supply(
+        &mut self,
+        treatment: &mut Treatment<'_>,
+        wanted: &[Wanted],
+    ) -> impl Future<Output = Result<Supplied>> + Send;
+
+    /// Says whether it has, durably. If not, the file was busy.
+    fn install(&self, patch: Patch) -> impl Future<Output = Result<bool>> + Send;
+
+    /// Empty unless it is a set's member.
+    fn member(&self) -> &str;
+}
+
+/// What a log of the application's own records is supplied with.
+pub(crate) async fn procure_all(
+    treatment: &mut Treatment<'_>,
+    patient: &Patient,
+    member: &str,
+    wanted: &[Wanted],
+) -> Supplied {
+    let mut supplied = Supplied::default();
+    for wanted in wanted {
+        let (records, why) = treatment.procure(patient, wanted).await;
+        supplied.parts.extend(wanted.parts(member, &records, why));
+        supplied.records.extend(records);
+    }
+    supplied
+}
+
+impl Wanted {
+    /// For the report: its records by their terms, and by whether they are among those `found`.
+    pub(crate) fn parts(&self, member: &str, found: &Records, why: Unmended) -> Vec<DamagedPart> {
+        let (mut parts, mut start) = (Vec::new(), self.indexes.start);
+        let kind = |index| (self.terms.at(index), (!found.contains_key(&index)).then_some(why));
+        for end in self.indexes.clone().skip(1).chain([self.indexes.end]) {
+            let (term, why_left) = kind(start);
+            if end == self.indexes.end || kind(end) != (term, why_left) {
+                let damage = self.damage.clone().affecting(std::mem::replace(&mut start, end)..end);
+                parts.push(DamagedPart { term, why_left, ..part(member, damage) });
+            }
+        }
+        parts
+    }
+}
+
+pub(crate) fn part(member: &str, damage: Damage) -> DamagedPart {
+    let member = (!member.is_empty()).then(|| member.to_owned());
+    DamagedPart { member, damage, term: None, why_left: None }
+}
+
+/// Heals those of `site`'s segments that `is_due` picks. Returns those that have no damage left.
+pub(crate) async fn heal(
+    site: &Arc<Site>,
+    is_due: impl Fn(Seq) -> bool + Send,
+    ward: &mut impl Ward,
+    treatment: &mut Treatment<'_>,
+) -> Result<Vec<Seq>> {
+    let (mut sound, mut previous) = (Vec::new(), None::<Ended>);
+    let (at, due) = (Arc::clone(site), Vec::from_iter(site.all().filter(|&seq| is_due(seq))));
+    let measure = move || {
+        let len =
+            |seq| at.dir.disk.metadata(&at.dir.path_of(Name::Segment(seq))).map_or(0, |it| it.len);
+        Vec::from_iter(due.into_iter().map(|seq| (seq, len(seq))))
+    };
+    let due = site.dir.disk.run(Lane::Scan, measure).await;
+    treatment.progress.expect(due.iter().map(|(_, len)| len).sum());
+    for (seq, len) in due {
+        treatment.progress.check()?;
+        let (at, ended) = (Arc::clone(site), previous.take());
+        let examine = move || {
+            let Some(mut case) = Case::examine(&at, seq, ended)? else { return Ok(None) };
+            Result::<_>::Ok(Some((case.wanted(&at)?, case)))
+        };
+        let is_sound = match site.dir.disk.run(Lane::Scan, examine).await? {
+            Some((wanted, case)) => {
+                mend(site, case, wanted, ward, treatment, &mut previous).await?
+            }
+            None => true,
+        };
+        treatment.progress.advance(len);
+        if is_sound {
+            sound.push(seq);
+            treatment.healed.sound.push(site.dir.path_of(Name::Segment(seq)));
+        }
+    }
+    Ok(sound)
+}
+
+/// Says whether no damage is left. If so, `ended` says how the segment ends.
+async fn mend(
+    site: &Site,
+    case: Case,
+    wanted: Vec<Wanted>,
+    ward: &mut impl Ward,
+    treatment: &mut Treatment<'_>,
+    ended: &mut Option<Ended>,
+) -> Result<bool> {
+    let (path, other) = (case.layout.path.clone(), case.other_damage(&wanted));
+    let Supplied { mut records, shorter, are_remade, mislead_readers, parts } = if wanted.is_empty()
+    {
+        Supplied::default()
+    } else {
+        ward.supply(treatment, &wanted).await?
+    };
+    let make = move || match case.patch(&records, !are_remade) {
+        (_, Some(Unmended::Mismatch)) if !shorter.is_empty() => {
+            records.extend(shorter);
+            case.patch(&records, !are_remade)
+        }
+        made => made,
+    };
+    let (mut patch, mut obstacle) = site.dir.disk.run(Lane::Scan, make).await;
+    patch.misleads_readers |= mislead_readers;
+    let parts = parts.into_iter().chain(other.into_iter().map(|it| part(ward.member(), it)));
+    let parts =
+        Vec::from_iter(parts.map(|it| (patch.is_whole() || patch.covers(it.damage.offset()), it)));
+    let (ends, mut is_installed) = (patch.ended(), false);
+    if patch.is_whole() || !patch.writes.is_empty() {
+        is_installed = treatment.is_dry_run || ward.install(patch).await?;
+        treatment.healed.rewritten.extend(is_installed.then_some(path));
+        obstacle = if is_installed { obstacle } else { Some(Unmended::Busy) };
+    }
+    for (is_patched, part) in parts {
+        let why_left = part.why_left.or(obstacle.filter(|_| !is_patched || !is_installed));
+        treatment.healed.add(DamagedPart { why_left, ..part });
+    }
+    *ended = ends.filter(|_| is_installed);
+    Ok(obstacle.is_none())
+}

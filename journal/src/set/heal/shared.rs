@@ -1,0 +1,236 @@
+//! Healing a shared journal. No other copy has its records, which are put together from members'.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use cairnlog_base::Result;
+use cairnlog_base::internal::DamageExt;
+use cairnlog_disk::Lane;
+use cairnlog_disk::internal::DiskExt;
+
+use super::history::{self, Histories, Latest};
+use super::records_of;
+use super::remake::{Lost, Remaker};
+use crate::format::set::{Catalogue, Item, MemberId};
+use crate::format::time::Time;
+use crate::format::{Salt, record};
+use crate::heal::bridge::stand_in;
+use crate::heal::procure::{Records, Wanted, runs_without};
+use crate::heal::segments::{self, Supplied, Ward, part};
+use crate::heal::{
+    Closed, DamagedPart, Lent, Open, Patch, Remains, Site, Tail, Treatment, Unmended, Verdict,
+    Vigil, inventory,
+};
+use crate::set::parts::Set;
+
+pub(super) async fn heal_closed(closed: &Closed, treatment: &mut Treatment<'_>) -> Result<()> {
+    let site = &closed.site;
+    let catalogue = site.state.named.values.get(Catalogue::NAME).map(|it| Catalogue::decode(it));
+    let catalogue =
+        catalogue.transpose().map_err(|flaw| flaw.into_error(&site.dir.path, 0, None))?;
+    let mut latest = BTreeMap::new();
+    if let Tail::Active { copy: Some(copy), .. } = &site.tail {
+        for (&id, (sequence, state)) in &copy.members {
+            latest.insert(
+                id,
+                Latest {
+                    sequence: *sequence,
+                    state: state.clone().into(),
+                    addresses: BTreeMap::new(),
+                },
+            );
+        }
+    }
+    let catalogue = catalogue.unwrap_or(Catalogue::empty(1));
+    let mut ward = Shared { files: Files::Closed(closed), site, catalogue, latest, found: None };
+    segments::heal(site, |_| true, &mut ward, treatment).await.map(drop)
+}
+
+/// Heals what reads and the scrub have found.
+pub(super) async fn heal_open(set: &Arc<Set>, treatment: &mut Treatment<'_>) -> Result<()> {
+    if set.shared.view().suspects.segments().is_empty() {
+        return Ok(());
+    }
+    // Sealing may start a move, which must not fail the set for this damage.
+    let _vigil = Vigil::new(set.shared.view());
+    // All that these show lies in the segments that are then sealed.
+    let latest = set.run(Lane::Scan, |set| {
+        let of = |member: &Arc<crate::set::member::Member>| {
+            let log = member.read();
+            let (sequence, state, addresses) =
+                (log.sequence(), log.state().clone(), log.addresses().places().collect());
+            (member.id, Latest { sequence, state, addresses })
+        };
+        set.members().iter().map(of).collect()
+    });
+    let (latest, catalogue) = (latest.await, set.source().catalogue()?);
+    let Some(open) = Open::seal(&set.shared, true).await? else { return Ok(()) };
+    let mut ward =
+        Shared { files: Files::Open(&open), site: &open.site, catalogue, latest, found: None };
+    open.heal(&mut ward, treatment).await
+}
+
+enum Files<'a> {
+    Closed(&'a Closed),
+    Open(&'a Open),
+}
+
+struct Shared<'a> {
+    files: Files<'a>,
+    site: &'a Arc<Site>,
+    catalogue: Catalogue,
+    latest: BTreeMap<MemberId, Latest>,
+    /// All that could be found for the whole journal, each with its first shared record.
+    found: Option<Vec<(u64, Supplied)>>,
+}
+
+impl Ward for Shared<'_> {
+    async fn supply(
+        &mut self,
+        treatment: &mut Treatment<'_>,
+        wanted: &[Wanted],
+    ) -> Result<Supplied> {
+        if self.found.is_none() {
+            self.found = Some(self.find_all(treatment).await?);
+        }
+        let is_wanted = |index: &u64| {
+            let later = wanted.get(wanted.partition_point(|it| it.indexes.end <= *index));
+            later.is_some_and(|it| it.indexes.contains(index))
+        };
+        let mut all = Supplied::default();
+        for (first, found) in self.found.iter().flatten() {
+            let among = |records: &Records| {
+                Vec::from_iter(
+                    records.iter().filter(|it| is_wanted(it.0)).map(|(&at, it)| (at, it.clone())),
+                )
+            };
+            if found.records.keys().any(is_wanted) {
+                all.records.extend(among(&found.records));
+                all.shorter.extend(among(&found.shorter));
+                all.are_remade |= found.are_remade;
+                all.mislead_readers |= found.mislead_readers;
+            }
+            all.parts.extend(found.parts.iter().filter(|_| is_wanted(first)).cloned());
+        }
+        Ok(all)
+    }
+
+    async fn install(&self, patch: Patch) -> Result<bool> {
+        match self.files {
+            Files::Closed(closed) => closed.install(patch).await,
+            Files::Open(open) => open.install(patch).await,
+        }
+    }
+
+    fn member(&self) -> &str {
+        ""
+    }
+}
+
+impl Shared<'_> {
+    async fn find_all(&self, treatment: &mut Treatment<'_>) -> Result<Vec<(u64, Supplied)>> {
+        let (site, Self { catalogue, latest, .. }) = (Arc::clone(self.site), self);
+        let (mut records, wanted) =
+            self.site.dir.disk.run(Lane::Scan, move || inventory(&site)).await?;
+        let (lost, mut found) =
+            (Lost { wanted: &wanted, term: self.site.state.last.term }, Vec::new());
+        let histories = history::sort(&records, catalogue, latest);
+        for wanted in &wanted {
+            // The catalogue stands for these.
+            let unneeded = wanted.indexes.start..wanted.indexes.end.min(catalogue.cut);
+            if !unneeded.is_empty() {
+                let parts = vec![part("", wanted.damage.clone().affecting(unneeded.clone()))];
+                let records = unneeded.map(|index| (index, stand_in(lost.term))).collect();
+                found.push((
+                    wanted.indexes.start,
+                    Supplied {
+                        records,
+                        parts,
+                        are_remade: true,
+                        mislead_readers: true,
+                        ..Supplied::default()
+                    },
+                ));
+            }
+            for (&index, remains) in wanted.remains.range(catalogue.cut..) {
+                if let Some((record, parts)) =
+                    self.complete(treatment, &histories, lost, (wanted, index, remains)).await
+                {
+                    records.insert(index, record.clone());
+                    found.push((
+                        index,
+                        Supplied {
+                            records: [(index, record)].into(),
+                            parts,
+                            ..Supplied::default()
+                        },
+                    ));
+                }
+            }
+        }
+        let slots = wanted.iter().flat_map(|it| it.indexes.clone());
+        let slots = BTreeSet::from_iter(
+            slots.filter(|index| *index >= catalogue.cut && !records.contains_key(index)),
+        );
+        let known = BTreeSet::from_iter(records.keys().chain(&slots).copied());
+        let end = known.last().map_or(catalogue.cut, |&last| last.max(catalogue.cut));
+        let is_whole = runs_without(catalogue.cut..end, known.into_iter()).is_empty();
+        let mut histories = history::sort(&records, catalogue, latest);
+        if is_whole && history::share_out(&mut histories, latest, slots.clone()) {
+            for (id, history) in histories.iter().filter(|(_, it)| !it.holes.is_empty()) {
+                found.extend(Remaker::new(history, latest.get(id), lost).remake(treatment).await);
+            }
+            return Ok(found);
+        }
+        for wanted in &wanted {
+            let Some(&first) = slots.range(wanted.indexes.clone()).next() else { continue };
+            let damage = wanted.damage.clone().affecting(first..wanted.indexes.end);
+            let parts = vec![DamagedPart {
+                why_left: Some(Unmended::MayHaveChangedValues),
+                ..part("", damage)
+            }];
+            found.push((first, Supplied { parts, ..Supplied::default() }));
+        }
+        Ok(found)
+    }
+
+    /// Puts sound records into a change that has bad ones, if its own checksum then proves it.
+    async fn complete(
+        &self,
+        treatment: &mut Treatment<'_>,
+        histories: &Histories,
+        lost: Lost<'_>,
+        (outer, index, remains): (&Wanted, u64, &Remains),
+    ) -> Option<(Lent, Vec<DamagedPart>)> {
+        let shared =
+            remains.as_it_reads(lost.term, outer.times.at(index).unwrap_or(Time::CLOCK))?;
+        let (Item::Change(change) | Item::Carried(change)) =
+            Item::parse(shared.data.clone(), Time(shared.time)).ok()?
+        else {
+            return None;
+        };
+        let (history, bytes) = (histories.get(&change.member)?, change.records());
+        let patient = Remaker::new(history, self.latest.get(&change.member), lost).patient();
+        let (mut data, mut parts) =
+            (shared.data[..shared.data.len() - bytes.len()].to_vec(), Vec::new());
+        for ((index, mut record), slot) in
+            records_of(&change).into_iter().zip(record::slots(&bytes))
+        {
+            // With no salt and no index, a checksum is as it was before it was bound.
+            if !slot.is_intact(&bytes, Salt(0), 0) {
+                let mut wanted = Wanted::new(index..index + 1, outer.damage.clone(), outer.room);
+                wanted.terms.0.push((index..index + 1, record.term));
+                wanted
+                    .remains
+                    .insert(index, Remains::unbound(index, bytes.slice(slot.start..slot.data.end)));
+                let (mut records, why) = treatment.procure(&patient, &wanted).await;
+                parts.extend(wanted.parts(&history.entry.name, &records, why));
+                record = records.remove(&index)?;
+            }
+            record::put(&mut data, record.position, &record.data);
+        }
+        let completed = Lent { data: data.into(), ..shared };
+        (!parts.is_empty() && remains.judge(index, &completed) == Verdict::Proven)
+            .then_some((completed, parts))
+    }
+}
