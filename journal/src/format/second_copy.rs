@@ -17,6 +17,8 @@ use super::{BLOCK, Flaw, JournalId, Place, Salt, Seq, is_sealed, seal};
 
 const STATE: u16 = REQUIRED | 0x501;
 const MEMBER: u16 = REQUIRED | 0x502;
+const CREATION: u16 = REQUIRED | 0x503;
+const COMPLETE: u16 = REQUIRED | 0x504;
 
 /// Where the annex starts in its slot.
 const ANNEX_AT: usize = 128;
@@ -108,8 +110,20 @@ pub(crate) struct SecondCopy {
     /// That of the segment there.
     pub(crate) salt: Salt,
     pub(crate) state: StoredState,
-    /// In a shared journal: each member as one of its changes has left it.
-    pub(crate) members: BTreeMap<MemberId, (Sequence, StoredState)>,
+    /// In a shared journal: its members.
+    pub(crate) members: BTreeMap<MemberId, MemberCopy>,
+    /// They show all that the shared records before this one did.
+    pub(crate) complete_before: u64,
+}
+
+/// A member as one of its changes has left it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct MemberCopy {
+    pub(crate) sequence: Sequence,
+    /// Absent while it is installing a snapshot.
+    pub(crate) state: Option<StoredState>,
+    /// The index and the data of the shared record that created it, if no catalogue has it yet.
+    pub(crate) creation: Option<(u64, Vec<u8>)>,
 }
 
 impl SecondCopy {
@@ -117,13 +131,23 @@ impl SecondCopy {
         tagged::put(out, STATE, &[place.segment.0, place.offset.into(), salt.0], &state.encode());
     }
 
-    pub(crate) fn put_member(out: &mut Vec<u8>, id: MemberId, last: Sequence, state: &StoredState) {
-        tagged::put(out, MEMBER, &[id.0, last.0], &state.encode());
+    pub(crate) fn put_member(out: &mut Vec<u8>, id: MemberId, member: &MemberCopy) {
+        let state = member.state.as_ref().map(StoredState::encode).unwrap_or_default();
+        tagged::put(out, MEMBER, &[id.0, member.sequence.0], &state);
+        member
+            .creation
+            .iter()
+            .for_each(|(at, item)| tagged::put(out, CREATION, &[id.0, *at], item));
+    }
+
+    pub(crate) fn put_complete_before(out: &mut Vec<u8>, index: u64) {
+        tagged::put(out, COMPLETE, &[index], &[]);
     }
 
     /// A later field takes the place of an earlier one.
     pub(crate) fn decode(fields: &[u8]) -> Result<Self, Flaw> {
-        let (mut own, mut members) = (None, BTreeMap::new());
+        let (mut own, mut members, mut complete_before) =
+            (None, BTreeMap::<_, MemberCopy>::new(), 0);
         for field in tagged::fields(fields) {
             let mut field = field?;
             match field.tag {
@@ -133,13 +157,20 @@ impl SecondCopy {
                     own = Some((Place { segment, offset }, salt, StoredState::decode(field.body)?));
                 }
                 MEMBER => {
-                    let (id, last) = (MemberId(field.number()?), Sequence(field.number()?));
-                    members.insert(id, (last, StoredState::decode(field.body)?));
+                    let member = members.entry(MemberId(field.number()?)).or_default();
+                    member.sequence = Sequence(field.number()?);
+                    let state = Some(field.body).filter(|it| !it.is_empty());
+                    member.state = state.map(StoredState::decode).transpose()?;
                 }
+                CREATION => {
+                    let member = members.entry(MemberId(field.number()?)).or_default();
+                    member.creation = Some((field.number()?, field.body.to_vec()));
+                }
+                COMPLETE => complete_before = field.number()?,
                 _ => field.skip()?,
             }
         }
         let (place, salt, state) = own.ok_or(Invalid::Malformed)?;
-        Ok(Self { place, salt, state, members })
+        Ok(Self { place, salt, state, members, complete_before })
     }
 }

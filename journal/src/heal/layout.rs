@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::slice::SliceIndex;
 
 use bytes::Bytes;
 use cairnlog_base::internal::{DamageExt, IoContext};
@@ -233,16 +234,17 @@ impl Layout {
         Some(header.cuts.get().wrapping_sub(own as u32))
     }
 
-    /// Hands `take` the records among `indexes` that are intact and in a frame, as they were
-    /// appended.
+    /// Hands `take` the records among `indexes` that are intact and in a frame of those `pieces`,
+    /// as they were appended.
     pub(super) fn each_record(
         &mut self,
+        pieces: impl SliceIndex<[Piece], Output = [Piece]>,
         indexes: Range<u64>,
         mut take: impl FnMut(u64, Lent),
     ) -> Result<()> {
         let (Some((scanner, _)), Some(salt)) = (&mut self.file, self.salt) else { return Ok(()) };
         let is_wanted = |it: Range<u64>| it.start < indexes.end && it.end > indexes.start;
-        for frame in self.pieces.iter().filter_map(Piece::frame) {
+        for frame in self.pieces[pieces].iter().filter_map(Piece::frame) {
             if !frame.ops.iter().filter_map(Op::appended).any(is_wanted) {
                 continue;
             }
@@ -268,7 +270,7 @@ impl Layout {
     /// The last intact record that was appended at `index`, unless a gap may have had a later one.
     pub(super) fn record(&mut self, index: u64) -> Result<Option<Lent>> {
         let mut found = None;
-        self.each_record(index..index.saturating_add(1), |_, record| found = Some(record))?;
+        self.each_record(.., index..index.saturating_add(1), |_, record| found = Some(record))?;
         let term = self.footer.as_ref().and_then(|(summary, _)| {
             summary.terms.iter().rfind(|run| run.first <= index).map(|run| run.term)
         });

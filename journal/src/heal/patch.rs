@@ -1,24 +1,19 @@
-//! The bytes that take the place of a segment's wounds. No I/O.
+//! All that must be written to mend a segment. No I/O.
 
 use std::ops::Range;
 
-use bytes::Bytes;
 use cairnlog_disk::FileId;
 
 use super::Unmended;
-use super::bridge::{Appends, CatchUp, stand_in};
-use super::case::{Case, Contents, Ended, MOST_IN_ONE, Stretch, Wound};
-use super::layout::{OPEN, ops_of};
+use super::case::{Case, Ended};
+use super::fill::fill;
+use super::layout::OPEN;
 use super::procure::Records;
-use crate::format::frame::{Draft, Site};
+use super::wound::{Contents, Wound};
 use crate::format::header::Header;
 use crate::format::op::Op;
-use crate::format::time::Time;
-use crate::format::{BLOCK, Salt, Seq, Stamp, block_end, record};
+use crate::format::{Seq, Stamp};
 use crate::log::State;
-
-/// A gap is filled with frames of about this size, where it has room for their headers.
-const FRAME: usize = 1 << 20;
 
 /// What turns a damaged file into a sound one, or into one with less damage.
 #[derive(Debug)]
@@ -61,23 +56,14 @@ impl Patch {
     }
 }
 
-/// The frames for one wound.
-struct Filling {
-    bytes: Vec<u8>,
-    end: u32,
-    /// The record that the log then ends with, if that was appended here.
-    last: Option<Stamp>,
-    stand_ins: Vec<u64>,
-}
-
 impl Case {
     /// All that `supplied` can mend, and why that is not the whole. Unless they are `exact`, the
     /// records may be shorter than those that were lost.
     pub(super) fn patch(&self, supplied: &Records, exact: bool) -> (Patch, Option<Unmended>) {
-        let fill = |wound| {
-            Filler { salt: self.salt, wound, supplied, exact, stand_ins: Vec::new() }.fill()
-        };
-        let fillings = Vec::from_iter(self.wounds.iter().map(fill));
+        let mut caught_up = Vec::new();
+        let fillings = Vec::from_iter(
+            self.wounds.iter().map(|it| fill(self.salt, it, supplied, exact, &mut caught_up)),
+        );
         let failure = fillings.iter().filter_map(|it| it.as_ref().err()).min().copied();
         let obstacle = self.obstacle.or(failure);
         let (seq, file) = (self.layout.seq, self.layout.file.as_ref().map(|(_, id)| *id));
@@ -131,21 +117,14 @@ impl Case {
         }
         // Only the frames know how the log ended.
         let mut state = self.layout.before.clone().unwrap_or_else(|_| after.clone());
-        let mut wounds =
-            self.wounds.iter().filter(|it| matches!(it.contents, Contents::Gap { .. }));
-        for at in 0..self.layout.pieces.len() {
-            if self.layout.pieces[at].frame().is_some() {
-                ops_of(&self.layout.pieces[at..=at]).for_each(|op| state.apply(op));
-            } else if let Some(Wound {
-                offsets,
-                stretches,
-                contents: Contents::Gap { last, .. },
-                ..
-            }) = wounds.next()
-            {
-                let filled = filled.filter(|(offset, _)| *offset == offsets.start);
+        let mut gaps = self.wounds.iter().filter_map(|it| Some((it, it.lost()?)));
+        for piece in &self.layout.pieces {
+            if let Some(frame) = piece.frame() {
+                frame.ops.iter().for_each(|op| state.apply(op));
+            } else if let Some((wound, lost)) = gaps.next() {
+                let filled = filled.filter(|(offset, _)| *offset == wound.offsets.start);
                 (state.next, state.last) =
-                    (stretches[0].indexes.end, filled.map_or(*last, |it| it.1));
+                    (wound.stretches[0].indexes.end, filled.map_or(lost.last, |it| it.1));
             }
         }
         let first = after.first.min(state.next);
@@ -159,164 +138,4 @@ impl Case {
             ..after.clone()
         })
     }
-}
-
-struct Filler<'a> {
-    salt: Salt,
-    wound: &'a Wound,
-    supplied: &'a Records,
-    exact: bool,
-    stand_ins: Vec<u64>,
-}
-
-/// How the records in a gap get their times, from the best way to the one that takes least room.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Dating {
-    Each,
-    /// All have the first one's.
-    Alike,
-    Undated,
-}
-
-impl Filler<'_> {
-    fn fill(mut self) -> Result<Filling, Unmended> {
-        match &self.wound.contents {
-            Contents::Frame { ops, records_len, durable } => {
-                self.refill(ops, *records_len, *durable)
-            }
-            Contents::Gap { lead, last, catch_up, time } => {
-                let ways = [(FRAME, Dating::Each)].into_iter();
-                let ways = ways.chain(
-                    [Dating::Each, Dating::Alike, Dating::Undated].map(|it| (usize::MAX, it)),
-                );
-                for (frame_len, dating) in ways {
-                    let (appends, last) = self.appends(*last, *time, frame_len, dating)?;
-                    if let Some((bytes, end)) = self.frames(lead, appends, catch_up, frame_len) {
-                        return Ok(Filling { bytes, end, last, stand_ins: self.stand_ins });
-                    }
-                }
-                Err(Unmended::Mismatch)
-            }
-        }
-    }
-
-    fn record(
-        &mut self,
-        stretch: &Stretch,
-        index: u64,
-        term: u64,
-    ) -> Result<super::Lent, Unmended> {
-        if stretch.live.contains(&index) {
-            let found = stretch.own(index).or_else(|| self.supplied.get(&index).cloned());
-            return found.ok_or(Unmended::DependsOnOther);
-        }
-        let is_framed = matches!(self.wound.contents, Contents::Frame { .. });
-        let own = stretch.own(index).filter(|_| is_framed);
-        self.stand_ins.extend(own.is_none().then_some(index));
-        Ok(own.unwrap_or_else(|| stand_in(term)))
-    }
-
-    fn refill(&mut self, ops: &[Op], records_len: u64, durable: u32) -> Result<Filling, Unmended> {
-        let Wound { offsets, stretches, cuts, .. } = self.wound;
-        let (mut draft, mut stretches, mut len) = (Draft::default(), stretches.iter(), 0);
-        for op in ops {
-            let mut records = Vec::new();
-            if let Some(stretch) = op.appended().and_then(|_| stretches.next()) {
-                for index in stretch.indexes.clone() {
-                    let record = self.record(stretch, index, 0)?;
-                    record::put(&mut records, record.position, &record.data);
-                    if len + records.len() as u64 > records_len {
-                        return Err(Unmended::Mismatch);
-                    }
-                }
-            }
-            len += records.len() as u64;
-            draft.push(op.clone(), records.into());
-        }
-        if len != records_len && self.exact && self.stand_ins.is_empty() {
-            return Err(Unmended::Mismatch);
-        }
-        draft.cuts = *cuts;
-        let site = Site { salt: self.salt, offset: offsets.start, next: offsets.end, durable };
-        let (bytes, stand_ins) = (encode(draft, site), std::mem::take(&mut self.stand_ins));
-        Ok(Filling { bytes, end: offsets.end, last: None, stand_ins })
-    }
-
-    /// The appends of a gap, none much longer than `frame_len`, and their last record.
-    fn appends(
-        &mut self,
-        last: Stamp,
-        near: Time,
-        frame_len: usize,
-        dating: Dating,
-    ) -> Result<(Vec<(Op, Bytes)>, Option<Stamp>), Unmended> {
-        let stretch = &self.wound.stretches[0];
-        let (mut appends, mut time) = (Appends::new(stretch.indexes.start, last), near);
-        for index in stretch.indexes.clone() {
-            let record = self.record(stretch, index, appends.last().term)?;
-            let own = stretch.times.at(index).filter(|_| stretch.live.contains(&index));
-            time = match (dating, own.unwrap_or(Time(record.time))) {
-                (Dating::Undated, _) => Time::NONE,
-                (_, Time::CLOCK) => time,
-                (Dating::Alike, _) if index > stretch.indexes.start => time,
-                (_, stated) => stated,
-            };
-            if appends.open_len() >= frame_len {
-                appends.close();
-            }
-            appends.push(&record, time)?;
-        }
-        let last = (!stretch.indexes.is_empty()).then(|| appends.last());
-        Ok((appends.finish(), last))
-    }
-
-    /// The frames of a gap and their end, if they fit.
-    fn frames(
-        &self,
-        lead: &Option<Op>,
-        appends: Vec<(Op, Bytes)>,
-        catch_up: &CatchUp,
-        frame_len: usize,
-    ) -> Option<(Vec<u8>, u32)> {
-        let Wound { offsets, cuts, .. } = self.wound;
-        let mut drafts = vec![Draft::default()];
-        lead.iter().for_each(|op| drafts[0].push(op.clone(), Bytes::new()));
-        for (op, records) in appends {
-            if drafts.last()?.len() >= frame_len {
-                drafts.push(Draft::default());
-            }
-            drafts.last_mut()?.push(op, records);
-        }
-        let limit = if offsets.end == OPEN { MOST_IN_ONE } else { offsets.end };
-        let len = |drafts: &[Draft]| drafts.iter().map(Draft::len).sum::<usize>();
-        let room = (limit.checked_sub(offsets.start)? as usize).checked_sub(len(&drafts))?;
-        catch_up
-            .within(room)
-            .into_iter()
-            .try_for_each(|op| drafts.last_mut().map(|draft| draft.push(op, Bytes::new())))?;
-        let used = u32::try_from(len(&drafts))
-            .ok()?
-            .checked_add(offsets.start)
-            .filter(|&end| end <= limit)?;
-        let end = if offsets.end == OPEN { block_end(used) as u32 } else { offsets.end };
-        let (mut bytes, count) = (Vec::new(), drafts.len());
-        for (number, mut draft) in drafts.into_iter().enumerate() {
-            let offset = offsets.start + bytes.len() as u32;
-            let next = if number + 1 == count { end } else { offset + draft.len() as u32 };
-            draft.cuts = *cuts;
-            bytes.extend(encode(draft, Site { salt: self.salt, offset, next, durable: offset }));
-        }
-        Some((bytes, end))
-    }
-}
-
-/// The frame without its padding.
-fn encode(draft: Draft, site: Site) -> Vec<u8> {
-    let (skipped, len) = (site.offset as usize % BLOCK, draft.len());
-    let (mut encoder, mut bytes) = (draft.encoder(site, vec![0; skipped]), Vec::new());
-    while !encoder.is_done() {
-        bytes.extend_from_slice(&encoder.next_piece(true));
-    }
-    bytes.truncate(skipped + len);
-    bytes.split_off(skipped)
 }

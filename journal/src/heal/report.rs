@@ -31,7 +31,7 @@ pub enum Unmended {
     MayHaveTruncated,
     /// It could be mended, but only together with other damage that could not.
     DependsOnOther,
-    /// A reader or the set's mover was at work on the file. Try again.
+    /// A reader keeps the file as it is, or a set's mover has yet to write to it. Try again later.
     Busy,
     /// No record can make up for it. A [repair](crate::repair) says what that would cost.
     NeedsRepair,
@@ -60,7 +60,7 @@ impl Unmended {
                 "a lost commit has truncated the log, and nothing says where",
             ),
             Self::DependsOnOther => ("depends_on_other", "other damage must be mended first"),
-            Self::Busy => ("busy", "the file is in use, so try again"),
+            Self::Busy => ("busy", "the file is in use, so try again later"),
             Self::NeedsRepair => ("needs_repair", "no record can make up for it"),
         }
     }

@@ -136,7 +136,7 @@ async fn mend(
         ward.supply(treatment, &wanted).await?
     };
     let make = move || match case.patch(&records, !are_remade) {
-        (_, Some(Unmended::Mismatch)) if !shorter.is_empty() => {
+        (_, Some(_)) if !shorter.is_empty() => {
             records.extend(shorter);
             case.patch(&records, !are_remade)
         }
@@ -144,6 +144,9 @@ async fn mend(
     };
     let (mut patch, mut obstacle) = site.dir.disk.run(Lane::Scan, make).await;
     patch.misleads_readers |= mislead_readers;
+    // Remade records may find no room though the source is the right one.
+    obstacle = obstacle
+        .map(|it| if are_remade && it == Unmended::Mismatch { Unmended::NeedsRepair } else { it });
     let parts = parts.into_iter().chain(other.into_iter().map(|it| part(ward.member(), it)));
     let parts =
         Vec::from_iter(parts.map(|it| (patch.is_whole() || patch.covers(it.damage.offset()), it)));

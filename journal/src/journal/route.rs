@@ -53,8 +53,9 @@ pub(crate) trait Guest: Send + Sync {
 
     fn announce(&self);
 
-    /// Adds to the second copy's `fields` all members, or else those that have changed.
-    fn capture(&self, all: bool, fields: &mut Vec<u8>);
+    /// Adds to the second copy's `fields` all members, or at least those that have changed. Says
+    /// whether it was all.
+    fn capture(&self, all: bool, fields: &mut Vec<u8>) -> bool;
 
     fn tick(self: Arc<Self>) -> bool;
 }

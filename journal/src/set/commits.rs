@@ -1,8 +1,8 @@
 //! Tells members' readers that their batches are durable, and saves what they have raised in memory.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, Weak};
 
 use cairnlog_base::internal::lock;
@@ -10,6 +10,7 @@ use cairnlog_base::internal::lock;
 use super::parts::Set;
 use super::tenant::Tenant;
 use crate::commit::Lead;
+use crate::format::second_copy::SecondCopy;
 use crate::journal::Guest;
 use crate::journal::Membership;
 use crate::log::Frozen;
@@ -24,6 +25,8 @@ pub(super) struct Commits {
     unsaved: Mutex<Vec<Weak<Tenant>>>,
     is_saving: AtomicBool,
     has_announced_failure: AtomicBool,
+    /// How many members the second copy has.
+    captured: AtomicUsize,
 }
 
 impl Commits {
@@ -74,8 +77,16 @@ impl Guest for Set {
         }
     }
 
-    fn capture(&self, all: bool, fields: &mut Vec<u8>) {
-        self.members().iter().for_each(|member| member.capture(all, fields));
+    fn capture(&self, all: bool, fields: &mut Vec<u8>) -> bool {
+        let (complete_before, members) = self.settled_members();
+        let known = members.iter().filter(|member| member.was_captured()).count();
+        // Only a whole copy shows that one is gone.
+        let all = self.commits.captured.swap(members.len(), SeqCst) != known || all;
+        for member in members {
+            member.capture(all).inspect(|copy| SecondCopy::put_member(fields, member.id, copy));
+        }
+        SecondCopy::put_complete_before(fields, complete_before);
+        all
     }
 
     fn tick(self: Arc<Self>) -> bool {

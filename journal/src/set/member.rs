@@ -9,14 +9,17 @@ use cairnlog_base::internal::{Turns, lock};
 use cairnlog_base::{Error, Result};
 
 use crate::format::Seq;
-use crate::format::second_copy::SecondCopy;
-use crate::format::set::{Count, Extent, MemberEntry, MemberId, Sequence};
+use crate::format::second_copy::MemberCopy;
+use crate::format::set::{Count, Extent, Item, Kind, MemberEntry, MemberId, Sequence};
 use crate::journal::{Journal, WeakJournal};
 use crate::log::{Addresses, Log, OpenLog, State};
 use crate::options::Options;
 use crate::read::{Contents, View};
 use crate::segment::Segment;
 use crate::ticket::SharedTicket;
+
+/// Stands for the sequence number of a member that the second copy has not had yet.
+const NEVER: u64 = u64::MAX;
 
 /// A member as the catalogue has it: all but its changes in the shared journal.
 #[derive(Clone, Debug)]
@@ -131,7 +134,7 @@ impl Member {
             log,
             opening,
             standing: standing.into(),
-            captured: 0.into(),
+            captured: NEVER.into(),
         })
     }
 
@@ -154,16 +157,28 @@ impl Member {
         Count { member, sequence, next_index: next.into(), cuts: cuts.into() }
     }
 
-    /// Adds it to the second copy's `fields`, if it has changed or is wanted `anyway`.
-    pub(super) fn capture(&self, anyway: bool, fields: &mut Vec<u8>) {
+    /// Whether the second copy has ever had it.
+    pub(super) fn was_captured(&self) -> bool {
+        self.captured.load(Relaxed) != NEVER
+    }
+
+    /// What the second copy is to have of it, if it has changed or is wanted `anyway`.
+    pub(super) fn capture(&self, anyway: bool) -> Option<MemberCopy> {
         let log = self.read();
-        let is_new = self.captured.swap(log.sequence().0, Relaxed) != log.sequence().0;
-        // An intent may hold records, which an erasure would not find here.
-        if (is_new || anyway) && log.state().named.intent.is_empty() {
-            let (sequence, state) = (log.sequence(), log.state().clone());
-            drop(log);
-            SecondCopy::put_member(fields, self.id, sequence, &state.stored());
-        }
+        let before = self.captured.swap(log.sequence().0, Relaxed);
+        (anyway || before != log.sequence().0).then(|| self.copy(&log, anyway || before == NEVER))
+    }
+
+    /// `log` is its own.
+    pub(super) fn copy(&self, log: &Contents, with_creation: bool) -> MemberCopy {
+        // An intent may hold records, which an erasure would not find in the copy.
+        let state = log.state().named.intent.is_empty().then(|| log.state().stored());
+        let creation = (with_creation && self.created_at > 0 && self.cut() == 0).then(|| {
+            let mut item = Vec::new();
+            Item::put_entry(&mut item, Kind::Create, &self.basis().entry(self.id, &self.name, 0));
+            (self.created_at, item)
+        });
+        MemberCopy { sequence: log.sequence(), state, creation }
     }
 
     pub(super) fn basis(&self) -> Arc<Basis> {

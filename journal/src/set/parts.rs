@@ -64,6 +64,15 @@ impl Set {
         self.roster().members().cloned().collect()
     }
 
+    /// An index of the shared journal, and the members, which have carried out all before that.
+    pub(super) fn settled_members(&self) -> (u64, Vec<Arc<Member>>) {
+        let next = || self.shared.view().log().state().next;
+        // Under the committer's lock, no batch is halfway between the shared log and theirs.
+        let next =
+            self.shared.writer().map_or_else(|_| next(), |it| it.committer().inspect(|_| next()));
+        (next, self.members())
+    }
+
     pub(super) fn source(&self) -> Source<'_> {
         Source(self.shared.view())
     }

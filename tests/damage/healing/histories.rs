@@ -320,7 +320,7 @@ fn run(seed: u64) -> Option<Unmended> {
     }
     // One fault in a lone log is always mended, but for the two limits of its last segment.
     let is_limit = why == Unmended::MayHaveTruncated && shape.truncates
-        || why == Unmended::MayHaveChangedValues && ending == "killed";
+        || why == Unmended::MayHaveChangedValues && ending != "closed";
     assert!(is_limit || shape.is_set || count > 1);
     Some(why)
 }

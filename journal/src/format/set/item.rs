@@ -84,6 +84,17 @@ impl Item {
         entry.encode(out);
     }
 
+    /// A record that nothing heeds, and that is as short as any: a carried change for no member.
+    pub(crate) fn filler() -> Bytes {
+        let nobody = MemberId(MemberId::MAX.0 - 1);
+        Bytes::copy_from_slice(Head::new(Kind::Carried, nobody, Sequence::default()).as_bytes())
+    }
+
+    /// Whether `data` is that of a carried change.
+    pub(crate) fn is_carried(data: &[u8]) -> bool {
+        data.first() == Some(&(Kind::Carried as u8))
+    }
+
     pub(crate) fn put_remove(out: &mut Vec<u8>, member: MemberId) {
         out.extend_from_slice(Head::new(Kind::Remove, member, Sequence::default()).as_bytes());
     }

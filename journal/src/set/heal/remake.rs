@@ -1,5 +1,6 @@
 //! Makes changes that take the places of a member's lost ones, and have the same outcome.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -8,7 +9,7 @@ use cairnlog_base::Damage;
 use super::history::{History, Hole, Latest};
 use super::records_of;
 use crate::format::op::Op;
-use crate::format::set::{Change, Sequence};
+use crate::format::set::{Change, Kind, Sequence};
 use crate::format::time::Time;
 use crate::heal::bridge::{Appends, CatchUp, Gap, Reach, final_state, stand_in};
 use crate::heal::procure::{Patient, Records, Wanted};
@@ -30,9 +31,27 @@ impl<'a> Lost<'a> {
         &self.wanted[self.wanted.partition_point(|it| it.indexes.end <= slot)]
     }
 
-    /// The damage that has taken `slot`, without the shared journal's indexes.
+    /// The damage that has taken `slot`. It names no index.
     fn damage(self, slot: u64) -> Damage {
         self.around(slot).damage.clone()
+    }
+
+    pub(super) fn record(self, data: Bytes) -> Lent {
+        Lent { term: self.term, position: None, time: Time::CLOCK.0, data }
+    }
+
+    /// For the report: one part for each damaged place that has any of `slots`, with the first.
+    pub(super) fn name(
+        self,
+        slots: &BTreeSet<u64>,
+        why_left: Option<Unmended>,
+    ) -> std::vec::IntoIter<(u64, Supplied)> {
+        let name = |wanted: &Wanted| {
+            let first = *slots.range(wanted.indexes.clone()).next()?;
+            let parts = vec![DamagedPart { why_left, ..part("", wanted.damage.clone()) }];
+            Some((first, Supplied { parts, ..Supplied::default() }))
+        };
+        Vec::from_iter(self.wanted.iter().filter_map(name)).into_iter()
     }
 }
 
@@ -63,7 +82,7 @@ impl<'a> Remaker<'a> {
         let state = State::from(history.entry.state.clone());
         let ops = history.changes.iter().flat_map(|(_, ops)| ops);
         let newer = latest.filter(|it| it.sequence > history.entry.sequence);
-        let outcome = final_state(&state, ops, newer.map(|it| &it.state));
+        let outcome = final_state(&state, ops, newer.and_then(|it| it.state.as_ref()));
         Self { history, latest, lost, outcome, state }
     }
 
@@ -128,7 +147,8 @@ impl<'a> Remaker<'a> {
         let is_covered =
             |it: &&Latest| holes.iter().all(|hole| hole.sequences.end <= it.sequence.0 + 1);
         let latest = self.latest.filter(is_covered).ok_or(Unmended::MayHaveChangedValues)?;
-        let cuts = changes.get(hole.at).map_or(latest.state.cuts, |(change, ops)| {
+        let after = latest.state.as_ref().ok_or(Unmended::MayHaveChangedValues)?;
+        let cuts = changes.get(hole.at).map_or(after.cuts, |(change, ops)| {
             change.cuts.wrapping_sub(ops.iter().filter_map(drops_from).count() as u32)
         });
         let has_cut = cuts != self.state.cuts;
@@ -144,7 +164,7 @@ impl<'a> Remaker<'a> {
             Op::Commit { end } => least.max(end),
             _ => least,
         });
-        let reach = Reach::of(between, if next_hole.is_some() { least } else { latest.state.next });
+        let reach = Reach::of(between, if next_hole.is_some() { least } else { after.next });
         let addresses = Vec::from_iter(
             hole.slots.iter().filter_map(|slot| Some((*slot, *latest.addresses.get(slot)?))),
         );
@@ -155,8 +175,7 @@ impl<'a> Remaker<'a> {
         });
         let skippable_before =
             needed_from.chain(addresses.first().map(|it| it.1)).fold(self.outcome.first, u64::min);
-        let (before, first_kept, later_states) =
-            (&self.state, None, [&latest.state, &self.outcome]);
+        let (before, first_kept, later_states) = (&self.state, None, [after, &self.outcome]);
         let (lead, indexes) =
             Gap { before, reach, has_cut, first_kept, skippable_before, later: later_states }
                 .bridge()?;
@@ -169,7 +188,7 @@ impl<'a> Remaker<'a> {
         let live = indexes.start.max(self.outcome.first).min(live_end)..live_end;
         let mut catch_up = CatchUp::default();
         if next_hole.is_none() {
-            catch_up = CatchUp::new(&self.state, &latest.state, later);
+            catch_up = CatchUp::new(&self.state, after, later);
             catch_up.needed.retain(|op| !matches!(op, Op::Retain { .. }));
             catch_up.within(usize::MAX).iter().for_each(|op| self.state.apply(op));
         }
@@ -210,7 +229,7 @@ impl<'a> Remaker<'a> {
             records.filter(|(index, _)| Some(*index) == earlier || *index == live.end).collect();
         let last = self
             .latest
-            .map(|it| &it.state)
+            .and_then(|it| it.state.as_ref())
             .filter(|it| it.next == live.end && it.cuts == self.outcome.cuts);
         wanted.terms.0.extend(last.map(|state| (live.end - 1..live.end, state.last.term)));
         let (records, why) = treatment.procure(&self.patient(), &wanted).await;
@@ -282,6 +301,7 @@ impl<'a> Remaker<'a> {
                 let (mut data, numbers) =
                     (Vec::new(), (self.history.entry.member, Sequence(sequence), self.state.cuts));
                 Change::put(&mut data, numbers, time, &Vec::from_iter(ops));
+                data[0] = if hole.is_carried { Kind::Carried } else { Kind::Change } as u8;
                 made.insert(
                     slot,
                     Lent { term: self.lost.term, position: None, time: time.0, data: data.into() },

@@ -1,26 +1,25 @@
 //! Healing a shared journal. No other copy has its records, which are put together from members'.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use cairnlog_base::Result;
-use cairnlog_base::internal::DamageExt;
 use cairnlog_disk::Lane;
 use cairnlog_disk::internal::DiskExt;
 
-use super::history::{self, Histories, Latest};
+use super::history::{Histories, Latest, Roll};
 use super::records_of;
 use super::remake::{Lost, Remaker};
-use crate::format::set::{Catalogue, Item, MemberId};
+use crate::format::set::{Catalogue, Item, Kind};
 use crate::format::time::Time;
 use crate::format::{Salt, record};
-use crate::heal::bridge::stand_in;
 use crate::heal::procure::{Records, Wanted, runs_without};
-use crate::heal::segments::{self, Supplied, Ward, part};
+use crate::heal::segments::{self, Supplied, Ward};
 use crate::heal::{
     Closed, DamagedPart, Lent, Open, Patch, Remains, Site, Tail, Treatment, Unmended, Verdict,
     Vigil, inventory,
 };
+use crate::set::member::Member;
 use crate::set::parts::Set;
 
 pub(super) async fn heal_closed(closed: &Closed, treatment: &mut Treatment<'_>) -> Result<()> {
@@ -28,21 +27,13 @@ pub(super) async fn heal_closed(closed: &Closed, treatment: &mut Treatment<'_>) 
     let catalogue = site.state.named.values.get(Catalogue::NAME).map(|it| Catalogue::decode(it));
     let catalogue =
         catalogue.transpose().map_err(|flaw| flaw.into_error(&site.dir.path, 0, None))?;
-    let mut latest = BTreeMap::new();
+    let mut roll = Roll::default();
     if let Tail::Active { copy: Some(copy), .. } = &site.tail {
-        for (&id, (sequence, state)) in &copy.members {
-            latest.insert(
-                id,
-                Latest {
-                    sequence: *sequence,
-                    state: state.clone().into(),
-                    addresses: BTreeMap::new(),
-                },
-            );
-        }
+        roll.members.extend(copy.members.iter().map(|(&id, it)| (id, it.clone().into())));
+        roll.complete_before = copy.complete_before;
     }
     let catalogue = catalogue.unwrap_or(Catalogue::empty(1));
-    let mut ward = Shared { files: Files::Closed(closed), site, catalogue, latest, found: None };
+    let mut ward = Shared { files: Files::Closed(closed), site, catalogue, roll, found: None };
     segments::heal(site, |_| true, &mut ward, treatment).await.map(drop)
 }
 
@@ -54,19 +45,19 @@ pub(super) async fn heal_open(set: &Arc<Set>, treatment: &mut Treatment<'_>) -> 
     // Sealing may start a move, which must not fail the set for this damage.
     let _vigil = Vigil::new(set.shared.view());
     // All that these show lies in the segments that are then sealed.
-    let latest = set.run(Lane::Scan, |set| {
-        let of = |member: &Arc<crate::set::member::Member>| {
+    let roll = set.run(Lane::Scan, |set| {
+        let (complete_before, members) = set.settled_members();
+        let of = |member: &Arc<Member>| {
             let log = member.read();
-            let (sequence, state, addresses) =
-                (log.sequence(), log.state().clone(), log.addresses().places().collect());
-            (member.id, Latest { sequence, state, addresses })
+            let addresses = log.addresses().places().collect();
+            (member.id, Latest { addresses, ..member.copy(&log, true).into() })
         };
-        set.members().iter().map(of).collect()
+        Roll { members: members.iter().map(of).collect(), complete_before }
     });
-    let (latest, catalogue) = (latest.await, set.source().catalogue()?);
+    let (roll, catalogue) = (roll.await, set.source().catalogue()?);
     let Some(open) = Open::seal(&set.shared, true).await? else { return Ok(()) };
     let mut ward =
-        Shared { files: Files::Open(&open), site: &open.site, catalogue, latest, found: None };
+        Shared { files: Files::Open(&open), site: &open.site, catalogue, roll, found: None };
     open.heal(&mut ward, treatment).await
 }
 
@@ -79,7 +70,7 @@ struct Shared<'a> {
     files: Files<'a>,
     site: &'a Arc<Site>,
     catalogue: Catalogue,
-    latest: BTreeMap<MemberId, Latest>,
+    roll: Roll,
     /// All that could be found for the whole journal, each with its first shared record.
     found: Option<Vec<(u64, Supplied)>>,
 }
@@ -129,68 +120,66 @@ impl Ward for Shared<'_> {
 
 impl Shared<'_> {
     async fn find_all(&self, treatment: &mut Treatment<'_>) -> Result<Vec<(u64, Supplied)>> {
-        let (site, Self { catalogue, latest, .. }) = (Arc::clone(self.site), self);
+        let (site, Self { catalogue, roll, .. }) = (Arc::clone(self.site), self);
         let (mut records, wanted) =
             self.site.dir.disk.run(Lane::Scan, move || inventory(&site)).await?;
-        let (lost, mut found) =
-            (Lost { wanted: &wanted, term: self.site.state.last.term }, Vec::new());
-        let histories = history::sort(&records, catalogue, latest);
-        for wanted in &wanted {
-            // The catalogue stands for these.
-            let unneeded = wanted.indexes.start..wanted.indexes.end.min(catalogue.cut);
-            if !unneeded.is_empty() {
-                let parts = vec![part("", wanted.damage.clone().affecting(unneeded.clone()))];
-                let records = unneeded.map(|index| (index, stand_in(lost.term))).collect();
+        let lost = Lost { wanted: &wanted, term: self.site.state.last.term };
+        let mut slots = BTreeSet::from_iter(wanted.iter().flat_map(|it| it.indexes.clone()));
+        // The catalogue stands for those before its cut.
+        let mut unneeded = Vec::from_iter(slots.extract_if(..catalogue.cut, |_| true));
+        let mut copies = Records::new();
+        for (at, item) in roll.members.values().filter_map(|it| it.creation.clone()) {
+            copies.extend(slots.take(&at).map(|at| (at, lost.record(item.into()))));
+        }
+        records.extend(copies.clone());
+        let (histories, mut found) = (Histories::sort(&records, catalogue, roll), Vec::new());
+        for (wanted, (&index, remains)) in
+            wanted.iter().flat_map(|it| std::iter::repeat(it).zip(&it.remains))
+        {
+            if slots.contains(&index)
+                && let Some((record, parts)) =
+                    self.complete(treatment, &histories, lost, (wanted, index, remains)).await
+            {
+                slots.remove(&index);
+                records.insert(index, record.clone());
                 found.push((
-                    wanted.indexes.start,
-                    Supplied {
-                        records,
-                        parts,
-                        are_remade: true,
-                        mislead_readers: true,
-                        ..Supplied::default()
-                    },
+                    index,
+                    Supplied { records: [(index, record)].into(), parts, ..Supplied::default() },
                 ));
             }
-            for (&index, remains) in wanted.remains.range(catalogue.cut..) {
-                if let Some((record, parts)) =
-                    self.complete(treatment, &histories, lost, (wanted, index, remains)).await
-                {
-                    records.insert(index, record.clone());
-                    found.push((
-                        index,
-                        Supplied {
-                            records: [(index, record)].into(),
-                            parts,
-                            ..Supplied::default()
-                        },
-                    ));
-                }
-            }
         }
-        let slots = wanted.iter().flat_map(|it| it.indexes.clone());
-        let slots = BTreeSet::from_iter(
-            slots.filter(|index| *index >= catalogue.cut && !records.contains_key(index)),
-        );
         let known = BTreeSet::from_iter(records.keys().chain(&slots).copied());
         let end = known.last().map_or(catalogue.cut, |&last| last.max(catalogue.cut));
         let is_whole = runs_without(catalogue.cut..end, known.into_iter()).is_empty();
-        let mut histories = history::sort(&records, catalogue, latest);
-        if is_whole && history::share_out(&mut histories, latest, slots.clone()) {
-            for (id, history) in histories.iter().filter(|(_, it)| !it.holes.is_empty()) {
-                found.extend(Remaker::new(history, latest.get(id), lost).remake(treatment).await);
+        let mut histories = Histories::sort(&records, catalogue, roll);
+        match histories.share_out(catalogue, roll, slots.clone()).filter(|_| is_whole) {
+            Some(spare) => {
+                unneeded.extend(spare);
+                for (id, history) in &histories.members {
+                    copies.extend(history.entry_slot.map(|slot| {
+                        let mut item = Vec::new();
+                        Item::put_entry(&mut item, Kind::Entry, &history.entry);
+                        (slot, lost.record(item.into()))
+                    }));
+                    if !history.holes.is_empty() {
+                        found.extend(
+                            Remaker::new(history, roll.members.get(id), lost)
+                                .remake(treatment)
+                                .await,
+                        );
+                    }
+                }
             }
-            return Ok(found);
+            None => found.extend(lost.name(&slots, Some(Unmended::MayHaveChangedValues))),
         }
-        for wanted in &wanted {
-            let Some(&first) = slots.range(wanted.indexes.clone()).next() else { continue };
-            let damage = wanted.damage.clone().affecting(first..wanted.indexes.end);
-            let parts = vec![DamagedPart {
-                why_left: Some(Unmended::MayHaveChangedValues),
-                ..part("", damage)
-            }];
-            found.push((first, Supplied { parts, ..Supplied::default() }));
-        }
+        copies.extend(unneeded.into_iter().map(|index| (index, lost.record(Item::filler()))));
+        let named = lost.name(&copies.keys().copied().collect(), None);
+        found.extend(
+            named.chain([(
+                0,
+                Supplied { records: copies, are_remade: true, ..Supplied::default() },
+            )]),
+        );
         Ok(found)
     }
 
@@ -209,8 +198,8 @@ impl Shared<'_> {
         else {
             return None;
         };
-        let (history, bytes) = (histories.get(&change.member)?, change.records());
-        let patient = Remaker::new(history, self.latest.get(&change.member), lost).patient();
+        let (history, bytes) = (histories.members.get(&change.member)?, change.records());
+        let patient = Remaker::new(history, self.roll.members.get(&change.member), lost).patient();
         let (mut data, mut parts) =
             (shared.data[..shared.data.len() - bytes.len()].to_vec(), Vec::new());
         for ((index, mut record), slot) in
