@@ -148,7 +148,7 @@ impl Found {
             |at: usize| at.checked_sub(1).map_or(saved.indexes.start, |at| saved.log[at].0);
         let is_before = |&at: &usize| start_of(at) < saved.log[at].0 && saved.log[at].0 <= start;
         let nearest = (0..saved.log.len()).rfind(is_before).map_or(0, |at| at + 1);
-        self.question.indexes.end = end.min(saved.commit_end).max(start);
+        self.question.indexes.end = end.min(saved.indexes.end).max(start);
         for first in [nearest, 0] {
             let mut stream = Stream::from(start_of(first));
             for &(next, piece) in &saved.log[first..] {

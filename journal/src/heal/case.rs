@@ -14,6 +14,7 @@ use super::site::{Site, Tail, drops_from, invent_before};
 use super::wound::{Contents, Doubt, Stretch, Wound};
 use crate::format::frame::HEADER;
 use crate::format::header::{Header, Link};
+use crate::format::op::Op;
 use crate::format::{Salt, Seq, block_end};
 use crate::log::State;
 
@@ -85,7 +86,7 @@ impl Case {
         let state = match (ended, &self.after) {
             (Some((_, state)), _) => Some(state),
             (None, Some((after, _))) if seq == *site.seqs.start() => {
-                Some(invent_before(layout, after, |reach| reach.min(site.state.first)))
+                Some(invent_before(layout, after, false, |reach| reach.min(site.state.first)))
             }
             _ => None,
         };
@@ -120,7 +121,7 @@ impl Case {
             let (mut at, end) = match *contents {
                 Contents::Frame { records_len, .. } => (Some(start), start + records_len),
                 Contents::Gap(ref lost) => {
-                    (lost.lead.is_none().then_some(start), offsets.end.into())
+                    ((lost.lead.is_none() && !lost.has_cut).then_some(start), offsets.end.into())
                 }
             };
             for Stretch { indexes, live, remains, .. } in stretches {
@@ -158,9 +159,10 @@ impl Case {
             layout.each_record(..count, indexes.clone(), |index, record| {
                 _ = found.insert(index, record)
             })?;
-            let began = layout.before.as_ref().map_or(0, |state| state.next);
             // What it has appended takes the place of what earlier segments had, even if it is damaged.
-            let kept = ops_of(&layout.pieces[..count]).filter_map(drops_from).fold(began, u64::min);
+            let replaces = |op| drops_from(op).or(Op::appended(op).map(|it| it.start));
+            let kept =
+                ops_of(&layout.pieces[..count]).filter_map(replaces).fold(u64::MAX, u64::min);
             records.append(&mut found);
             indexes.end = indexes.end.min(kept);
             Result::<_>::Ok(!Range::is_empty(indexes))

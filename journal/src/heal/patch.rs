@@ -127,12 +127,16 @@ impl Case {
                     (wound.stretches[0].indexes.end, filled.map_or(lost.last, |it| it.1));
             }
         }
+        // A truncation that is lost in the next segment shows in the count.
+        let last_frame = self.layout.pieces.last().and_then(|it| it.frame());
+        let cuts = last_frame.map_or(after.cuts, |frame| frame.header.cuts.get());
         let first = after.first.min(state.next);
         let base = after.base.filter(|_| first > 0);
         Some(State {
             first,
             commit_end: first,
             base,
+            cuts,
             next: state.next,
             last: state.last,
             ..after.clone()

@@ -151,7 +151,7 @@ impl Case {
         let stretches = vec![self.stretch(site, indexes, final_term)];
         let (time, doubt) =
             (self.time_near(at), Doubt { indexes: doubted, next, records: Records::new() });
-        let contents = Contents::Gap(Box::new(Lost { lead, last, catch_up, time, doubt }));
+        let contents = Contents::Gap(Box::new(Lost { has_cut, lead, last, catch_up, time, doubt }));
         Ok(Wound { offsets, cuts, contents, stretches, damage: None })
     }
 

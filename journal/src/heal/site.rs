@@ -170,9 +170,10 @@ impl Site {
             let after = self.stated_after(&layout)?;
             if after.is_some() || ops_of(&layout.pieces).any(moves_the_end) {
                 let after = after.as_ref().unwrap_or(&self.state);
-                return Ok(Some(invent_before(&layout, after, |reach| {
-                    remembered.unwrap_or(reach)
-                })));
+                // Only an operation that can be read may drop what stands in for dropped records.
+                let (is_apart, dropped) = (later > seq.next(), self.dropped_from(seq)?);
+                let choose = |reach: u64| remembered.unwrap_or(reach.min(dropped));
+                return Ok(Some(invent_before(&layout, after, is_apart, choose)));
             }
         }
         Ok(remembered.map(|next| at_index(&self.state, next, next)))
@@ -240,17 +241,21 @@ pub(crate) fn drops_from(op: &Op) -> Option<u64> {
 }
 
 /// A state from which what is left of `layout` can be replayed, with the named values of `after`.
-/// `choose` is told where the log ends after any leading gap, and says where it ends before it.
+/// Where a gap hides the log's end, in `layout` or because the state `is_apart` from it, `choose` is
+/// told where the log ends after the gap, and says where it ends before it.
 pub(super) fn invent_before(
     layout: &Layout,
     after: &State,
+    is_apart: bool,
     choose: impl FnOnce(u64) -> u64,
 ) -> State {
     let (ops, has_gap) =
         (ops_of(&layout.pieces), matches!(layout.pieces.first(), Some(Piece::Gap(..))));
     let cuts = layout.cuts_before(has_gap.into()).unwrap_or(after.cuts);
     let reach = Reach::of(ops.clone(), after.next).least();
-    let next = if has_gap { choose(reach) } else { reach };
+    let mut frames = layout.pieces.iter().map(Piece::frame);
+    let is_hidden = frames.find(|it| it.is_none_or(|it| it.ops.iter().any(moves_the_end)));
+    let next = if is_apart || matches!(is_hidden, Some(None)) { choose(reach) } else { reach };
     if matches!(ops.clone().find(|op| moves_the_end(op)), Some(Op::Reset { .. })) {
         return State { cuts, base: None, ..at_index(after, next, next) };
     }

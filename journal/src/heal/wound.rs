@@ -50,6 +50,8 @@ pub(super) enum Contents {
 /// What takes the place of a gap's operations, around its one stretch.
 #[derive(Debug)]
 pub(super) struct Lost {
+    /// Whether it has held a truncation, if only of its own records.
+    pub(super) has_cut: bool,
     pub(super) lead: Option<Op>,
     /// The record that the log ends with after that.
     pub(super) last: Stamp,

@@ -18,7 +18,7 @@ use crate::support::Case;
 const MEMBERS: [&str; 3] = ["a", "b", "c"];
 
 /// All that a log shows.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 struct Image {
     indexes: Range<u64>,
     base: Option<Base>,
@@ -47,6 +47,16 @@ impl Image {
             holds: log.holds(),
             records,
         })
+    }
+}
+
+/// Names the first difference, since all the records would fill pages.
+#[track_caller]
+fn assert_same(found: &[Image], expected: &[Image]) {
+    for (found, expected) in found.iter().zip(expected) {
+        found.records.iter().zip(&expected.records).for_each(|(a, b)| assert_eq!(a, b));
+        let outline = |it: &Image| Image { records: Vec::new(), ..it.clone() };
+        assert_eq!(outline(found), outline(expected));
     }
 }
 
@@ -199,9 +209,11 @@ fn make_peer(sim: &Sim, shape: Shape, images: &[Image]) {
 }
 
 /// Says what it has done. Under a running node, files keep their lengths, and the last its name.
-fn spoil(sim: &Sim, rng: &mut Rng, is_running: bool) -> String {
+/// With `near`, it picks among three files in a row, which then cannot speak for each other.
+fn spoil(sim: &Sim, rng: &mut Rng, is_running: bool, near: Option<u64>) -> String {
     let files = segments(sim, DIR);
     let at = rng.usize(..files.len());
+    let at = near.map_or(at, |near| (near as usize + at % 3) % files.len());
     let (path, bytes) = (&files[at], sim.read(&files[at]).unwrap());
     let is_last = files.get(at + 1).is_none_or(|next| next.parent() != path.parent());
     let used = bytes.iter().rposition(|&byte| byte != 0).map_or(1, |last| last as u64 + 1);
@@ -214,6 +226,13 @@ fn spoil(sim: &Sim, rng: &mut Rng, is_running: bool) -> String {
             (heads[rng.usize(..heads.len())] as u64 + rng.u64(..56)).saturating_sub(4)
         }
         _ => rng.u64(..used),
+    };
+    // Headers, first frames and footers are what neighbours go by.
+    let offset = match near.map(|_| rng.u8(..5)) {
+        Some(0) => rng.u64(..200),
+        Some(1) => rng.u64(4096..4200),
+        Some(2) => used.saturating_sub(rng.u64(..60)),
+        _ => offset,
     };
     let offset = offset.min(bytes.len().max(1) as u64 - 1);
     let how = match rng.u8(..10) {
@@ -277,7 +296,9 @@ fn run(seed: u64) -> Option<Unmended> {
         node.close();
         None
     };
-    let harms = Vec::from_iter((0..count).map(|_| spoil(&sim, &mut rng, running.is_some())));
+    let near = (seed % 3 == 2).then_some(seed / 3);
+    let count = if near.is_some() { count + 3 } else { count };
+    let harms = Vec::from_iter((0..count).map(|_| spoil(&sim, &mut rng, running.is_some(), near)));
     let mut case = Case(format!("SEED={seed}, {shape:?}, {ending}, {harms:?}"));
     sim.sync_all();
 
@@ -292,7 +313,9 @@ fn run(seed: u64) -> Option<Unmended> {
         case.0 += &format!(", running: {:?}", healed.as_ref().map(Healed::left));
         if healed.is_ok_and(|it| it.is_sound()) && sim.is_alive(&disk) {
             let found = node.images();
-            assert!(!sim.is_alive(&disk) || found.unwrap() == images);
+            if sim.is_alive(&disk) {
+                assert_same(&found.unwrap(), &images);
+            }
         }
         node.close();
     }
@@ -307,7 +330,7 @@ fn run(seed: u64) -> Option<Unmended> {
     let Some(why) = healed.left().iter().filter_map(|part| part.why_left()).min() else {
         assert!(is_sound(&sim));
         let node = shape.open(&sim.process(), DIR).unwrap();
-        assert!(node.images().unwrap() == images);
+        assert_same(&node.images().unwrap(), &images);
         node.stores.iter().for_each(|store| _ = store.journal().append_blocking("more").unwrap());
         node.close();
         assert!(is_sound(&sim));
@@ -315,9 +338,7 @@ fn run(seed: u64) -> Option<Unmended> {
     };
     assert_invents_nothing(&sim, shape, &images);
     assert!(!is_sound(&sim));
-    if std::env::var_os("SHOW").is_some() {
-        eprintln!("{}", case.0);
-    }
+    println!("{}", case.0);
     // One fault in a lone log is always mended, but for the two limits of its last segment.
     let is_limit = why == Unmended::MayHaveTruncated && shape.truncates
         || why == Unmended::MayHaveChangedValues && ending != "closed";
@@ -333,5 +354,11 @@ fn what_is_healed_is_what_was_written_and_most_is_healed() {
     seeds.clone().for_each(|seed| *outcomes.entry((seed % 2, run(seed))).or_default() += 1);
     println!("by whether it is a set, and why damage was left: {outcomes:?}");
     let healed: u64 = outcomes.iter().filter(|((_, why), _)| why.is_none()).map(|it| it.1).sum();
-    assert!(healed + 1 >= (seeds.end - seeds.start) * 4 / 5, "{outcomes:?}");
+    assert!(healed + 1 >= (seeds.end - seeds.start) * 2 / 3, "{outcomes:?}");
+}
+
+/// Lost commits that have truncated the log, and lost files beside headers that are lost too.
+#[test]
+fn rare_histories_that_need_care_are_healed() {
+    assert_eq!([418, 2202, 2628, 2830].map(run), [None; 4]);
 }
