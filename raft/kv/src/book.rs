@@ -5,11 +5,13 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::{fs, io};
 
-/// One of a node's two ports.
+/// One of a node's ports.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Door {
     Http,
     Peer,
+    /// Open before the store is, for peers whose logs are damaged.
+    Heal,
 }
 
 #[derive(Clone, Debug)]
@@ -30,6 +32,7 @@ impl Book {
         self.store(id).with_extension(match door {
             Door::Http => "http",
             Door::Peer => "peer",
+            Door::Heal => "heal",
         })
     }
 
@@ -41,7 +44,7 @@ impl Book {
 
     /// For a node that has stopped, whose ports another program may get.
     pub(crate) fn withdraw(&self, id: u64) {
-        for door in [Door::Http, Door::Peer] {
+        for door in [Door::Http, Door::Peer, Door::Heal] {
             _ = fs::remove_file(self.page(id, door));
         }
     }
@@ -52,9 +55,12 @@ impl Book {
         Ok((Ipv4Addr::LOCALHOST, port).into())
     }
 
-    /// The nodes that say that they are running.
-    pub(crate) fn nodes(&self) -> io::Result<Vec<u64>> {
-        let id = |name: &str| name.strip_suffix(".peer")?.parse().ok();
+    /// The nodes that say that this door of theirs is open.
+    pub(crate) fn nodes(&self, door: Door) -> io::Result<Vec<u64>> {
+        let id = |name: &str| {
+            let id = name.split_once('.')?.0.parse().ok()?;
+            self.page(id, door).ends_with(name).then_some(id)
+        };
         let entries = fs::read_dir(&self.dir)?.flatten();
         Ok(entries.filter_map(|entry| id(entry.file_name().to_str()?)).collect())
     }

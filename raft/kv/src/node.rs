@@ -12,7 +12,7 @@ use openraft::{Config, SnapshotPolicy};
 use crate::book::Door;
 use crate::serve::{end_of_input, listen};
 use crate::state::{Pairs, Types};
-use crate::{Book, Result, api, http, peer};
+use crate::{Book, Result, api, heal, http, peer};
 
 pub(crate) const FOUNDERS: [u64; 3] = [1, 2, 3];
 
@@ -28,6 +28,7 @@ pub(crate) struct Node {
 }
 
 fn config() -> Result<Config> {
+    let keep = std::env::var("KEEP_ENTRIES").map_or(Ok(50), |text| text.parse());
     let config = Config {
         heartbeat_interval: 150,
         election_timeout_min: 600,
@@ -35,7 +36,7 @@ fn config() -> Result<Config> {
         enable_pre_vote: Some(true),
         // Often, so that snapshots can be seen at work.
         snapshot_policy: SnapshotPolicy::LogsSinceLast(200),
-        max_in_snapshot_log_to_keep: 50,
+        max_in_snapshot_log_to_keep: keep.map_err(|_| "KEEP_ENTRIES is not a number")?,
         ..Config::default()
     };
     Ok(config.validate()?)
@@ -44,11 +45,22 @@ fn config() -> Result<Config> {
 #[tokio::main(worker_threads = 2)]
 pub(crate) async fn run(book: Book, id: u64, http_port: u16) -> Result<()> {
     let options = cairnlog_raft::options().label("cairnlog-kv").segment_size(1 << 20);
-    let store = Store::open(book.store(id), options).await?;
+    // Often, so that healing can be seen at work.
+    let options = options.scrub_interval(Duration::from_secs(2));
+    let mut hung_up = std::pin::pin!(end_of_input());
+    let store = tokio::select! {
+        store = heal::open(&book, id, options) => store?,
+        () = &mut hung_up => {
+            book.withdraw(id);
+            return Ok(());
+        }
+    };
     let node = Arc::new(Node { id, book, store, pairs: Pairs::default(), raft: OnceLock::new() });
     let outcome = tokio::select! {
         outcome = node.serve(http_port) => outcome,
-        () = end_of_input() => Ok(()),
+        // It ends only when the store has failed.
+        () = node.store.keep_healed(|| heal::peers(&node.book, id)) => Err("the store has failed".into()),
+        () = hung_up => Ok(()),
     };
     node.book.withdraw(id);
     if let Some(raft) = node.raft.get() {
@@ -99,7 +111,8 @@ impl Node {
     /// No leader sends a snapshot to a node whose log is current, so this asks around.
     async fn fetch_snapshot(&self) -> Result<()> {
         loop {
-            for other in self.book.nodes()?.into_iter().filter(|&other| other != self.id) {
+            for other in self.book.nodes(Door::Peer)?.into_iter().filter(|&other| other != self.id)
+            {
                 let Health::NeedsSnapshot { through, .. } = self.store.health() else {
                     return Ok(());
                 };

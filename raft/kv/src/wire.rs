@@ -27,7 +27,11 @@ pub(crate) async fn read<T: DeserializeOwned>(stream: &mut TcpStream) -> Result<
 }
 
 pub(crate) async fn connect(book: &Book, to: u64) -> Result<TcpStream> {
-    let mut stream = TcpStream::connect(book.address(to, Door::Peer)?).await?;
+    knock(book, to, Door::Peer).await
+}
+
+pub(crate) async fn knock(book: &Book, to: u64, door: Door) -> Result<TcpStream> {
+    let mut stream = TcpStream::connect(book.address(to, door)?).await?;
     stream.set_nodelay(true)?;
     write(&mut stream, &to).await.map(|()| stream)
 }

@@ -21,13 +21,19 @@ impl Drop for Process {
 pub(crate) struct Cluster {
     pub(crate) client: Client,
     pub(crate) running: BTreeMap<u64, Process>,
+    pub(crate) keeps_its_log: bool,
     dir: TempDir,
 }
 
 impl Cluster {
     pub(crate) fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
-        Self { client: Client::new(dir.path()), running: BTreeMap::new(), dir }
+        Self {
+            client: Client::new(dir.path()),
+            running: BTreeMap::new(),
+            keeps_its_log: false,
+            dir,
+        }
     }
 
     pub(crate) fn store(&self, id: u64) -> PathBuf {
@@ -40,12 +46,21 @@ impl Cluster {
     }
 
     pub(crate) fn start(&mut self, id: u64) {
+        self.spawn(id);
+        self.await_start(id);
+    }
+
+    pub(crate) fn spawn(&mut self, id: u64) {
         let log =
             File::options().create(true).append(true).open(self.store(id).with_extension("log"));
         let mut command = Command::new(PROGRAM);
         command.arg("node").arg(self.dir.path()).arg(id.to_string());
+        command.envs(self.keeps_its_log.then_some(("KEEP_ENTRIES", "1000000")));
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log.unwrap());
         self.running.insert(id, Process(command.spawn().unwrap()));
+    }
+
+    pub(crate) fn await_start(&mut self, id: u64) {
         until("the node answers", || {
             self.assert_running();
             self.client.status(id)
@@ -64,6 +79,8 @@ impl Cluster {
         for door in ["http", "peer"] {
             fs::remove_file(self.store(id).with_extension(door)).unwrap();
         }
+        // The sharded example has none.
+        _ = fs::remove_file(self.store(id).with_extension("heal"));
         self.running.remove(&id).unwrap();
     }
 

@@ -6,6 +6,7 @@ mod cluster;
 mod load;
 mod proxy;
 mod roles;
+mod rot;
 
 use std::process::{Command, Stdio};
 

@@ -11,6 +11,7 @@ use fastrand::Rng;
 use raft::prelude::{ConfChange, ConfChangeType};
 
 use super::member::{Member, World};
+use super::rot::{self, Rot};
 use crate::support::{self, Seed};
 
 struct Machine {
@@ -26,12 +27,27 @@ struct Cluster {
     rng: Rng,
     round: u32,
     crashes: u64,
+    /// Present if the disks rot too.
+    rot: Option<Rot>,
 }
 
-/// Runs `work`, which may fail only because its process has died. Raft panics if a read does.
-fn mortal<T>(sim: &Sim, disk: &Disk, work: impl FnOnce() -> Result<T>) -> Option<T> {
+/// Runs `work`, which may fail only because its process has died, or has met damage if its disk
+/// `is_rotten`. Raft panics if a read does.
+fn mortal<T>(
+    sim: &Sim,
+    disk: &Disk,
+    is_rotten: bool,
+    work: impl FnOnce() -> Result<T>,
+) -> Option<T> {
     let outcome = catch_unwind(AssertUnwindSafe(work));
     let unread = |text: &String| text.starts_with("unexpected error");
+    let is_damage = match &outcome {
+        Ok(done) => done.as_ref().is_err_and(|error| error.damage().is_some()),
+        Err(panic) => panic.downcast_ref().is_some_and(unread),
+    };
+    if is_rotten && is_damage {
+        sim.kill(disk);
+    }
     match outcome {
         Err(panic) if sim.is_alive(disk) || !panic.downcast_ref().is_some_and(unread) => {
             resume_unwind(panic)
@@ -62,7 +78,14 @@ impl Cluster {
     fn new(seed: u64) -> Self {
         let machine = |n| Machine { running: None, away_until: 0, sim: Sim::new(seed * 3 + n) };
         let (world, rng) = (World::default(), Rng::with_seed(seed));
-        Self { machines: (0..3).map(machine).collect(), world, rng, round: 0, crashes: 0 }
+        Self {
+            machines: (0..3).map(machine).collect(),
+            world,
+            rng,
+            round: 0,
+            crashes: 0,
+            rot: None,
+        }
     }
 
     fn strike(&mut self) {
@@ -82,7 +105,8 @@ impl Cluster {
         if stormy {
             self.strike();
         }
-        let Self { machines, world, rng, round, crashes } = self;
+        self.tend_rot(stormy);
+        let Self { machines, world, rng, round, crashes, rot } = self;
         let mut mail = std::mem::take(&mut world.mail);
         let present =
             |id: u64| machines.get(id as usize - 1).is_some_and(|m| m.away_until <= *round);
@@ -93,18 +117,26 @@ impl Cluster {
             mail.retain(|_| rng.u8(..20) > 0);
         }
         for (machine, id) in machines.iter_mut().zip(1..) {
-            let sim = &machine.sim;
-            if machine.running.is_none() && machine.away_until <= *round {
+            let (sim, victim) = (&machine.sim, rot.as_ref().and_then(Rot::victim));
+            let is_rotten = victim == Some(id as usize - 1);
+            if machine.running.is_none() && machine.away_until <= *round && !is_rotten {
                 let disk = sim.process();
-                let member = mortal(sim, &disk, || Member::boot(disk.clone(), id, rng, world));
+                let member =
+                    mortal(sim, &disk, false, || Member::boot(disk.clone(), id, rng, world));
+                member
+                    .iter()
+                    .filter(|_| rot.is_some())
+                    .for_each(|it| it.assert_invents_nothing(world));
                 machine.running = member.map(|member| (disk, member));
             }
             let Some((disk, member)) = &mut machine.running else { continue };
-            let lived = mortal(sim, disk, || {
+            let lived = mortal(sim, disk, is_rotten, || {
                 for letter in mail.extract_if(.., |(message, _)| message.to == id) {
                     member.deliver(letter)?;
                 }
                 member.tick();
+                // A node whose damaged entries were never committed waits until the others compact.
+                let stormy = stormy || victim.is_some();
                 if stormy && member.leads() && rng.bool() {
                     propose(member, rng);
                 }
@@ -127,6 +159,35 @@ impl Cluster {
         }
     }
 
+    /// Damages one node at a time, and heals it: while it runs, or before it starts again.
+    fn tend_rot(&mut self, stormy: bool) {
+        let Self { machines, world, rng, round, rot: Some(rot), .. } = self else { return };
+        let Some(victim) = rot.victim() else {
+            let victim = rng.usize(..3);
+            if stormy && rng.u8(..30) == 0 {
+                rot.strike(victim, &machines[victim].sim, rng);
+            }
+            return;
+        };
+        if rng.u8(..10) > 0 {
+            return;
+        }
+        let Machine { running, away_until, sim } = &machines[victim];
+        let others = Vec::from_iter(machines.iter().filter(|it| !std::ptr::eq(&it.sim, sim)));
+        let peers = Vec::from_iter(others.iter().map(|it| &it.sim));
+        if stormy && rng.bool() {
+            sim.fault_at(rng.u64(..150), Fault::PowerCut);
+        }
+        if let Some((disk, member)) = running {
+            mortal(sim, disk, true, || rot.heal_running(member.store(), disk, &peers));
+            member.assert_invents_nothing(world);
+        } else if away_until <= round {
+            let (disk, stores) = (sim.process(), others.iter().flat_map(|it| &it.running));
+            let stores = Vec::from_iter(stores.map(|(_, member)| member.store()));
+            mortal(sim, &disk, true, || rot.heal_stopped(&disk, &peers, &stores));
+        }
+    }
+
     /// Whether each node has applied all that any ever did, and all that the leader has.
     fn has_converged(&self) -> bool {
         let members: Vec<_> =
@@ -145,9 +206,11 @@ impl Cluster {
         self.run_round(false);
         while !self.has_converged() {
             let nodes = self.machines.iter().flat_map(|machine| &machine.running);
+            let sims = Vec::from_iter(self.machines.iter().map(|machine| &machine.sim));
             assert!(
                 self.round < 3000,
-                "the nodes do not converge: {:?}",
+                "the nodes do not converge:\n{:?}\n{:?}",
+                self.rot.as_ref().map(|rot| rot.left(&sims)),
                 Vec::from_iter(nodes.map(|(_, member)| member.describe()))
             );
             self.run_round(false);
@@ -168,6 +231,20 @@ fn power_cuts_lose_no_applied_entry_and_break_no_promise() {
     }
     println!("entries, crashes, installs and truncations: {seen:?}");
     assert!(support::seeds(16).count() == 1 || seen.iter().all(|&count| count > 0), "{seen:?}");
+}
+
+#[test]
+fn rot_is_healed_through_power_cuts_and_no_node_holds_an_entry_that_the_cluster_did_not() {
+    let mut seen = [0; 3];
+    for seed in support::seeds(4) {
+        let (_seed, mut cluster) = (Seed(seed), Cluster::new(seed));
+        cluster.machines.iter().for_each(|machine| rot::found(&machine.sim));
+        cluster.rot = Some(Rot::default());
+        cluster.run();
+        seen = std::array::from_fn(|at| seen[at] + cluster.rot.as_ref().unwrap().counts()[at]);
+    }
+    println!("mended while running, mended before a start, and snapshots fetched: {seen:?}");
+    assert!(support::seeds(4).count() == 1 || seen[0] > 0 && seen[1] > 0, "{seen:?}");
 }
 
 #[test]

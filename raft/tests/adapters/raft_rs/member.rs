@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use cairnlog::{Accepted, Chunk, Disk, Result, Snapshot, Snapshotter};
+use cairnlog::{Accepted, Chunk, Disk, Result, Snapshot, Snapshotter, Store};
 use fastrand::Rng;
 use raft::prelude::{ConfState, Entry, EntryType, Message, MessageType, RawNode};
 use raft::{SnapshotStatus, StateRole, Storage as _};
@@ -24,6 +24,8 @@ pub(super) struct World {
     votes: BTreeMap<(u64, u64), u64>,
     /// Each node's highest term, and the highest entry that it acknowledged in that.
     promised: BTreeMap<u64, (u64, u64)>,
+    /// Each entry that some node has been given to store, by its index and term.
+    entries: BTreeMap<(u64, u64), Entry>,
     pub(super) installs: u64,
     pub(super) truncations: u64,
 }
@@ -80,6 +82,20 @@ impl Member {
             Self { node, applied: 0, disk, storage, snapshotter, state: 0, members, pipeline };
         this.load(recovered.snapshot, world)?;
         Ok(this)
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        self.storage.store()
+    }
+
+    /// Checks that each entry which it can read is one that the cluster has had.
+    pub(super) fn assert_invents_nothing(&self, world: &World) {
+        for index in self.store().journal().indexes() {
+            let context = raft::GetEntriesContext::empty(false);
+            for entry in self.storage.entries(index, index + 1, None, context).unwrap_or_default() {
+                assert_eq!(Some(&entry), world.entries.get(&(index, entry.term)));
+            }
+        }
     }
 
     pub(super) fn describe(&self) -> String {
@@ -172,6 +188,7 @@ impl Member {
         }
         let mut ready = self.node.ready();
         self.send(ready.take_messages(), world)?;
+        world.entries.extend(ready.entries().iter().map(|it| ((it.index, it.term), it.clone())));
         let last = self.storage.last_index().unwrap();
         world.truncations +=
             u64::from(ready.entries().first().is_some_and(|first| first.index <= last));

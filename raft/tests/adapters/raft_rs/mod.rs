@@ -4,6 +4,7 @@ mod cluster;
 mod groups;
 mod import;
 mod member;
+mod rot;
 mod setup;
 mod single;
 mod stored;

@@ -1,5 +1,7 @@
 #[path = "../../../../../tests/adapters/raft_rs/cluster.rs"]
 mod cluster;
+#[path = "../../../../../tests/adapters/raft_rs/rot.rs"]
+mod rot;
 #[path = "../../../../../tests/adapters/raft_rs/groups.rs"]
 mod groups;
 #[path = "../../../../../tests/adapters/raft_rs/import.rs"]
