@@ -13,12 +13,13 @@ use cairnlog_journal::{
 use crate::edit::Script;
 use crate::sample::{File, edited};
 
-const DIR: &str = "/journal";
+const DIR: &str = "/store/journal";
 /// An edited log may claim any number of records.
 const MOST: usize = 24;
 
 /// The segments and then the watermark of a small journal, closed and not closed.
-static SAMPLES: LazyLock<[Vec<File>; 2]> = LazyLock::new(|| [sample(true), sample(false)]);
+pub(crate) static SAMPLES: LazyLock<[Vec<File>; 2]> =
+    LazyLock::new(|| [sample(true), sample(false)]);
 
 fn options(sim: &Sim) -> Options {
     Options::default().segment_size(64 << 10).disk(sim.process())

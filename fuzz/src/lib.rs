@@ -2,6 +2,7 @@
 
 mod archive;
 mod edit;
+mod heal;
 mod journal;
 mod sample;
 mod set;
@@ -11,6 +12,7 @@ use std::alloc::System;
 
 pub use archive::archive;
 use cap::Cap;
+pub use heal::heal;
 pub use journal::{segment, watermark};
 pub use set::set;
 pub use snapshot::{manifest, receiver};

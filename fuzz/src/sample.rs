@@ -9,7 +9,7 @@ use crate::edit::{Script, places};
 
 pub(crate) struct File {
     pub(crate) path: PathBuf,
-    bytes: Vec<u8>,
+    pub(crate) bytes: Vec<u8>,
     places: Vec<usize>,
     mend: fn(&mut [u8]),
 }

@@ -15,7 +15,8 @@ use crate::sample::{File, edited};
 const DIR: &str = "/set";
 
 /// A set that was closed, and one that was killed as it detached a member.
-static SAMPLES: LazyLock<[Vec<File>; 2]> = LazyLock::new(|| [sample(true), sample(false)]);
+pub(crate) static SAMPLES: LazyLock<[Vec<File>; 2]> =
+    LazyLock::new(|| [sample(true), sample(false)]);
 
 fn options(sim: &Sim) -> Options {
     Options::default().tiny_shared_size(64 << 10).disk(sim.process())

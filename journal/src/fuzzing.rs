@@ -4,16 +4,26 @@ use std::ops::Range;
 
 use crate::format::header::FIXED;
 use crate::format::op::Op;
+use crate::format::second_copy::ANNEX_AT;
 use crate::format::{BLOCK, Salt, footer, frame, record};
 
 const PREAMBLE: usize = 24;
 const SLOT: usize = 56;
 const MARKER_SLOT: usize = 72;
+const ANNEX_HEAD: usize = 24;
 const TRAILER: usize = 8;
 
-/// Makes the checksums of both slots of a watermark valid.
+/// Makes the checksums of both slots of a watermark valid, and those of their second copies.
 pub fn mend_watermark(file: &mut [u8]) {
     mend_slots(file, SLOT);
+    for annex in [ANNEX_AT, BLOCK + ANNEX_AT] {
+        let (inline_len, area, area_len) =
+            (number(file, annex + 4), number(file, annex + 8), number(file, annex + 16));
+        if inline_len + area_len > 0 {
+            store(file, annex + 20, area..area + area_len);
+            seal(file, annex..annex + ANNEX_HEAD + inline_len);
+        }
+    }
 }
 
 /// The same for the marker of a set or a member.
