@@ -4,6 +4,7 @@
 //! here may ever change. A new format adds an archive of its own.
 
 mod archive;
+mod healing;
 mod set;
 mod times;
 mod write;

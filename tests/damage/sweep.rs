@@ -6,10 +6,11 @@ use cairnlog::sim::Sim;
 
 use crate::support::*;
 
-/// Every offset, but for the journal's zeros, which are mostly padding and have its own sweep.
+/// Every offset, but for the journal's zeros and its second copy, which have its own sweep.
 fn offsets(path: &Path, bytes: &[u8]) -> impl Iterator<Item = usize> {
     let in_journal = path.starts_with(JOURNAL);
-    (0..bytes.len()).filter(move |&at| !in_journal || bytes[at] != 0)
+    let is_copy = |at: usize| path.ends_with("watermark") && at % 4096 >= 128;
+    (0..bytes.len()).filter(move |&at| !in_journal || bytes[at] != 0 && !is_copy(at))
 }
 
 fn each_file(fault: impl Fn(&Sim, &Path, &[u8])) {

@@ -3,11 +3,11 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use cairnlog::{DamagedPart, Healed, Healer, Options, StoreSet};
+use cairnlog::{DamagedPart, Healed, Healer, Options, StoreSet, Unmended};
 use clap::Args;
 use indicatif::HumanBytes;
 
-use super::{conclude, list};
+use super::{conclude, list, set, verify};
 use crate::args::{Common, directory};
 use crate::backup::KeyFile;
 use crate::failure::{Failure, Result, Status};
@@ -41,7 +41,10 @@ impl Sources {
                 Status::Usage,
                 "--key-file is for a backup location in --from",
             ));
-        } else if self.from.is_empty() && self.exec.is_empty() {
+        } else if self.from.is_empty()
+            && self.exec.is_empty()
+            && !averts_loss(common, dir, &options)
+        {
             return Ok(false);
         } else if common.member.is_some() && !StoreSet::exists(directory(dir)?, &options)? {
             return Err(Failure::failed(format_args!("there is no set in {}", dir.display())));
@@ -96,6 +99,9 @@ impl Sources {
         errors.for_each(messages::say);
         if let Some(why) = fatal {
             return output::print(write).and(Err(Failure::failed(why)));
+        } else if healed.left().iter().any(|it| it.why_left() == Some(Unmended::Mismatch)) {
+            let why = "a source is not a copy of this log; to repair without it, leave it out";
+            return output::print(write).and(Err(Failure::new(Status::Damaged, why)));
         } else if !apply && has_found {
             let advice = match healed.is_sound() {
                 true => "to mend it, add --apply",
@@ -116,6 +122,21 @@ impl Sources {
         }
         Ok(!healed.mended().is_empty())
     }
+}
+
+/// Whether healing needs no source, as for a vote with a second copy, where a repair would lose data.
+/// Any error is left for the repair to meet.
+fn averts_loss(common: &Common, dir: &Path, options: &Options) -> bool {
+    let bar = Bar::bytes("examining");
+    let healer = Healer::new().dry_run(true).with_progress(bar.progress());
+    let healer = common.member.iter().fold(healer, Healer::member);
+    let healed = cairnlog::heal_blocking(dir, options.clone(), healer);
+    drop(bar);
+    healed.is_ok_and(|it| it.is_sound() && !it.mended().is_empty())
+        && match common.member.is_some() || common.means_a_whole_set(dir) {
+            true => set::check(common, dir).is_ok_and(|it| it.loses_data()),
+            false => verify(dir, options.clone()).is_ok_and(|it| it.loses_data()),
+        }
 }
 
 fn describe(part: &DamagedPart) -> String {

@@ -13,7 +13,7 @@ use crate::output::{self, Output};
 use crate::progress::Bar;
 use crate::text;
 
-fn check(common: &Common, dir: &Path) -> Result<SetReport> {
+pub(super) fn check(common: &Common, dir: &Path) -> Result<SetReport> {
     let (dir, bar) = (directory(dir)?, Bar::bytes("verifying"));
     Ok(match &common.member {
         Some(name) => StoreSet::verify_member_blocking(dir, name, common.options(), bar.progress()),

@@ -3,6 +3,7 @@
 mod append;
 mod archive;
 mod backup;
+mod heal;
 mod help;
 mod jsonl;
 mod live;

@@ -21,7 +21,7 @@ const CREATION: u16 = REQUIRED | 0x503;
 const COMPLETE: u16 = REQUIRED | 0x504;
 
 /// Where the annex starts in its slot.
-const ANNEX_AT: usize = 128;
+pub(crate) const ANNEX_AT: usize = 128;
 /// The most that an annex holds itself.
 pub(crate) const MAX_INLINE: usize = BLOCK - ANNEX_AT - size_of::<Head>();
 

@@ -22,7 +22,7 @@ const STEP: u64 = 1 << 20;
 #[derive(Debug)]
 pub(crate) enum Installed {
     /// The caller must sync the directory. It has the new header and footer, if there are both.
-    Done(Option<(Header, Summary)>),
+    Done(Option<Box<(Header, Summary)>>),
     /// Nothing was changed.
     Busy,
 }
@@ -42,7 +42,7 @@ impl Patch {
             let sealed = self.write_copy(dir, name, old.as_mut())?;
             disk.rename(&dir.path_of(name), &path).at("replace", &path)?;
             tracing::warn!("healed {}", path.display());
-            Ok(Installed::Done(sealed))
+            Ok(Installed::Done(sealed.map(Box::new)))
         };
         replace().inspect_err(|_| dir.discard(name))
     }

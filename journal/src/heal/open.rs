@@ -90,6 +90,7 @@ async fn install(journal: Journal, patch: Patch) -> Result<bool> {
         let (view, dir) = (this.view(), this.view().dir.entered()?);
         let Installed::Done(sealed) = patch.install(&dir, guard.pins())? else { return Ok(false) };
         let new = sealed
+            .map(|it| *it)
             .map(|(header, summary)| (Segment::new(&view.dir, header, Maker::PastWriter), summary));
         let old =
             view.change().replace(seq, new.map(|(file, summary)| (file.header, file, summary)));

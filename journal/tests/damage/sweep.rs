@@ -1,6 +1,8 @@
 //! Every simple fault in turn. `CAIRNLOG_FULL_SWEEP=1` leaves out no byte of padding, and runs
 //! a hundred times as many random histories.
 
+use std::path::{Path, PathBuf};
+
 use cairnlog_disk::sim::Sim;
 use cairnlog_journal::{Base, Batch, Entry};
 
@@ -19,14 +21,19 @@ pub(crate) fn offsets(bytes: &[u8]) -> impl Iterator<Item = usize> {
     (0..bytes.len()).filter(move |&at| full || at % 1021 == 0 || near(at))
 }
 
-fn flip_every_byte(sim: &Sim, truth: &Contents, files: &[std::path::PathBuf]) {
+/// Whether `verify` must notice a change to that byte. The second copy is checked only where healing needs it.
+fn is_checked(path: &Path, bytes: &[u8], offset: usize) -> bool {
+    bytes[offset] != 0 && !(path.ends_with("watermark") && offset % BLOCK >= 128)
+}
+
+fn flip_every_byte(sim: &Sim, truth: &Contents, files: &[PathBuf]) {
     for path in files {
         let bytes = sim.read(path).unwrap();
         for offset in offsets(&bytes) {
             let (_case, sim) = (Case(format!("{path:?} at {offset}")), sim.fork(1));
             sim.flip_bit(path, offset as u64, (offset % 8) as u8).unwrap();
             let report = judge(&sim, truth);
-            assert!(bytes[offset] == 0 || !report.is_sound(), "the flip went unnoticed");
+            assert!(!is_checked(path, &bytes, offset) || !report.is_sound(), "it went unnoticed");
             for damage in report.findings().iter().map(|finding| finding.damage()) {
                 assert!(damage.file() == path && damage.offset() <= offset as u64, "{damage}");
             }
@@ -47,7 +54,7 @@ fn a_flipped_bit_in_any_byte_of_a_killed_writers_last_segment_is_reported_and_me
     flip_every_byte(&sim, &truth, &files(&sim)[3..4]);
 }
 
-fn each_file(fault: impl Fn(&Sim, &Contents, &std::path::Path)) {
+fn each_file(fault: impl Fn(&Sim, &Contents, &Path)) {
     for (sim, truth) in [sample(2).close(), sample(2).kill()] {
         files(&sim).iter().for_each(|path| fault(&sim, &truth, path));
     }
@@ -70,7 +77,9 @@ fn any_file_shortened_is_reported_and_mended() {
             let (_case, sim) = (Case(format!("{path:?} to {len}")), sim.fork(1));
             sim.set_len(path, len as u64).unwrap();
             let report = judge(&sim, truth);
-            assert!(!report.is_sound() || bytes[len..].iter().all(|&byte| byte == 0));
+            assert!(
+                !report.is_sound() || !(len..bytes.len()).any(|at| is_checked(path, &bytes, at))
+            );
         }
     });
 }

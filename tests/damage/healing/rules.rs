@@ -34,7 +34,7 @@ fn one_record_is_fetched_and_its_segment_comes_out_as_it_was() {
         let healed = heal(&sim, from_peer);
         let [part] = healed.mended() else { panic!("{healed:?}") };
         assert_eq!((part.damage().indexes(), part.term()), (Some(100..101), Some(2)));
-        assert_eq!(healed.rewritten(), [path.clone()]);
+        assert_eq!(healed.rewritten(), std::slice::from_ref(&path));
         // With its two neighbours.
         assert!(healed.bytes_fetched() < 3100, "{healed:?}");
         let after = sim.read(&path).unwrap();

@@ -159,7 +159,8 @@ impl Own {
         let Installed::Done(sealed) = patch.install(&dir, &home.pins(set.pins.as_ref()))? else {
             return Ok(false);
         };
-        let new = sealed.map(|(header, summary)| (header, home.segment(header), summary));
+        let new =
+            sealed.map(|it| *it).map(|(header, summary)| (header, home.segment(header), summary));
         let old = member.change().replace(patch.seq, new);
         old.inspect(|segment| segment.close());
         // After a failed sync, a later one may succeed without writing what this one lost.
