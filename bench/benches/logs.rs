@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use cairnlog_bench::device::{self, DEVICE};
+use cairnlog_bench::device::{DEVICE, Device};
 use cairnlog_bench::logs::{self, CAIRNLOG, PEERS, Plan};
 use cairnlog_bench::writes::Load;
 use cairnlog_bench::{Workload, reads};
 use criterion::{Criterion, SamplingMode, Throughput};
 use tempfile::TempDir;
 
-/// The share of a workload's records that one iteration appends.
-const SCALE: f64 = 0.125;
+/// The share of a round's records that one iteration appends.
+const SCALE: f64 = 0.25;
 const RECORDS: u64 = 1_000_000;
 const POINT_READS: u64 = 10_000;
 
@@ -22,7 +22,7 @@ fn scratch() -> TempDir {
 fn append(name: &str, load: &Load) -> f64 {
     let dir = scratch();
     let cost = match name {
-        DEVICE => device::measure(load, dir.path()),
+        DEVICE => Device::new(*load, dir.path()).and_then(|mut device| device.measure()),
         _ => load.measure(name, dir.path(), &load.warm_up()),
     };
     cost.unwrap().seconds
@@ -35,7 +35,7 @@ fn sum(iterations: u64, seconds: impl FnMut(u64) -> f64) -> Duration {
 fn appends(criterion: &mut Criterion) {
     use Workload::{BigBatches, LoneWriter, ManyWriters, Pipelined};
     for workload in [LoneWriter, ManyWriters, BigBatches, Pipelined] {
-        let load = workload.load(SCALE).unwrap();
+        let load = workload.round_load(SCALE).unwrap();
         let mut group = criterion.benchmark_group(workload.to_string());
         group.sampling_mode(SamplingMode::Flat).throughput(match load.batch {
             1 => Throughput::Elements(load.records(0).count()),

@@ -9,25 +9,26 @@ use tempfile::TempDir;
 use crate::device::DEVICE;
 use crate::figures::{Figures, short};
 use crate::groups::{self, Groups};
-use crate::logs::{BARE, CAIRNLOG, PEERS};
+use crate::logs::{CAIRNLOG, PEERS};
 use crate::meter::Cost;
 use crate::trial::Job;
+use crate::turns::{self, Role, Seat};
 use crate::{Trial, Workload, reads};
 
 const MANY_LOGS: usize = 1000;
 /// Enough to pass through a set's shared journal three times.
 pub const MANY_RECORDS: f64 = 1.25e6;
 const POINT_READS: f64 = 200_000.0;
-/// A round of the workloads that move gibibytes is slow and varies little, so they get no more.
+/// The most rounds of the workloads that are slow and need a new process each time.
 const LONG_ROUNDS: u32 = 3;
 
 /// Where and how long to measure.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Effort {
-    /// A directory on the disk to measure. It needs 4 GiB, and is left as it was.
+    /// A directory on the disk to measure. It needs 6 GiB, and is left as it was.
     #[arg(long, default_value = "target")]
     pub dir: PathBuf,
-    /// How often each figure is measured. Reading and streaming get at most 3 rounds.
+    /// How often each figure is measured. Opening and many logs get at most 3 rounds.
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     pub rounds: u32,
     /// Multiplies the number of records in each workload.
@@ -53,7 +54,7 @@ impl Effort {
         (count * self.scale).ceil() as u64
     }
 
-    /// The rounds of a workload that moves gibibytes.
+    /// The rounds of a slow workload.
     pub fn long_rounds(&self) -> u32 {
         self.rounds.min(LONG_ROUNDS)
     }
@@ -76,34 +77,114 @@ pub fn in_turn<T: Copy>(contenders: &[T], round: u32) -> Vec<T> {
 
 /// Measures `contenders` on `workloads`. An empty list stands for all.
 pub fn compare(effort: &Effort, workloads: &[Workload], contenders: &[String]) -> Result<Figures> {
+    use Workload::{ColdScan, CrashOpen, Memory, Open, PointReads, Scan};
     let workloads = if workloads.is_empty() { Workload::value_variants() } else { workloads };
-    let (many, workloads): (Vec<Workload>, Vec<Workload>) =
-        workloads.iter().partition(|it| it.has_many_logs());
-    let mut engines = [&[CAIRNLOG, BARE], groups::PEERS].concat();
+    let among = |these: &[Workload]| -> Vec<_> {
+        these.iter().copied().filter(|it| workloads.contains(it)).collect()
+    };
+    let mut engines = [&[CAIRNLOG], groups::PEERS].concat();
     engines.retain(|name| contenders.is_empty() || contenders.iter().any(|it| it == name));
     let mut contenders: Vec<_> = contenders.iter().map(String::as_str).collect();
     if contenders.is_empty() {
-        contenders = [&[CAIRNLOG, BARE], PEERS, &[DEVICE]].concat();
+        contenders = [&[CAIRNLOG], PEERS, &[DEVICE]].concat();
     }
-    let (scratch, mut figures, mut reading) = (effort.scratch()?, Figures::default(), Vec::new());
-    for workload in workloads {
-        let Some(load) = workload.load(effort.scale) else {
-            reading.push(workload);
-            continue;
-        };
-        let rounds =
-            if workload == Workload::Pipelined { effort.long_rounds() } else { effort.rounds };
-        for name in (0..rounds).flat_map(|round| in_turn(&contenders, round)) {
-            let cost = Trial::spawn_fresh(name, scratch.path(), Job::write(load))?;
-            eprintln!("{workload}: {name} {} {}", short(cost.figure(workload)), workload.unit());
-            figures.add(workload, name, cost);
+    let mut figures = Figures::default();
+    for &workload in workloads {
+        if let Some(load) = workload.load(effort.scale) {
+            let scratch = effort.scratch()?;
+            let role = Role::Append(load);
+            take_turns(effort, &[workload], &contenders, scratch.path(), role, &mut figures)?;
         }
     }
-    contenders.retain(|&name| name != DEVICE && name != BARE);
-    if !reading.is_empty() && !contenders.is_empty() {
-        compare_reads(effort, &reading, &contenders, scratch.path(), &mut figures)?;
-    }
+    contenders.retain(|&name| name != DEVICE);
+    let (opening, reading) = (among(&[Open, Memory]), among(&[Scan, PointReads]));
+    compare_reads(effort, &opening, &reading, &contenders, &mut figures)?;
+    compare_cold(effort, &among(&[CrashOpen, ColdScan]), &contenders, &mut figures)?;
+    let many = Vec::from_iter(workloads.iter().copied().filter(|it| it.has_many_logs()));
     compare_many(effort, &many, &engines, &mut figures).map(|()| figures)
+}
+
+fn note(figures: &mut Figures, workload: Workload, name: &str, cost: Cost) {
+    eprintln!("{workload}: {name} {} {}", short(cost.figure(workload)), workload.unit());
+    figures.add(workload, name, cost);
+}
+
+/// Each contender has the directory of its name under `parent`.
+fn take_turns(
+    effort: &Effort,
+    workloads: &[Workload],
+    contenders: &[&str],
+    parent: &Path,
+    role: Role,
+    figures: &mut Figures,
+) -> Result<()> {
+    let Some(&first) = workloads.first() else { return Ok(()) };
+    let seat = |name: &&str| Seat::take(name, &parent.join(name), role, first);
+    let mut seats = contenders.iter().map(seat).collect::<Result<Vec<_>>>()?;
+    for &workload in workloads {
+        for _ in 0..effort.rounds {
+            let costs = turns::round(&mut seats, workload, workload.turns())?;
+            contenders.iter().zip(costs).for_each(|(name, it)| note(figures, workload, name, it));
+        }
+    }
+    seats.into_iter().try_for_each(Seat::finish)
+}
+
+fn compare_reads(
+    effort: &Effort,
+    opening: &[Workload],
+    reading: &[Workload],
+    contenders: &[&str],
+    figures: &mut Figures,
+) -> Result<()> {
+    if opening.is_empty() && reading.is_empty() {
+        return Ok(());
+    }
+    let (scratch, records) = (effort.scratch()?, effort.scaled(reads::RECORDS as f64));
+    let run = |name, job| Trial::new(name, &scratch.path().join(name), job).spawn();
+    for &name in contenders {
+        run(name, Job::Fill { records, crash: false })?;
+    }
+    // This comes first, since it also brings the logs into the page cache.
+    let role = Role::Read { records, reads: effort.scaled(POINT_READS / 8.0) };
+    take_turns(effort, reading, contenders, scratch.path(), role, figures)?;
+    if opening.is_empty() {
+        return Ok(());
+    } else if reading.is_empty() {
+        contenders.iter().try_for_each(|name| run(name, Job::Open { records }).map(drop))?;
+    }
+    for name in (0..effort.long_rounds()).flat_map(|round| in_turn(contenders, round)) {
+        let cost = run(name, Job::Open { records })?[0];
+        opening.iter().for_each(|&workload| note(figures, workload, name, cost));
+    }
+    Ok(())
+}
+
+/// Each round needs a new crash, and so a new log.
+fn compare_cold(
+    effort: &Effort,
+    workloads: &[Workload],
+    contenders: &[&str],
+    figures: &mut Figures,
+) -> Result<()> {
+    let records = effort.scaled(reads::RECORDS as f64 / 4.0);
+    for round in (0..effort.rounds).filter(|_| !workloads.is_empty()) {
+        let (scratch, order) = (effort.scratch()?, in_turn(contenders, round));
+        let run = |name, job| Trial::new(name, &scratch.path().join(name), job).spawn();
+        for &name in &order {
+            run(name, Job::Fill { records, crash: true })?;
+        }
+        let jobs = [
+            (Workload::CrashOpen, Job::Open { records }),
+            (Workload::ColdScan, Job::ColdScan { records }),
+        ];
+        for (workload, job) in jobs.iter().filter(|(workload, _)| workloads.contains(workload)) {
+            for &name in &order {
+                note(figures, *workload, name, run(name, job.clone())?[0]);
+            }
+        }
+    }
+    Ok(())
 }
 
 fn compare_many(
@@ -112,10 +193,7 @@ fn compare_many(
     engines: &[&str],
     figures: &mut Figures,
 ) -> Result<()> {
-    let mut add = |workload: Workload, name: &str, cost: Cost| {
-        eprintln!("{workload}: {name} {} {}", short(cost.figure(workload)), workload.unit());
-        figures.add(workload, name, cost);
-    };
+    let mut add = |workload, name: &str, cost| note(figures, workload, name, cost);
     let (writing, opening): (Vec<Workload>, Vec<Workload>) =
         workloads.iter().partition(|&&it| it < Workload::ManyLogsOpen);
     for workload in writing {
@@ -125,10 +203,10 @@ fn compare_many(
             add(workload, name, Trial::spawn_fresh(name, effort.scratch()?.path(), job.clone())?);
         }
     }
-    // Neither preparing nor purging changes an open.
+    // Purging does not change an open.
     for name in engines
         .iter()
-        .filter(|name| !opening.is_empty() && **name != BARE && !name.ends_with("purging"))
+        .filter(|name| !opening.is_empty() && !name.ends_with("purging"))
     {
         for cost in open_many(effort, name, effort.scaled(1e7))? {
             opening.iter().for_each(|&workload| add(workload, name, cost));
@@ -145,42 +223,4 @@ pub fn open_many(effort: &Effort, name: &str, records: u64) -> Result<Vec<Cost>>
     let opens = (0..=effort.long_rounds())
         .map(|_| Ok(Trial::new(name, dir.path(), Job::OpenMany(groups)).spawn()?[0]));
     opens.collect::<Result<Vec<_>>>().map(|mut costs| costs.split_off(1))
-}
-
-/// The first contender takes turns with each of the others, so only two logs exist at once.
-fn compare_reads(
-    effort: &Effort,
-    workloads: &[Workload],
-    contenders: &[&str],
-    scratch: &Path,
-    figures: &mut Figures,
-) -> Result<()> {
-    let records = effort.scaled(reads::RECORDS as f64);
-    let fill = |name| {
-        let dir = tempfile::tempdir_in(scratch)?;
-        Trial::new(name, dir.path(), Job::Fill { records, crash: false }).spawn()?;
-        // The first open after the fill may find the log out of the page cache.
-        Trial::new(name, dir.path(), Job::Open { records }).spawn()?;
-        anyhow::Ok((name, dir))
-    };
-    let mut measure = |logs: &[&(&str, TempDir)]| {
-        for (name, dir) in (0..effort.long_rounds()).flat_map(|round| in_turn(logs, round)) {
-            let costs = Trial::new(name, dir.path(), effort.read_job(records)).spawn()?;
-            for &workload in workloads {
-                let cost = Job::cost_of(workload, &costs);
-                eprintln!(
-                    "{workload}: {name} {} {}",
-                    short(cost.figure(workload)),
-                    workload.unit()
-                );
-                figures.add(workload, name, cost);
-            }
-        }
-        anyhow::Ok(())
-    };
-    let first = fill(contenders[0])?;
-    match &contenders[1..] {
-        [] => measure(&[&first]),
-        others => others.iter().try_for_each(|other| measure(&[&first, &fill(other)?])),
-    }
 }

@@ -114,13 +114,19 @@ impl Figures {
         self.spread(workload, contender).map(|spread| spread.median)
     }
 
-    fn advantage_over(&self, workload: Workload, other: &str) -> Option<f64> {
-        Some(workload.advantage(self.median(workload, CAIRNLOG)?, self.median(workload, other)?))
+    /// How many times better cairnlog is than `other`, round by round.
+    fn advantage_over(&self, workload: Workload, other: &str) -> Option<Spread> {
+        let costs = self.costs.get(&workload)?;
+        let ratio = |(ours, theirs): (&Cost, &Cost)| {
+            workload.advantage(ours.figure(workload), theirs.figure(workload))
+        };
+        Spread::of(costs.get(CAIRNLOG)?.iter().zip(costs.get(other)?).map(ratio))
     }
 
     /// How many times better cairnlog is than the best peer.
-    pub fn advantage(&self, workload: Workload) -> Option<f64> {
-        self.peers().filter_map(|peer| self.advantage_over(workload, peer)).min_by(f64::total_cmp)
+    pub fn advantage(&self, workload: Workload) -> Option<Spread> {
+        let ratios = self.peers().filter_map(|peer| self.advantage_over(workload, peer));
+        ratios.min_by(|a, b| a.median.total_cmp(&b.median))
     }
 
     /// The figures, and cairnlog's ratios beside its targets.
@@ -138,7 +144,7 @@ impl Figures {
         table(&rows)
     }
 
-    /// What appends cost besides time.
+    /// What appends and warm reads cost besides time.
     pub fn cost_table(&self) -> String {
         type Figure = fn(&Cost) -> Option<f64>;
         let kinds: [(&str, Figure); 3] = [
@@ -148,13 +154,11 @@ impl Figures {
             }),
             ("peak resident MiB", |cost| Some(cost.peak_resident)),
         ];
-        let appends = |it: &Workload| {
-            it.load(1.0).is_some() || matches!(it, Workload::ManyLogs | Workload::ManyLogsBatched)
-        };
+        let is_shown = |it: &Workload| it.unit().ends_with("/s") && *it != Workload::ColdScan;
         let head = ["cost", "workload"].into_iter().chain(self.contenders());
         let mut rows = vec![head.map(str::to_owned).collect()];
         for (kind, figure) in kinds {
-            for workload in self.workloads().filter(appends) {
+            for workload in self.workloads().filter(is_shown) {
                 let cell = |name| self.spread_by(workload, name, figure).map(|s| short(s.median));
                 let cells = self.contenders().map(|name| cell(name).unwrap_or_default());
                 rows.push(
@@ -181,18 +185,10 @@ impl Figures {
     }
 }
 
-fn verdict(ratio: Option<f64>, target: Option<f64>) -> String {
-    match (ratio, target) {
-        (None, _) => String::new(),
-        (Some(ratio), None) => format!("{}×", short(ratio)),
-        (Some(ratio), Some(target)) => {
-            format!(
-                "{}× ({} {target})",
-                short(ratio),
-                if ratio >= target { "meets" } else { "misses" }
-            )
-        }
-    }
+fn verdict(ratio: Option<Spread>, target: Option<f64>) -> String {
+    let Some(Spread { low, median, high }) = ratio else { return String::new() };
+    let met = target.map(|it| format!(", {} {it}", if median >= it { "meets" } else { "misses" }));
+    format!("{}× ({} to {}{})", short(median), short(low), short(high), met.unwrap_or_default())
 }
 
 #[cfg(test)]
@@ -208,13 +204,13 @@ mod tests {
     #[test]
     fn the_best_peer_is_the_lowest_where_less_is_better() {
         let mut figures = Figures::default();
-        for (name, seconds) in
-            [(CAIRNLOG, 1.0), (CAIRNLOG, 2.0), (CAIRNLOG, 9.0), ("a", 8.0), ("b", 6.0)]
-        {
-            let cost = crate::meter::Meter::start(".".as_ref()).stop(0, 0);
-            figures.add(Workload::Open, name, Cost { seconds, ..cost });
+        let cost = crate::meter::Meter::start(".".as_ref()).stop(0, 0);
+        for round in [[1.0, 8.0, 4.0], [2.0, 8.0, 6.0], [9.0, 8.0, 9.0]] {
+            for (name, seconds) in [CAIRNLOG, "a", "b"].into_iter().zip(round) {
+                figures.add(Workload::Open, name, Cost { seconds, ..cost });
+            }
         }
-        assert!(figures.table().contains("3.00× (misses 5)"), "{}", figures.table());
+        assert!(figures.table().contains("3.00× (1.00 to 4.00, misses 10)"), "{}", figures.table());
         let open =
             json!({"unit": "s", "cairnlog": 2.0, "peers": {"a": 8.0, "b": 6.0}, "device": null});
         assert_eq!(figures.json(), json!({ "open": open }));

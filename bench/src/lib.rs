@@ -1,8 +1,8 @@
 //! Benchmarks of cairnlog beside other durable logs and the bare device.
 //!
-//! A [`Trial`] is one contender on one [`Workload`]. The `compare` command runs each in a process
-//! of its own, and the criterion benchmarks run the same code in theirs. `docs/performance.md` has
-//! the method and the figures.
+//! The `compare` command gives each contender a process of its own, in which it takes [`turns`] at a
+//! [`Workload`], or runs one [`Trial`] where that needs a new process. The criterion benchmarks run
+//! the same code in theirs. `docs/performance.md` has the method and the figures.
 
 pub mod chart;
 pub mod compare;
@@ -15,7 +15,9 @@ pub mod meter;
 pub mod reads;
 pub mod records;
 pub mod report;
+pub mod steady;
 pub mod trial;
+pub mod turns;
 pub mod workload;
 pub mod writes;
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use cairnlog_bench::compare::{Effort, compare};
 use cairnlog_bench::report::Topic;
+use cairnlog_bench::turns::Entrant;
 use cairnlog_bench::{Trial, Workload, chart};
 use clap::{Parser, ValueEnum};
 
@@ -37,6 +38,9 @@ enum Command {
     /// Runs one trial, given as JSON, for the commands above.
     #[command(hide = true)]
     Trial { trial: String },
+    /// Takes turns as one contender, given as JSON, for the commands above.
+    #[command(hide = true)]
+    Play { entrant: String },
 }
 
 fn main() -> Result<()> {
@@ -61,6 +65,7 @@ fn main() -> Result<()> {
                 println!("{topic:?}\n\n{}", topic.report(&effort)?);
             }
         }
+        Command::Play { entrant } => serde_json::from_str::<Entrant>(&entrant)?.play()?,
         Command::Trial { trial } => {
             let costs = serde_json::from_str::<Trial>(&trial)?.run()?;
             println!("{}", serde_json::to_string(&costs)?);

@@ -30,14 +30,25 @@ pub struct Cost {
 }
 
 impl Cost {
+    /// This and a `later` one together.
+    #[must_use]
+    pub fn then(self, later: Self) -> Self {
+        Self {
+            records: self.records + later.records,
+            bytes: self.bytes + later.bytes,
+            seconds: self.seconds + later.seconds,
+            cpu_seconds: self.cpu_seconds + later.cpu_seconds,
+            device_bytes: self.device_bytes.zip(later.device_bytes).map(|(a, b)| a + b),
+            ..later
+        }
+    }
+
     /// The figure in the unit of `workload`.
     pub fn figure(&self, workload: Workload) -> f64 {
-        match workload {
-            Workload::Open | Workload::ManyLogsOpen => self.seconds,
-            Workload::Memory | Workload::ManyLogsMemory => self.resident,
-            Workload::BigBatches | Workload::Pipelined | Workload::Scan => {
-                self.bytes as f64 / MIB / self.seconds
-            }
+        match workload.unit() {
+            "s" => self.seconds,
+            "MiB" => self.resident,
+            "MiB/s" => self.bytes as f64 / MIB / self.seconds,
             _ => self.records as f64 / self.seconds,
         }
     }

@@ -1,15 +1,17 @@
 //! Filling a log, and timing how it opens and reads.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
 use rustix::fs::{Advice, fadvise};
 
+use crate::Workload;
 use crate::logs::{self, Log, Plan};
 use crate::meter::{Cost, Meter};
 use crate::records::{Records, SMALL, Tally, record};
+use crate::turns::Player;
 
 /// The records in the log that the reading workloads share.
 pub const RECORDS: u64 = 4_000_000;
@@ -55,6 +57,49 @@ pub fn point_reads(log: &dyn Log, dir: &Path, records: u64, reads: u64, seed: u6
     let tally = log.get_each(&numbers, Tally::GLANCE)?;
     let cost = meter.stop(reads, reads * SMALL as u64);
     tally.check(numbers.iter().map(|&number| record(number, SMALL))).map(|()| cost)
+}
+
+/// A log that was filled, with all the memory that it wants for reading.
+pub struct Warm {
+    dir: PathBuf,
+    log: Arc<dyn Log>,
+    records: u64,
+    reads: u64,
+    turns: u64,
+}
+
+impl Warm {
+    /// Opens it, checks it, and warms it. A turn of point reads has `reads`.
+    pub fn new(name: &str, dir: &Path, records: u64, reads: u64) -> Result<Self> {
+        // With room for any peer's framing.
+        let cache = contents(records).bytes() / 8 * 9;
+        let log = logs::open(name, dir, Plan { cache, ..Plan::default() })?;
+        check(&*log, records)?;
+        log.index()?;
+        // Several to a page, so that every page is in the cache of a log that has its own.
+        log.get_each(&Vec::from_iter((0..records).step_by(4)), Tally::GLANCE)?;
+        Ok(Self { dir: dir.to_owned(), log, records, reads, turns: 0 })
+    }
+}
+
+impl Player for Warm {
+    fn turn(&mut self, workload: Workload) -> Result<Cost> {
+        self.turns += 1;
+        match workload {
+            Workload::Scan => scan(&*self.log, &self.dir, self.records),
+            _ => point_reads(&*self.log, &self.dir, self.records, self.reads, self.turns),
+        }
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        self.log.close()
+    }
+}
+
+impl std::fmt::Debug for Warm {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Warm").field("dir", &self.dir).finish_non_exhaustive()
+    }
 }
 
 /// Drops the files under `dir` from the page cache. Pages that are mapped stay.

@@ -62,6 +62,8 @@ impl Records {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tally {
     whole: bool,
+    /// How many records are yet to be passed over.
+    skip: u64,
     count: u64,
     bytes: u64,
     sum: u64,
@@ -69,13 +71,23 @@ pub struct Tally {
 
 impl Tally {
     /// Covers every byte.
-    pub const WHOLE: Self = Self { whole: true, count: 0, bytes: 0, sum: 0 };
+    pub const WHOLE: Self = Self { whole: true, skip: 0, count: 0, bytes: 0, sum: 0 };
     /// Covers each record's length and first eight bytes, which is cheap enough for a timed read.
     pub const GLANCE: Self = Self { whole: false, ..Self::WHOLE };
+
+    /// The same, but for the next `skip` records.
+    #[must_use]
+    pub fn skipping(self, skip: u64) -> Self {
+        Self { skip, ..self }
+    }
 
     /// Counts a record.
     #[inline]
     pub fn add(&mut self, record: &[u8]) {
+        if self.skip > 0 {
+            self.skip -= 1;
+            return;
+        }
         let digest = match self.whole {
             true => crc32c::crc32c(record).into(),
             false => record.first_chunk().map_or(0, |head| u64::from_le_bytes(*head)),

@@ -9,20 +9,18 @@ use crate::figures::{Spread, short, table};
 use crate::groups::{self, Groups};
 use crate::latency::{Meanwhile, RATE};
 use crate::logs::MEMBER;
-use crate::logs::{BARE, CAIRNLOG, COMPACTING, PEERS, SYSCALLS, URING};
+use crate::logs::{CAIRNLOG, PEERS, PREALLOCATED, SYSCALLS, URING};
 use crate::trial::Job;
 use crate::writes::Load;
-use crate::{Trial, Workload, reads};
+use crate::{Trial, Workload};
 
 /// One table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Topic {
     /// The default beside io_uring alone and plain system calls alone.
     Drivers,
-    /// A new journal with nothing prepared, beside a store that takes snapshots and compacts.
-    Steady,
-    /// A scan with nothing in the page cache, and an open after a crash.
-    Cold,
+    /// A new journal with nothing prepared, beside logs whose space is.
+    Fresh,
     /// 16 logs in one process, written at once.
     Stores,
     /// Commit latency at a fixed arrival rate.
@@ -53,18 +51,13 @@ impl Topic {
                 .table());
             }
             Self::Member => {
-                let contenders = [BARE, MEMBER].map(String::from);
-                let streams = compare(effort, &[Pipelined], &contenders)?.table();
+                let workloads = [Pipelined, Workload::Scan, Workload::PointReads];
                 let contenders = [CAIRNLOG, MEMBER].map(String::from);
-                return Ok(streams
-                    + "\n"
-                    + &compare(effort, &[Workload::Scan, Workload::PointReads], &contenders)?
-                        .table());
+                return Ok(compare(effort, &workloads, &contenders)?.table());
             }
             Self::Logs => logs(effort, &mut sheet)?,
             Self::Sets => sets(effort, &mut sheet)?,
-            Self::Steady => steady(effort, &mut sheet)?,
-            Self::Cold => cold(effort, &mut sheet)?,
+            Self::Fresh => fresh(effort, &mut sheet)?,
             Self::Stores => stores(effort, &mut sheet)?,
             Self::Latency => latency(effort, &mut sheet)?,
             Self::Size => size(effort, &mut sheet)?,
@@ -103,44 +96,19 @@ impl Sheet {
 }
 
 fn load_of(workload: Workload, scale: f64) -> Load {
-    workload.load(scale).expect("it appends")
+    workload.round_load(scale).expect("it appends")
 }
 
-fn steady(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
-    /// Enough for segments to reach their full size and come round again.
-    const WARM_UP: f64 = (384 << 20) as f64;
-    let scratch = effort.scratch()?;
-    for workload in [Workload::LoneWriter, Workload::ManyWriters, Workload::BigBatches] {
-        let load = load_of(
-            workload,
-            effort.scale * if workload == Workload::ManyWriters { 4.0 } else { 1.0 },
-        );
-        let batch = (64 << 10) / load.len as u64;
-        let batches = effort.scaled(WARM_UP / f64::from(64 << 10));
-        let warm_up = Load { batch, batches, len: load.len, ..load_of(Workload::LoneWriter, 1.0) };
-        let jobs = [
-            ("new journal", BARE, &Job::write(load)),
-            ("steady store", COMPACTING, &Job::Write { load, warm_up }),
-        ];
-        for (column, name, job) in (0..effort.long_rounds()).flat_map(|round| in_turn(&jobs, round))
-        {
+fn fresh(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
+    use Workload::{BigBatches, LoneWriter, ManyWriters, Pipelined};
+    let (scratch, mut contenders) = (effort.scratch()?, vec![CAIRNLOG, PREALLOCATED]);
+    contenders.extend(PEERS.first());
+    for workload in [LoneWriter, ManyWriters, BigBatches, Pipelined] {
+        let job = Job::write(load_of(workload, effort.scale));
+        for name in (0..effort.rounds).flat_map(|round| in_turn(&contenders, round)) {
             let cost = Trial::spawn_fresh(name, scratch.path(), job.clone())?;
-            sheet.add(format!("{workload}, {}", workload.unit()), column, cost.figure(workload));
+            sheet.add(format!("{workload}, {}", workload.unit()), name, cost.figure(workload));
         }
-    }
-    Ok(())
-}
-
-fn cold(effort: &Effort, sheet: &mut Sheet) -> Result<()> {
-    let records = effort.scaled(reads::RECORDS as f64 / 4.0);
-    let contenders = [&[CAIRNLOG], PEERS].concat();
-    for name in (0..effort.long_rounds()).flat_map(|round| in_turn(&contenders, round)) {
-        let dir = effort.scratch()?;
-        let run = |job| Trial::new(name, dir.path(), job).spawn();
-        run(Job::Fill { records, crash: true })?;
-        sheet.add("open after a crash, s", name, run(Job::Open { records })?[0].seconds);
-        let scan = run(Job::ColdScan { records })?[0];
-        sheet.add("cold scan, MiB/s", name, scan.figure(Workload::Scan));
     }
     Ok(())
 }

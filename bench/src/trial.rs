@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::device::{self, DEVICE};
+use crate::device::{DEVICE, Device};
 use crate::groups::{self, Groups};
 use crate::logs::{self, Plan};
 use crate::meter::Cost;
@@ -119,7 +119,7 @@ impl Trial {
         let (name, dir) = (self.contender.as_str(), &self.dir);
         let (log, costs) = match self.job {
             Job::Write { load, .. } if name == DEVICE => {
-                return Ok(vec![device::measure(&load, dir)?]);
+                return Ok(vec![Device::new(load, dir)?.measure()?]);
             }
             Job::Write { load, warm_up } => return Ok(vec![load.measure(name, dir, &warm_up)?]),
             Job::WriteMany { groups, batched } => {

@@ -23,7 +23,7 @@ pub enum Workload {
     ManyThreads,
     /// One writer, 256 × 4 KiB, each batch awaited.
     BigBatches,
-    /// One producer streaming 2 GiB of 256 B records in batches.
+    /// One producer streaming 256 B records in batches.
     Pipelined,
     /// Reading 4 million records of 256 B in order, warm.
     Scan,
@@ -33,6 +33,10 @@ pub enum Workload {
     Open,
     /// Resident memory after that open.
     Memory,
+    /// Reading 1 million records in order, with none in the page cache.
+    ColdScan,
+    /// Opening that log after its process has ended without closing it.
+    CrashOpen,
     /// 1,000 logs in one engine, each with its own writer of 256 B, each awaited.
     ManyLogs,
     /// One thread, with a record for each of those logs in every batch.
@@ -44,20 +48,35 @@ pub enum Workload {
 }
 
 impl Workload {
-    /// What it appends, with its number of records multiplied by `scale`. Nothing if it reads,
+    /// What it appends in one turn, with its number of records multiplied by `scale`. Nothing if it reads,
     /// or has many logs.
     pub fn load(self, scale: f64) -> Option<Load> {
         let (style, writers, batch, len, batches) = match self {
-            Self::LoneWriter => (Style::Threads, 1, 1, SMALL, 8000),
-            Self::LoneAsync => (Style::Tasks, 1, 1, SMALL, 8000),
-            Self::ManyWriters => (Style::TasksIfAsync, 64, 1, SMALL, 2000),
-            Self::ManyThreads => (Style::Threads, 64, 1, SMALL, 1500),
-            Self::BigBatches => (Style::Threads, 1, 256, 4096, 512),
-            Self::Pipelined => (Style::Stream, 1, 1024, SMALL, 8192),
+            Self::LoneWriter => (Style::Threads, 1, 1, SMALL, 500),
+            Self::LoneAsync => (Style::Tasks, 1, 1, SMALL, 500),
+            Self::ManyWriters => (Style::TasksIfAsync, 64, 1, SMALL, 250),
+            Self::ManyThreads => (Style::Threads, 64, 1, SMALL, 150),
+            Self::BigBatches => (Style::Threads, 1, 256, 4096, 64),
+            Self::Pipelined => (Style::Stream, 1, 1024, SMALL, 512),
             _ => return None,
         };
         let batches = (f64::from(batches) * scale).ceil() as u64;
         Some(Load { style, logs: 1, writers, batch, len, batches })
+    }
+
+    /// How many turns each contender takes in a round.
+    pub fn turns(self) -> u32 {
+        match self {
+            Self::LoneWriter | Self::LoneAsync => 20,
+            Self::Pipelined => 4,
+            Self::Scan => 1,
+            _ => 8,
+        }
+    }
+
+    /// What it appends in a whole round.
+    pub fn round_load(self, scale: f64) -> Option<Load> {
+        self.load(scale * f64::from(self.turns()))
     }
 
     /// Whether it has many logs in one engine.
@@ -68,8 +87,8 @@ impl Workload {
     /// What its figures count.
     pub fn unit(self) -> &'static str {
         match self {
-            Self::BigBatches | Self::Pipelined | Self::Scan => "MiB/s",
-            Self::Open | Self::ManyLogsOpen => "s",
+            Self::BigBatches | Self::Pipelined | Self::Scan | Self::ColdScan => "MiB/s",
+            Self::Open | Self::CrashOpen | Self::ManyLogsOpen => "s",
             Self::Memory | Self::ManyLogsMemory => "MiB",
             _ => "records/s",
         }
@@ -83,11 +102,13 @@ impl Workload {
     /// The advantage that cairnlog aims for over the best peer.
     pub fn peer_target(self) -> Option<f64> {
         match self {
-            Self::LoneWriter | Self::LoneAsync | Self::ManyThreads => Some(1.1),
+            Self::LoneWriter => Some(1.0),
+            Self::LoneAsync | Self::ColdScan => Some(1.1),
             Self::ManyWriters => Some(2.5),
-            Self::BigBatches => Some(1.5),
-            Self::Scan | Self::PointReads => Some(3.0),
-            Self::Open | Self::Memory => Some(5.0),
+            Self::ManyThreads | Self::BigBatches => Some(1.5),
+            Self::Scan | Self::CrashOpen => Some(3.0),
+            Self::PointReads => Some(2.0),
+            Self::Open => Some(10.0),
             _ => None,
         }
     }
@@ -95,8 +116,9 @@ impl Workload {
     /// The share of the device's limit that cairnlog aims for.
     pub fn device_target(self) -> Option<f64> {
         match self {
-            Self::LoneWriter => Some(0.9),
-            Self::Pipelined => Some(0.8),
+            Self::LoneWriter => Some(0.95),
+            Self::BigBatches => Some(0.8),
+            Self::Pipelined => Some(0.9),
             _ => None,
         }
     }

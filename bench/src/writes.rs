@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
@@ -51,6 +51,12 @@ impl Load {
         Records { numbers: first..first + count, len: self.len }
     }
 
+    /// What a log that is to take it is told, with `prefill` bytes to prepare.
+    pub fn plan(&self, prefill: u64) -> Plan {
+        let streams = self.style == Style::Stream;
+        Plan { logs: self.logs, writers: self.writers, streams, prefill, cache: 0 }
+    }
+
     /// A short stretch of it.
     pub fn warm_up(&self) -> Self {
         Self { batches: self.batches / 32, ..*self }
@@ -63,22 +69,14 @@ impl Load {
         let all = Records { numbers: 0..timed.numbers.end, len: self.len };
         // Enough for any peer's framing.
         let prefill = all.bytes() + all.count() * 16 + all.count() / self.batch * 48;
-        let plan = Plan { logs: self.logs, writers: self.writers, prefill };
-        let log = logs::open(name, dir, plan)?;
+        let log = logs::open(name, dir, self.plan(prefill))?;
         warm_up.run(&log, 0)?;
         let cost = self.time(&log, dir, timed.numbers.start)?;
         log.close()?;
         drop(log);
 
         let log = logs::open(name, dir, Plan { logs: self.logs, ..Plan::default() })?;
-        let (tally, compacted) = (log.scan(Tally::WHOLE)?, log.compacted());
-        if compacted > timed.numbers.start && self.writers > 1 {
-            // Which of the racing writers' records were compacted is not known.
-            let left = all.count() - compacted;
-            ensure!(tally.count() == left, "{} records are left of {left}", tally.count());
-        } else {
-            tally.check(all.iter().skip(compacted as usize))?;
-        }
+        log.scan(Tally::WHOLE)?.check(all.iter())?;
         log.close().map(|()| cost)
     }
 

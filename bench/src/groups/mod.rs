@@ -12,7 +12,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 pub use self::cairnlog::{footprint, latency};
-use crate::logs::{Appending, BARE, CAIRNLOG};
+use crate::logs::{Appending, CAIRNLOG, PREALLOCATED};
 use crate::meter::{Cost, Meter};
 use crate::records::{SMALL, Tally, record};
 use crate::writes::TOKIO;
@@ -79,8 +79,8 @@ trait Engine: Send + Sync + 'static {
 
 fn open(name: &str, dir: &Path, logs: usize, prefill: u64) -> Result<Arc<dyn Engine>> {
     Ok(match name {
-        CAIRNLOG => Arc::new(cairnlog::Set::open(dir, logs, prefill)?),
-        BARE => Arc::new(cairnlog::Set::open(dir, logs, 0)?),
+        PREALLOCATED => Arc::new(cairnlog::Set::open(dir, logs, prefill)?),
+        CAIRNLOG => Arc::new(cairnlog::Set::open(dir, logs, 0)?),
         #[cfg(feature = "peers")]
         "raft-engine" => Arc::new(raft_engine::RaftEngine::open(dir, prefill, false)?),
         #[cfg(feature = "peers")]

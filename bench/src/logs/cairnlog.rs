@@ -2,55 +2,37 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::Result;
-use cairnlog::{Covers, Director, Store, Triggers};
-use cairnlog_journal::JournalSet;
-use cairnlog_journal::{Batch, Journal, Options};
+use cairnlog_journal::{Batch, Journal, JournalSet, Options};
 
-use super::{Appending, Log, Plan};
+use super::{Appending, Log};
 use crate::records::{Records, Tally};
 
-/// A compacting store takes a snapshot after this many bytes.
-const SNAPSHOT_EVERY: u64 = 32 << 20;
 /// The default size of a segment.
 const SEGMENT: u64 = 64 << 20;
 
 #[derive(Debug)]
 pub(super) struct Cairnlog {
     journal: Journal,
-    store: Option<Store>,
+    /// The last index at the last compaction.
+    mark: AtomicU64,
 }
 
 impl Cairnlog {
-    pub(super) fn open(dir: &Path, options: Options, plan: Plan) -> Result<Self> {
+    pub(super) fn open(dir: &Path, options: Options, prefill: u64) -> Result<Self> {
         let journal = Journal::open_blocking(dir, options)?;
-        if plan.prefill > 0 {
+        if prefill > 0 {
             // A journal that is on its last segment prepares another, so it gets room to spare.
-            journal.preallocate_blocking(plan.prefill + plan.prefill.min(SEGMENT) * 2)?;
+            journal.preallocate_blocking(prefill + prefill.min(SEGMENT) * 2)?;
         }
-        Ok(Self { journal, store: None })
+        Ok(Self { journal, mark: 0.into() })
     }
 
     pub(super) fn member(dir: &Path) -> Result<Self> {
         let set = JournalSet::open_blocking(dir, Options::default())?;
-        Ok(Self { journal: set.journal_blocking("only", Options::default())?, store: None })
-    }
-
-    /// A store with a director. Its state is a few bytes, so that the cost is the store's own.
-    pub(super) fn compacting(dir: &Path) -> Result<Self> {
-        let store = Store::open_blocking(dir, cairnlog::Options::default())?;
-        let triggers = Triggers::default().bytes(SNAPSHOT_EVERY);
-        let director = Director::new(store.recover_blocking()?.snapshotter, triggers);
-        let journal = store.journal().clone();
-        std::thread::spawn(move || {
-            director.run_blocking(move |dir| {
-                let through = journal.last_index().unwrap_or(0);
-                std::fs::write(dir.join("state"), through.to_le_bytes())
-                    .map(|()| Covers::through(through))
-            })
-        });
-        Ok(Self { journal: store.journal().clone(), store: Some(store) })
+        Ok(Self { journal: set.journal_blocking("only", Options::default())?, mark: 0.into() })
     }
 }
 
@@ -94,12 +76,12 @@ impl Log for Cairnlog {
         Ok(tally)
     }
 
-    fn compacted(&self) -> u64 {
-        self.journal.base().map_or(0, |base| base.index)
+    fn compact(&self) -> Result<()> {
+        let through = self.mark.swap(self.journal.last_index().unwrap_or(0), Relaxed);
+        Ok(self.journal.write_blocking(Batch::new().compact_through(through)).map(drop)?)
     }
 
     fn close(&self) -> Result<()> {
-        self.store.as_ref().map_or(Ok(()), Store::close_blocking)?;
         Ok(self.journal.close_blocking()?)
     }
 }

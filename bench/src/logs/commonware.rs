@@ -1,6 +1,6 @@
-//! commonware-storage's contiguous journal of variable-size items, made durable by `commit()`, with
-//! the buffers and the cache of its own benchmarks. It has one owner, so writers share it through
-//! a fair lock, and one commit serves all that appended before it.
+//! commonware-storage's contiguous journal of variable-size items, made durable by `commit()`, or in
+//! a stream by `start_sync()`. It has one owner, so writers share it through a fair lock, and one
+//! commit serves all that appended before it.
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::Path;
@@ -19,12 +19,15 @@ use futures_lite::StreamExt;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, oneshot};
 
-use super::{Appending, Log, UNSYNCED};
+use super::{Appending, Log, Plan, UNSYNCED};
 use crate::records::{Records, Tally};
 
 const BUFFER: NonZeroUsize = NonZeroUsize::new(1 << 20).unwrap();
+/// As in its own benchmarks, unless it is given more.
 const CACHED_PAGES: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
 const ITEMS_PER_SECTION: NonZeroU64 = NonZeroU64::new(1 << 18).unwrap();
+/// Appends go on during a sync only while they fit in the buffer.
+const STREAM_BUFFER: NonZeroUsize = NonZeroUsize::new(UNSYNCED as usize * 5 / 8).unwrap();
 const GONE: &str = "the journal is closed or has failed";
 
 type Journal = variable::Journal<Context, Bytes>;
@@ -37,6 +40,8 @@ pub(super) struct Commonware {
 struct State {
     journal: Option<Journal>,
     durable: u64,
+    /// The size at the last compaction.
+    mark: u64,
 }
 
 /// commonware's runtime, which lasts as long as a thread is inside it.
@@ -72,19 +77,21 @@ impl Drop for Runtime {
 }
 
 impl Commonware {
-    pub(super) fn open(dir: &Path) -> Result<Self> {
+    pub(super) fn open(dir: &Path, plan: Plan) -> Result<Self> {
         let (runtime, context) = Runtime::start(dir)?;
+        let pages = NonZeroUsize::new((plan.cache / u64::from(BLOB_PAGE_SIZE)) as usize);
         let config = variable::Config {
             partition: "log".to_owned(),
             items_per_section: ITEMS_PER_SECTION,
             compression: None,
             codec_config: (..).into(),
-            page_cache: CacheRef::new(page_size(BLOB_PAGE_SIZE), CACHED_PAGES),
-            write_buffer: BUFFER,
+            page_cache: CacheRef::new(page_size(BLOB_PAGE_SIZE), pages.unwrap_or(CACHED_PAGES)),
+            write_buffer: if plan.streams && std::env::var("CW_SMALL").is_err() { STREAM_BUFFER } else { BUFFER },
             replay_buffer: BUFFER,
         };
         let journal = runtime.handle.block_on(Journal::init(context, config))?;
-        Ok(Self { state: Mutex::new(State { journal: Some(journal), durable: 0 }), runtime })
+        let state = Mutex::new(State { journal: Some(journal), durable: 0, mark: 0 });
+        Ok(Self { state, runtime })
     }
 
     /// Returns the position of the last record.
@@ -101,7 +108,7 @@ impl Commonware {
         let mut state = self.state.lock().await;
         if state.durable <= position {
             let journal = state.journal.take().context(GONE)?.commit().await?;
-            *state = State { durable: journal.size(), journal: Some(journal) };
+            (state.durable, state.journal) = (journal.size(), Some(journal));
         }
         Ok(())
     }
@@ -124,7 +131,26 @@ impl Log for Commonware {
         Box::pin(async move { self.write(records).await })
     }
 
+    /// One half of the allowance is synced while the other is filled.
     fn stream(&self, records: Records, batch: u64) -> Result<()> {
+        if std::env::var("CW_COMMIT").is_err() { return self.runtime.handle.block_on(async {
+            let mut earlier = None;
+            for half in records.batches(UNSYNCED / 2 / records.len as u64) {
+                for records in half.batches(batch) {
+                    self.put(records).await?;
+                }
+                let mut state = self.state.lock().await;
+                let (journal, sync) = state.journal.take().context(GONE)?.start_sync().await?;
+                state.journal = Some(journal);
+                if let Some(sync) = earlier.replace(sync) {
+                    sync.await?;
+                }
+            }
+            if let Some(sync) = earlier {
+                sync.await?;
+            }
+            Ok(())
+        }); }
         self.runtime.handle.block_on(async {
             for stretch in records.batches(UNSYNCED / records.len as u64) {
                 let mut last = 0;
@@ -155,9 +181,21 @@ impl Log for Commonware {
             let state = self.state.lock().await;
             let journal = state.journal.as_ref().context(GONE)?;
             for &number in numbers {
-                tally.add(&journal.read(number).await?);
+                match journal.try_read_sync(number) {
+                    Some(cached) => tally.add(&cached),
+                    None => tally.add(&journal.read(number).await?),
+                }
             }
             Ok(tally)
+        })
+    }
+
+    fn compact(&self) -> Result<()> {
+        self.runtime.handle.block_on(async {
+            let mut state = self.state.lock().await;
+            let (journal, _) = state.journal.take().context(GONE)?.prune(state.mark).await?;
+            (state.mark, state.journal) = (journal.size(), Some(journal));
+            Ok(())
         })
     }
 

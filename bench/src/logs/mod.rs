@@ -21,18 +21,15 @@ use cairnlog_journal::{Io, Options};
 
 use crate::records::{Records, Tally};
 
-/// cairnlog with its default options, and its space prepared before the clock starts.
+/// cairnlog with its default options, and nothing prepared.
 pub const CAIRNLOG: &str = "cairnlog";
-/// The same with nothing prepared, so that it makes its segments on the clock.
-pub const BARE: &str = "cairnlog-bare";
+/// The same with its space prepared before the clock starts.
+pub const PREALLOCATED: &str = "cairnlog-preallocated";
 /// cairnlog with all that its threads commit on io_uring.
 pub const URING: &str = "cairnlog-uring";
 /// cairnlog on plain system calls.
 pub const SYSCALLS: &str = "cairnlog-syscalls";
-/// A cairnlog store in a steady state: it takes snapshots, compacts, and recycles its segments.
-pub const COMPACTING: &str = "cairnlog-compacting";
-
-/// The one member of a cairnlog set, with nothing prepared.
+/// The one member of a cairnlog set.
 pub const MEMBER: &str = "cairnlog-member";
 
 /// The peers that this build has.
@@ -62,6 +59,10 @@ pub struct Plan {
     pub writers: usize,
     /// How much space to prepare before the clock starts, for a log that can.
     pub prefill: u64,
+    /// Whether it will be given a stream.
+    pub streams: bool,
+    /// The memory for a log that reads through a cache of its own. None leaves it a small one.
+    pub cache: u64,
 }
 
 /// A durable log.
@@ -96,9 +97,12 @@ pub trait Log: Send + Sync + 'static {
     /// Reads one record at a time from a log that one writer wrote, counting from 0.
     fn get_each(&self, numbers: &[u64], tally: Tally) -> Result<Tally>;
 
-    /// How many records it has dropped from the front on purpose.
-    fn compacted(&self) -> u64 {
-        0
+    /// Drops the records that it had at the last such call, and frees or recycles their files.
+    fn compact(&self) -> Result<()>;
+
+    /// If not, a compaction drops all records.
+    fn keeps_a_stretch(&self) -> bool {
+        true
     }
 
     /// The part of the open that went into starting a runtime, which is not the log's cost.
@@ -116,12 +120,11 @@ pub fn open(name: &str, dir: &Path, plan: Plan) -> Result<Arc<dyn Log>> {
     std::fs::create_dir_all(dir)?;
     Ok(match name {
         _ if plan.logs > 1 => Arc::new(several::Several::open(name, dir, plan)?),
-        CAIRNLOG => Arc::new(Cairnlog::open(dir, Options::default(), plan)?),
-        BARE => Arc::new(Cairnlog::open(dir, Options::default(), Plan::default())?),
-        URING => Arc::new(Cairnlog::open(dir, Options::default().io(Io::Uring), plan)?),
-        SYSCALLS => Arc::new(Cairnlog::open(dir, Options::default().io(Io::Blocking), plan)?),
+        CAIRNLOG => Arc::new(Cairnlog::open(dir, Options::default(), 0)?),
+        PREALLOCATED => Arc::new(Cairnlog::open(dir, Options::default(), plan.prefill)?),
+        URING => Arc::new(Cairnlog::open(dir, Options::default().io(Io::Uring), 0)?),
+        SYSCALLS => Arc::new(Cairnlog::open(dir, Options::default().io(Io::Blocking), 0)?),
         MEMBER => Arc::new(Cairnlog::member(dir)?),
-        COMPACTING => Arc::new(Cairnlog::compacting(dir)?),
         #[cfg(feature = "peers")]
         "raft-engine" => Arc::new(raft_engine::RaftEngine::open(dir, plan)?),
         #[cfg(feature = "peers")]
@@ -129,7 +132,7 @@ pub fn open(name: &str, dir: &Path, plan: Plan) -> Result<Arc<dyn Log>> {
         #[cfg(feature = "peers")]
         "raft-log" => Arc::new(raft_log::RaftLog::open(dir, plan)?),
         #[cfg(feature = "commonware")]
-        "commonware" => Arc::new(commonware::Commonware::open(dir)?),
+        "commonware" => Arc::new(commonware::Commonware::open(dir, plan)?),
         _ => bail!("this build has no log called {name}; try --all-features"),
     })
 }

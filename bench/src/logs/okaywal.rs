@@ -1,5 +1,5 @@
-//! okaywal, writing into one file that it has zero-filled before the clock starts. It never
-//! checkpoints, since that discards the records. A batch is an entry, and a record a chunk.
+//! okaywal, with files that it has zero-filled and that are large enough for all that comes between
+//! two compactions. It checkpoints only then, which recycles the file. A batch is an entry, and a record a chunk.
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -56,7 +56,7 @@ impl LogManager for Manager {
         _: &mut SegmentReader,
         _: &WriteAheadLog,
     ) -> io::Result<()> {
-        Err(io::Error::other("a checkpoint would discard records"))
+        Ok(())
     }
 }
 
@@ -114,6 +114,14 @@ impl Log for Okaywal {
             tally.add(&data);
         }
         Ok(tally)
+    }
+
+    fn compact(&self) -> Result<()> {
+        Ok(self.wal.checkpoint_active()?)
+    }
+
+    fn keeps_a_stretch(&self) -> bool {
+        false
     }
 
     fn close(&self) -> Result<()> {

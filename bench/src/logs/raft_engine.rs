@@ -3,11 +3,12 @@
 use std::any::Any;
 use std::borrow::Cow;
 use std::path::Path;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use protobuf::reflect::MessageDescriptor;
 use protobuf::{CodedInputStream, CodedOutputStream, Message, ProtobufResult, UnknownFields};
-use raft_engine::{Config, Engine, LogBatch, MessageExt, ReadableSize};
+use raft_engine::{Command, Config, Engine, LogBatch, MessageExt, ReadableSize};
 
 use super::{Log, Plan, UNSYNCED};
 use crate::records::{Records, Tally};
@@ -15,7 +16,11 @@ use crate::records::{Records, Tally};
 /// How many entries a scan fetches at once.
 const PAGE: u64 = 1024;
 
-pub(super) struct RaftEngine(Engine);
+pub(super) struct RaftEngine {
+    engine: Engine,
+    /// Each group, and its next index at the last compaction.
+    marks: Mutex<Vec<(u64, u64)>>,
+}
 
 pub(crate) fn config(dir: &Path, prefill: u64) -> Result<Config> {
     let defaults = Config::default();
@@ -33,16 +38,16 @@ pub(crate) fn config(dir: &Path, prefill: u64) -> Result<Config> {
 
 impl RaftEngine {
     pub(super) fn open(dir: &Path, plan: Plan) -> Result<Self> {
-        Ok(Self(Engine::open(config(dir, plan.prefill)?)?))
+        Ok(Self { engine: Engine::open(config(dir, plan.prefill)?)?, marks: Mutex::default() })
     }
 
     fn write(&self, group: u64, records: &Records, sync: bool) -> Result<()> {
-        let first = self.0.last_index(group).unwrap_or(0) + 1;
+        let first = self.engine.last_index(group).unwrap_or(0) + 1;
         let entry = |(index, data)| Entry::new(index, Cow::Borrowed(data));
         let entries: Vec<_> = (first..).zip(records.iter()).map(entry).collect();
         let mut batch = LogBatch::default();
         batch.add_entries::<Entry>(group, &entries)?;
-        Ok(self.0.write(&mut batch, sync).map(drop)?)
+        Ok(self.engine.write(&mut batch, sync).map(drop)?)
     }
 }
 
@@ -62,11 +67,11 @@ impl Log for RaftEngine {
 
     fn scan(&self, mut tally: Tally) -> Result<Tally> {
         let mut page = Vec::new();
-        for group in self.0.raft_groups() {
-            let end = self.0.last_index(group).unwrap_or(0) + 1;
-            for from in (1..end).step_by(PAGE as usize) {
+        for group in self.engine.raft_groups() {
+            let end = self.engine.last_index(group).unwrap_or(0) + 1;
+            for from in (self.engine.first_index(group).unwrap_or(end)..end).step_by(PAGE as usize) {
                 let to = end.min(from + PAGE);
-                self.0.fetch_entries_to::<Entry>(group, from, to, None, &mut page)?;
+                self.engine.fetch_entries_to::<Entry>(group, from, to, None, &mut page)?;
                 page.drain(..).for_each(|entry| tally.add(&entry.data));
             }
         }
@@ -75,9 +80,20 @@ impl Log for RaftEngine {
 
     fn get_each(&self, numbers: &[u64], mut tally: Tally) -> Result<Tally> {
         for number in numbers {
-            tally.add(&self.0.get_entry::<Entry>(1, number + 1)?.context("no such entry")?.data);
+            tally.add(&self.engine.get_entry::<Entry>(1, number + 1)?.context("no such entry")?.data);
         }
         Ok(tally)
+    }
+
+    fn compact(&self) -> Result<()> {
+        let mark = |group| Some((group, self.engine.last_index(group)? + 1));
+        let marks = self.engine.raft_groups().into_iter().filter_map(mark).collect();
+        let mut batch = LogBatch::default();
+        for (group, index) in std::mem::replace(&mut *self.marks.lock().unwrap(), marks) {
+            batch.add_command(group, Command::Compact { index });
+        }
+        self.engine.write(&mut batch, true)?;
+        Ok(self.engine.purge_expired_files().map(drop)?)
     }
 
     fn close(&self) -> Result<()> {

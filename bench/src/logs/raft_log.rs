@@ -41,19 +41,28 @@ impl Callback for Flushed {
     }
 }
 
-pub(super) struct RaftLog(Mutex<raft_log::RaftLog<Plain>>);
+pub(super) struct RaftLog {
+    log: Mutex<raft_log::RaftLog<Plain>>,
+    /// The last record at the last compaction.
+    mark: Mutex<Option<u64>>,
+}
 
 impl RaftLog {
     pub(super) fn open(dir: &Path, plan: Plan) -> Result<Self> {
         let mut config = Config::new(dir.to_str().context("raft-log needs a UTF-8 path")?);
         let wait = if plan.writers > 1 { 50 } else { 0 };
         config.wal.flush_batch_wait = Some(Duration::from_micros(wait));
-        Ok(Self(Mutex::new(raft_log::RaftLog::open(Arc::new(config))?)))
+        if plan.cache > 0 {
+            config.log_cache_max_items = Some(usize::MAX);
+            config.log_cache_capacity = Some(plan.cache as usize);
+        }
+        let log = Mutex::new(raft_log::RaftLog::open(Arc::new(config))?);
+        Ok(Self { log, mark: Mutex::default() })
     }
 
     fn start(&self, records: &Records) -> Result<oneshot::Receiver<io::Result<()>>> {
         let (flushed, outcome) = oneshot::channel();
-        let mut log = self.0.lock().unwrap();
+        let mut log = self.log.lock().unwrap();
         let first = Plain::next_log_index(log.log_state().last());
         log.append((first..).zip(records.iter().map(<[u8]>::to_vec)))?;
         log.flush(true, Some(Flushed(flushed)))?;
@@ -86,21 +95,30 @@ impl Log for RaftLog {
     }
 
     fn scan(&self, mut tally: Tally) -> Result<Tally> {
-        for entry in self.0.lock().unwrap().read(0, u64::MAX) {
+        for entry in self.log.lock().unwrap().read(0, u64::MAX) {
             tally.add(&entry?.1);
         }
         Ok(tally)
     }
 
     fn get_each(&self, numbers: &[u64], mut tally: Tally) -> Result<Tally> {
-        let log = self.0.lock().unwrap();
+        let log = self.log.lock().unwrap();
         for &number in numbers {
             tally.add(&log.read(number, number + 1).next().context("no such entry")??.1);
         }
         Ok(tally)
     }
 
+    fn compact(&self) -> Result<()> {
+        let mut log = self.log.lock().unwrap();
+        let last = log.log_state().last().copied();
+        if let Some(through) = std::mem::replace(&mut *self.mark.lock().unwrap(), last) {
+            log.purge(through)?;
+        }
+        Ok(())
+    }
+
     fn close(&self) -> Result<()> {
-        Ok(self.0.lock().unwrap().wait_worker_idle()?)
+        Ok(self.log.lock().unwrap().wait_worker_idle()?)
     }
 }

@@ -13,7 +13,7 @@ pub(super) struct Several(Vec<Arc<dyn Log>>);
 impl Several {
     pub(super) fn open(name: &str, dir: &Path, plan: Plan) -> Result<Self> {
         let (writers, prefill) = (plan.writers / plan.logs, plan.prefill / plan.logs as u64);
-        let each = Plan { logs: 1, writers, prefill };
+        let each = Plan { logs: 1, writers, prefill, ..plan };
         let logs = (0..plan.logs).map(|log| super::open(name, &dir.join(log.to_string()), each));
         Ok(Self(logs.collect::<Result<_>>()?))
     }
@@ -42,6 +42,10 @@ impl Log for Several {
 
     fn get_each(&self, _: &[u64], _: Tally) -> Result<Tally> {
         bail!("a number names a record of one log")
+    }
+
+    fn compact(&self) -> Result<()> {
+        self.0.iter().try_for_each(|log| log.compact())
     }
 
     fn close(&self) -> Result<()> {
