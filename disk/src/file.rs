@@ -85,7 +85,7 @@ pub trait Mapping: fmt::Debug + Send + Sync {
     fn populate(&self, range: Range<usize>) -> io::Result<()>;
 }
 
-/// An open file. All calls but `start_write` and `start_sync` may block.
+/// An open file. All calls may block, but those that take a [`Completion`].
 ///
 /// Locks belong to the open file, not to the process: two opens of one path conflict. They
 /// last until the file and its started operations are gone. Lock offsets are
@@ -121,6 +121,21 @@ pub trait File: fmt::Debug + Send + Sync {
     /// Where one of the locks starts that other open files hold within `range`.
     fn find_lock(&self, range: Range<u64>) -> io::Result<Option<u64>>;
 
+    /// Writes all of `buf` and makes it durable, as with `O_DSYNC`. It need cover no other write.
+    fn write_through(&self, buf: &[u8], offset: u64) -> io::Result<()> {
+        self.write_all_at(buf, offset).and_then(|()| self.sync_data())
+    }
+
+    /// Starts a [`write_through`](Self::write_through). `done` is never called within this call.
+    fn start_write_through(self: Arc<Self>, buf: AlignedBuf, offset: u64, done: Completion) {
+        self.start_write(Write { buf, offset, sync: true }, done);
+    }
+
+    /// Whether a started write-through is known to beat a started write and its sync here.
+    fn prefers_write_through(&self) -> bool {
+        false
+    }
+
     /// Hints that buffered writes within `range` may go to the device now, so that a later sync
     /// has less to wait for. It makes nothing durable, and leaves errors for that sync to report.
     fn start_writeback(&self, _range: Range<u64>) {}
@@ -136,6 +151,12 @@ pub trait File: fmt::Debug + Send + Sync {
     /// has open. It may instead sync the file now, which covers only what has been written.
     fn remember_errors(&self) -> io::Result<Option<Reminder>> {
         Ok(None)
+    }
+
+    /// Whether it is certain that the file has no name left, and that nobody else has it open or
+    /// mapped. Cutting it then harms no one.
+    fn is_abandoned(&self) -> bool {
+        false
     }
 
     /// Fills `buf`, or as much of it as the file has, and returns how much that is.

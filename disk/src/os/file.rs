@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use rustix::fs::{Advice, AtFlags, FallocateFlags, OFlags, StatxFlags};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::{Errno, ReadWriteFlags, pwritev2, retry_on_intr};
 
 use super::device::Device;
 use super::directory::{At, describe_open};
-use super::operation::Operation;
+use super::operation::{Covers, Operation};
 use super::owner::Gift;
 use super::route::Route;
 use super::runtime::Runtime;
@@ -23,7 +23,9 @@ pub(super) struct OsFile {
     pub(super) file: fs::File,
     cache: Cache,
     locks: lock::Held,
-    route: Route,
+    pub(super) route: Route,
+    /// Whether it is known that the device cannot write past its cache. Only for direct writers.
+    lacks_fua: bool,
     pub(super) device: &'static Device,
 }
 
@@ -69,7 +71,9 @@ impl OsFile {
                 if how.direct { Cache::Evicted } else { Cache::Used }
             }
         };
-        Ok(Self { file, cache, locks: lock::Held::default(), route, device })
+        let asks = how.direct && how.access != Access::Read && route != Route::Plain;
+        let lacks_fua = asks && lacks_fua(found.dev());
+        Ok(Self { file, cache, locks: lock::Held::default(), route, lacks_fua, device })
     }
 
     fn read_direct(&self, buf: &mut [u8], offset: u64, alignment: usize) -> io::Result<usize> {
@@ -153,6 +157,17 @@ fn takes_4_kib(file: &fs::File, found: &fs::Metadata) -> bool {
     known.get().copied().unwrap_or_else(|| rustix::param::page_size() <= AlignedBuf::ALIGN)
 }
 
+/// False where the kernel does not say, as for a file system that has no one block device.
+fn lacks_fua(device: u64) -> bool {
+    let ask = || {
+        let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
+        // A partition has the queue of its disk.
+        let read = |queue| fs::read(format!("/sys/dev/block/{major}:{minor}/{queue}/fua")).ok();
+        ["queue", "../queue"].into_iter().find_map(read).is_some_and(|fua| fua == b"0\n")
+    };
+    *Runtime::current().device(device).lacks_fua.get_or_init(ask)
+}
+
 impl File for OsFile {
     fn alignment(&self) -> usize {
         match self.cache {
@@ -184,13 +199,42 @@ impl File for OsFile {
     }
 
     fn start_write(self: Arc<Self>, write: Write, done: Completion) {
-        let route = self.route;
-        Operation::start(self, route, Some(write), done);
+        Operation::start(self, Some(write), Covers::File, done);
     }
 
     fn start_sync(self: Arc<Self>, done: Completion) {
-        let route = self.route;
-        Operation::start(self, route, None, done);
+        Operation::start(self, None, Covers::File, done);
+    }
+
+    fn write_through(&self, buf: &[u8], offset: u64) -> io::Result<()> {
+        // The call would take the highest offset to mean the descriptor's position.
+        i64::try_from(offset).map_err(|_| Errno::INVAL)?;
+        let mut done = 0;
+        while done < buf.len() {
+            let (rest, at) = (&buf[done..], offset + done as u64);
+            match pwritev2(&self.file, &[io::IoSlice::new(rest)], at, ReadWriteFlags::DSYNC) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(n) => done += n,
+                Err(Errno::INTR) => {}
+                // A sandbox or a file system lacks the call or the flag.
+                Err(Errno::NOSYS | Errno::OPNOTSUPP | Errno::PERM) => {
+                    return self.write_all_at(rest, at).and_then(|()| self.sync_data());
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    fn start_write_through(self: Arc<Self>, buf: AlignedBuf, offset: u64, done: Completion) {
+        Operation::start(self, Some(Write { buf, offset, sync: true }), Covers::OwnWrite, done);
+    }
+
+    /// Without FUA, the device is sent the same write and flush either way, and the ring is spared
+    /// a round trip. With it, only measuring can tell.
+    fn prefers_write_through(&self) -> bool {
+        let is_direct = matches!(self.cache, Cache::Bypassed { .. });
+        self.route != Route::Plain && is_direct && self.lacks_fua
     }
 
     fn start_writeback(&self, range: Range<u64>) {
@@ -213,6 +257,10 @@ impl File for OsFile {
             Some(resident) => Ok(Some(Box::new(resident))),
             None => self.sync_data().map(|()| None),
         }
+    }
+
+    fn is_abandoned(&self) -> bool {
+        self.file.metadata().is_ok_and(|found| found.nlink() == 0) && lock::is_only_user(&self.file)
     }
 
     fn allocate(&self, len: u64) -> io::Result<()> {

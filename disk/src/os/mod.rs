@@ -221,11 +221,11 @@ impl Driver for Os {
 
     fn linger(&self, patience: Duration, ready: &dyn Fn() -> bool) -> Duration {
         let began = Instant::now();
-        if self.device().io.may_linger() {
-            while !ready() && began.elapsed() < patience {
-                // Those that it waits for may need this very processor.
-                thread::yield_now();
-            }
+        // A job for the pool finds another thread, but a ring has only this one.
+        let in_pool = self.device().io.may_linger();
+        while (in_pool || uring::may_linger()) && !ready() && began.elapsed() < patience {
+            // Those that it waits for may need this very processor.
+            thread::yield_now();
         }
         began.elapsed()
     }

@@ -4,20 +4,30 @@ use std::io;
 use std::sync::Arc;
 
 use super::file::OsFile;
-use super::route::{Route, is_small_commit};
+use super::route::is_small_commit;
 use super::uring::Request;
 use crate::{Completion, File, Write};
+
+/// What the sync of an operation must make durable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Covers {
+    File,
+    /// So the write and the sync can be one call.
+    OwnWrite,
+}
 
 pub(super) struct Operation {
     /// Without one, it is a sync.
     pub(super) write: Option<Write>,
+    pub(super) covers: Covers,
     /// Taken at the completion.
     pending: Option<(Arc<OsFile>, Completion)>,
 }
 
 impl Operation {
-    pub(super) fn start(file: Arc<OsFile>, route: Route, write: Option<Write>, done: Completion) {
-        let (device, mut operation) = (file.device, Self { write, pending: Some((file, done)) });
+    pub(super) fn start(file: Arc<OsFile>, write: Option<Write>, covers: Covers, done: Completion) {
+        let (device, route) = (file.device, file.route);
+        let mut operation = Self { write, covers, pending: Some((file, done)) };
         if route.rings(device, operation.write.as_ref()) {
             match device.ring.send(Request::Start(operation)) {
                 Err(Request::Start(refused)) => operation = refused,
@@ -44,6 +54,9 @@ impl Operation {
 
     fn perform(&mut self) -> io::Result<()> {
         if let Some(write) = self.write.take() {
+            if self.covers == Covers::OwnWrite {
+                return self.file().write_through(&write.buf, write.offset);
+            }
             self.file().write_all_at(&write.buf, write.offset)?;
             if !write.sync {
                 return Ok(());

@@ -1,18 +1,34 @@
 //! One ring, driven by tokio-uring on a thread of its own.
 
+use std::cell::OnceCell;
 use std::io;
+use std::marker::PhantomData;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 
+use io_uring::types::{Fd, FsyncFlags};
+use io_uring::{cqueue, opcode, squeue};
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio_uring::buf::{BoundedBuf, IoBuf};
+use tokio_uring::{OneshotOutputTransform, UnsubmittedOneshot};
 
-use super::operation::Operation;
+use super::operation::{Covers, Operation};
 use super::pool;
-use crate::{AlignedBuf, Job, Write};
+use crate::{Job, Write};
 
 const ENTRIES: u32 = 256;
+const LONGEST_WRITE: usize = 1 << 30;
+
+thread_local! {
+    /// Set on a ring's thread.
+    static LOAD: OnceCell<Weak<Load>> = const { OnceCell::new() };
+}
+
+/// Whether the caller is a ring's thread, and that ring has no request but the caller's.
+pub(super) fn may_linger() -> bool {
+    LOAD.with(|load| load.get().is_some_and(|load| load.strong_count() == 2))
+}
 
 /// The way to a ring's thread, which ends when this is dropped. That must wait until it is not
 /// [busy](Self::is_busy), or the kernel would be left with buffers that are freed.
@@ -41,7 +57,10 @@ impl Server {
     pub(super) fn launch() -> io::Result<Self> {
         let (requests, inbox) = unbounded_channel();
         let (report, launched) = mpsc::channel();
+        let load = Arc::new(Load { slots: Semaphore::new(ENTRIES as usize), nudged: false.into() });
+        let watched = Arc::downgrade(&load);
         pool::start_thread("cairnlog-uring", move || {
+            LOAD.with(|load| _ = load.set(watched));
             // `tokio_uring::start` would panic where this returns an error.
             let runtime = probe()
                 .and_then(|()| tokio_uring::Runtime::new(tokio_uring::builder().entries(ENTRIES)));
@@ -54,8 +73,7 @@ impl Server {
             }
         })?;
         launched.recv().map_err(io::Error::other)??;
-        let load = Load { slots: Semaphore::new(ENTRIES as usize), nudged: false.into() };
-        Ok(Self { requests, load: Arc::new(load) })
+        Ok(Self { requests, load })
     }
 
     /// Gives `request` back if the thread has died.
@@ -106,29 +124,10 @@ async fn serve(mut inbox: UnboundedReceiver<(Request, Arc<Load>)>) {
     }
 }
 
-struct InFlight(AlignedBuf);
-
-#[allow(unsafe_code)]
-// SAFETY: the bytes are all initialised, and lie on the heap or in a map, so they do not move with
-// this value. Nothing can change them while the ring owns it.
-unsafe impl IoBuf for InFlight {
-    fn stable_ptr(&self) -> *const u8 {
-        self.0.as_ptr()
-    }
-
-    fn bytes_init(&self) -> usize {
-        self.0.len()
-    }
-
-    fn bytes_total(&self) -> usize {
-        self.0.len()
-    }
-}
-
 /// How far the ring took an operation that has not failed.
 enum Ringed {
     Done,
-    /// It lacked a descriptor, a kernel thread or memory. Plain calls need none of the first two.
+    /// It lacked a kernel thread, memory or a flag. Plain calls may do without.
     Declined,
 }
 
@@ -137,41 +136,66 @@ fn was_not_begun(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::ECANCELED | libc::EAGAIN))
 }
 
-/// Leaves in `operation` what is still to be done.
+/// Gives an entry's result, and back what the kernel was lent for it.
+struct Lent<T>(PhantomData<T>);
+
+impl<T> OneshotOutputTransform for Lent<T> {
+    type StoredData = T;
+    type Output = (io::Result<usize>, T);
+
+    fn transform_oneshot_output(self, lent: T, cqe: cqueue::Entry) -> Self::Output {
+        let result = cqe.result();
+        (usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result)), lent)
+    }
+}
+
+/// Submits an entry of our own making, since tokio-uring's files close their descriptor and its
+/// writes take no flags. All memory that `entry` points to must be owned by `lent`, and not move
+/// with it: tokio-uring keeps that until the kernel is done, even if this future is dropped.
+async fn submit<T: Unpin + 'static>(entry: squeue::Entry, lent: T) -> (io::Result<usize>, T) {
+    UnsubmittedOneshot::new(lent, Lent(PhantomData), entry).submit().await
+}
+
+/// Leaves in `operation` what is still to be done. It keeps the descriptor open meanwhile.
 async fn perform(operation: &mut Operation) -> io::Result<Ringed> {
-    // tokio-uring closes the descriptor that it is given. The copy shares the file's locks.
-    let Ok(copy) = operation.file().file.try_clone() else { return Ok(Ringed::Declined) };
-    let ring_file = tokio_uring::fs::File::from_std(copy);
-    if let Some(Write { buf, offset, sync }) = operation.write.take() {
+    let fd = Fd(operation.file().file.as_raw_fd());
+    if let Some(Write { mut buf, offset, sync }) = operation.write.take() {
         // The ring would take the highest offset to mean the descriptor's position.
         if i64::try_from(offset).is_err() {
             return Err(io::Error::from_raw_os_error(libc::EINVAL));
         }
-        let (mut bytes, mut done) = (InFlight(buf), 0);
-        while done < bytes.0.len() {
-            let write = ring_file.write_at(bytes.slice(done..), offset + done as u64);
-            let (written, slice) = write.submit().await;
-            bytes = slice.into_inner();
+        let (is_through, mut done) = (operation.covers == Covers::OwnWrite, 0);
+        while done < buf.len() {
+            let len = (buf.len() - done).min(LONGEST_WRITE) as u32;
+            let entry = opcode::Write::new(fd, buf[done..].as_ptr(), len)
+                .offset(offset + done as u64)
+                .rw_flags(if is_through { libc::RWF_DSYNC } else { 0 });
+            let written;
+            (written, buf) = submit(entry.build(), buf).await;
             match written {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Ok(n) => done += n,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 // Unlike a sync, a write can always be repeated.
                 Err(error)
-                    if was_not_begun(&error) || error.kind() == io::ErrorKind::OutOfMemory =>
+                    if was_not_begun(&error)
+                        || matches!(
+                            error.raw_os_error(),
+                            Some(libc::ENOMEM | libc::EOPNOTSUPP)
+                        ) =>
                 {
-                    operation.write = Some(Write { buf: bytes.0, offset, sync });
+                    operation.write = Some(Write { buf, offset, sync });
                     return Ok(Ringed::Declined);
                 }
                 Err(error) => return Err(error),
             }
         }
-        if !sync {
+        if is_through || !sync {
             return Ok(Ringed::Done);
         }
     }
-    match ring_file.sync_data().await {
+    match submit(opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build(), ()).await.0 {
         Err(error) if was_not_begun(&error) => Ok(Ringed::Declined),
-        synced => synced.map(|()| Ringed::Done),
+        synced => synced.map(|_| Ringed::Done),
     }
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use super::fs::errno;
-use super::handles::Handle;
+use super::handles::{Cover, Description, Handle};
 use super::op::{Call, Target, span};
 use super::perform::How;
+use super::started::Unwritten;
 use super::state::{Flight, Machine, State};
 use super::{Effect, OpKind, teardown};
-use crate::{Completion, File, Lock, Mapping, Metadata, Write};
+use crate::{AlignedBuf, Completion, File, Lock, Mapping, Metadata, Write};
 
 /// One user of an open file description.
 pub(super) struct SimFile {
@@ -41,7 +42,13 @@ impl SimFile {
         self.perform(kind, range.clone(), |state, _| deed(state))
     }
 
-    fn start(&self, write: Option<Write>, done: Completion) {
+    fn sync(&self, only: Option<Range<u64>>) -> io::Result<()> {
+        let cover = Cover { through: self.machine.lock().fs.clock, only };
+        let range = cover.only.clone().unwrap_or_default();
+        self.perform(OpKind::Sync, range, |state, how| state.sync(self.handle, &cover, how))
+    }
+
+    fn start(&self, write: Option<Unwritten>, done: Completion) {
         let mut state = self.machine.lock();
         state.start(self.handle, write, done);
         teardown::note_work(&self.machine, &state);
@@ -83,16 +90,31 @@ impl File for SimFile {
     }
 
     fn sync_data(&self) -> io::Result<()> {
-        let through = self.machine.lock().fs.clock;
-        self.perform(OpKind::Sync, 0..0, |state, how| state.sync(self.handle, through, how))
+        self.sync(None)
     }
 
     fn start_write(self: Arc<Self>, write: Write, done: Completion) {
-        self.start(Some(write), done);
+        self.start(Some(Unwritten::new(write, false)), done);
     }
 
     fn start_sync(self: Arc<Self>, done: Completion) {
         self.start(None, done);
+    }
+
+    fn is_abandoned(&self) -> bool {
+        let (mut state, Handle { id, ino, .. }) = (self.machine.lock(), self.handle);
+        let is_other = |open: &Description| open.handle.ino == ino && open.handle.id != id;
+        state.alive(self.handle.process).is_ok()
+            && state.fs.metadata(ino).links == 0
+            && !state.open.values().any(is_other)
+    }
+
+    fn write_through(&self, buf: &[u8], offset: u64) -> io::Result<()> {
+        self.write_all_at(buf, offset).and_then(|()| self.sync(Some(span(offset, buf.len()))))
+    }
+
+    fn start_write_through(self: Arc<Self>, buf: AlignedBuf, offset: u64, done: Completion) {
+        self.start(Some(Unwritten::new(Write { buf, offset, sync: true }, true)), done);
     }
 
     fn allocate(&self, len: u64) -> io::Result<()> {

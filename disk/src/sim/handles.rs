@@ -58,6 +58,14 @@ impl Handle {
     }
 }
 
+/// What a sync makes durable.
+pub(super) struct Cover {
+    /// What was written up to this moment.
+    pub(super) through: Moment,
+    /// The range of a write-through, which leaves the rest of the file as it is.
+    pub(super) only: Option<Range<u64>>,
+}
+
 /// An open file description.
 pub(super) struct Description {
     pub(super) handle: Handle,
@@ -136,11 +144,13 @@ impl State {
         }
     }
 
-    /// Syncs what was written up to `through`.
-    pub(super) fn sync(&mut self, handle: Handle, through: Moment, how: How) -> io::Result<()> {
+    pub(super) fn sync(&mut self, handle: Handle, cover: &Cover, how: How) -> io::Result<()> {
         let file = self.fs.file(handle.ino);
         match how.effect {
-            Effect::All | Effect::Late(_) => file.sync(through),
+            Effect::All | Effect::Late(_) => match cover.only.clone() {
+                Some(range) => file.sync_within(cover.through, range),
+                None => file.sync(cover.through),
+            },
             Effect::Part if how.failing => {
                 file.fail_sync(self.config.sector, || self.dice.one_in(2))
             }

@@ -38,7 +38,8 @@ pub enum OpKind {
     Read,
     /// Writes to a file. A started write is an operation when it lands.
     Write,
-    /// Syncs a file. A started write that asks for a sync is two operations.
+    /// Syncs a file. A write that asks for a sync is two operations, and so is a write-through,
+    /// whose sync has a range.
     Sync,
     /// Reserves space.
     Allocate,

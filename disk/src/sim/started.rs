@@ -1,11 +1,12 @@
 //! Started writes and syncs. Each lands at one step, and its completion runs at a later one.
 
 use std::io;
+use std::ops::Range;
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use super::fs::Moment;
-use super::handles::Handle;
+use super::handles::{Cover, Handle};
 use super::op::{Call, Target, span};
 use super::scheduler::{Event, Work};
 use super::state::{Flight, Id, Machine, State};
@@ -20,8 +21,7 @@ pub(super) struct Started {
 
 pub(super) enum Stage {
     Write(Unwritten),
-    /// Covers what was written up to this moment.
-    Sync(Moment),
+    Sync(Cover),
     /// It is being carried out just now.
     Landing,
 }
@@ -30,9 +30,25 @@ pub(super) enum Stage {
 pub(super) struct Unwritten {
     write: Write,
     written: usize,
+    /// Whether its sync covers only itself.
+    is_through: bool,
 }
 
 impl Unwritten {
+    pub(super) fn new(write: Write, is_through: bool) -> Self {
+        Self { write, written: 0, is_through }
+    }
+
+    fn range(&self) -> Range<u64> {
+        span(self.write.offset, self.write.buf.len())
+    }
+
+    /// The sync that follows it once it has landed `now`, if any.
+    fn sync(&self, now: Moment) -> Option<Stage> {
+        let only = self.is_through.then(|| self.range());
+        self.write.sync.then_some(Stage::Sync(Cover { through: now, only }))
+    }
+
     pub(super) fn rest(&self) -> (&[u8], u64) {
         (&self.write.buf[self.written..], self.write.offset + self.written as u64)
     }
@@ -48,17 +64,17 @@ pub(super) struct Late {
 
 impl State {
     /// Starts a write, or without one a sync.
-    pub(super) fn start(&mut self, handle: Handle, write: Option<Write>, done: Completion) {
+    pub(super) fn start(&mut self, handle: Handle, write: Option<Unwritten>, done: Completion) {
         let (id, process) = (self.id(), handle.process);
         if let Err(dead) = self.alive(process) {
             return self
                 .ready
                 .push_back(Event { process, work: Work::Complete(id, Err(dead), done) });
         }
-        let range = write.as_ref().map(|write| span(write.offset, write.buf.len()));
+        let range = write.as_ref().map(Unwritten::range);
         let stage = match write {
-            Some(write) => Stage::Write(Unwritten { write, written: 0 }),
-            None => Stage::Sync(self.fs.clock),
+            Some(write) => Stage::Write(write),
+            None => Stage::Sync(Cover { through: self.fs.clock, only: None }),
         };
         self.description(handle).users += 1;
         self.started.insert(id, Started { handle, stage, done });
@@ -84,6 +100,7 @@ impl Machine {
         let Some(&Started { handle, ref stage, .. }) = state.started.get(&id) else { return };
         let (kind, range) = match stage {
             Stage::Write(write) => (OpKind::Write, span(write.rest().1, write.rest().0.len())),
+            Stage::Sync(Cover { only: Some(range), .. }) => (OpKind::Sync, range.clone()),
             _ => (OpKind::Sync, 0..0),
         };
         let call = Call { process: handle.process, kind, target: Target::File(handle.ino), range };
@@ -101,13 +118,13 @@ impl Machine {
                 landed.map(|len| {
                     write.written += len;
                     match write.rest() {
-                        ([], _) => write.write.sync.then_some(Stage::Sync(state.fs.clock)),
+                        ([], _) => write.sync(state.fs.clock),
                         _ => Some(Stage::Write(write)),
                     }
                 })
             }
-            Stage::Sync(through) => {
-                state.act(&call, fault, |s, how| s.sync(handle, through, how)).map(|()| None)
+            Stage::Sync(cover) => {
+                state.act(&call, fault, |s, how| s.sync(handle, &cover, how)).map(|()| None)
             }
             Stage::Landing => unreachable!("an operation is queued once"),
         };

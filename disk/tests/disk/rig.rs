@@ -50,6 +50,14 @@ impl Rig {
             && rustix::fs::statfs(&self.dir).unwrap().f_type == libc::OVERLAYFS_SUPER_MAGIC
     }
 
+    /// Whether the file system can say that a file has only one user.
+    pub(crate) fn can_tell_users(&self) -> bool {
+        let known = [libc::EXT4_SUPER_MAGIC, libc::XFS_SUPER_MAGIC, libc::BTRFS_SUPER_MAGIC];
+        matches!(self.ground, Ground::Simulated(_))
+            || known.contains(&rustix::fs::statfs(&self.dir).unwrap().f_type)
+                && std::fs::read("/proc/sys/fs/leases-enable").is_ok_and(|it| it == b"1\n")
+    }
+
     pub(crate) fn at(&self, name: &str) -> PathBuf {
         self.dir.join(name)
     }
@@ -166,4 +174,8 @@ pub(crate) fn start_write(
 
 pub(crate) fn start_sync(file: &Arc<dyn File>) -> Outcome {
     started(|done| file.clone().start_sync(done))
+}
+
+pub(crate) fn start_write_through(file: &Arc<dyn File>, buf: AlignedBuf, offset: u64) -> Outcome {
+    started(|done| file.clone().start_write_through(buf, offset, done))
 }

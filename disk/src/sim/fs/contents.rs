@@ -128,7 +128,16 @@ impl Contents {
 
     /// Makes durable what was written up to `through`.
     pub(crate) fn sync(&mut self, through: Moment) {
+        self.sync_within(through, 0..u64::MAX);
+    }
+
+    /// The same for the blocks that `range` touches, and for the length if they lie beyond it.
+    pub(crate) fn sync_within(&mut self, through: Moment, range: Range<u64>) {
+        let blocks = locate(range.start).0..range.end.div_ceil(BLOCK as u64);
         self.unsynced.retain(|&number, versions| {
+            if !blocks.contains(&number) {
+                return true;
+            }
             let covered = versions.partition_point(|version| version.moment <= through);
             match versions.drain(..covered).next_back() {
                 Some(newest) if newest.block.is_zero() => _ = self.medium.remove(&number),
@@ -137,6 +146,9 @@ impl Contents {
             }
             !versions.is_empty()
         });
+        if range.end <= self.durable_len {
+            return;
+        }
         let covered = self.unsynced_lens.partition_point(|&(moment, _)| moment <= through);
         if let Some((_, len)) = self.unsynced_lens.drain(..covered).next_back() {
             self.durable_len = len;

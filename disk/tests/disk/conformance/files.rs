@@ -7,6 +7,19 @@ use libc::{EBADF, EINVAL};
 use crate::rig::{contents, errno, filled, kind, skip};
 
 on_every_driver! {
+    fn a_file_with_a_name_a_reader_or_a_map_is_not_abandoned(rig) {
+        let file = rig.file("f", b"contents");
+        assert!(!file.is_abandoned());
+        let reader = rig.open("f", Open::READ).unwrap();
+        rig.disk.remove_file(&rig.at("f")).unwrap();
+        assert!(!file.is_abandoned());
+        let map = reader.map(8).unwrap();
+        drop(reader);
+        assert!(!file.is_abandoned());
+        drop(map);
+        assert_eq!(file.is_abandoned(), rig.can_tell_users());
+    }
+
     fn holes_read_as_zeros_and_reads_stop_at_the_end(rig) {
         let file = rig.file("f", b"ab");
         file.write_all_at(b"yz", 8191).unwrap();

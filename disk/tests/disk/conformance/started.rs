@@ -3,7 +3,7 @@ use std::sync::{Arc, Mutex};
 use cairnlog_disk::{Completion, File, Open, Write};
 use libc::{EBADF, EINVAL};
 
-use crate::rig::{Reply, contents, errno, filled, start_sync, start_write};
+use crate::rig::{Reply, contents, errno, filled, start_sync, start_write, start_write_through};
 
 on_every_driver! {
     fn more_writes_than_a_ring_holds_all_land(rig) {
@@ -34,6 +34,21 @@ on_every_driver! {
         for (file, reply) in (0..24).map(start).collect::<Vec<_>>() {
             reply.wait(&rig.disk).unwrap();
             assert_eq!(contents(&*file), [0, 1, 2, 3]);
+        }
+    }
+
+    fn a_write_through_lands_or_says_why_not(rig) {
+        for (name, direct) in [("buffered", false), ("direct", true)] {
+            let file = rig.open(name, Open::CREATE.direct(direct)).unwrap();
+            file.write_through(&filled(1, 8192), 0).unwrap();
+            start_write_through(&file, filled(2, 8192), 4096).wait(&rig.disk).unwrap();
+            assert!(contents(&*file) == [[1; 4096], [2; 4096], [2; 4096]].concat());
+        }
+        let (reader, writer) = (rig.open("direct", Open::READ).unwrap(), rig.file("f", b""));
+        for (file, offset, expected) in [(reader, 0, EBADF), (writer, u64::MAX, EINVAL)] {
+            assert_eq!(errno(file.write_through(&[3], offset)), expected);
+            let started = start_write_through(&file, filled(3, 1), offset);
+            assert_eq!(errno(started.wait(&rig.disk)), expected);
         }
     }
 

@@ -2,7 +2,7 @@ use cairnlog_disk::Open;
 use cairnlog_disk::sim::{Config, Keep, Sim, Unsynced};
 
 use super::{calm, outcomes, sectors, set, with_file};
-use crate::rig::{filled, p, start_sync, start_write};
+use crate::rig::{filled, p, start_sync, start_write, start_write_through};
 
 #[test]
 fn each_sector_ends_old_or_at_any_unsynced_version() {
@@ -36,6 +36,20 @@ fn regular_cases_come_up_often_among_many_sectors() {
         }
     }
     assert!(counts.iter().all(|&count| count >= 40), "none, all, all but one, prefix: {counts:?}");
+}
+
+#[test]
+fn a_write_through_makes_only_itself_durable() {
+    for (is_started, direct) in [(false, false), (false, true), (true, false), (true, true)] {
+        let (sim, disk, file) = with_file(calm(), &[1; 4096], Open::WRITE.direct(direct));
+        file.write_all_at(&filled(2, 4096), 0).unwrap();
+        match is_started {
+            true => start_write_through(&file, filled(3, 4096), 4096).wait(&disk).unwrap(),
+            false => file.write_through(&filled(3, 4096), 4096).unwrap(),
+        }
+        sim.power_cut_with(|_| Keep::Old);
+        assert_eq!(sectors(&sim), [[1; 8], [3; 8]].concat());
+    }
 }
 
 #[test]
