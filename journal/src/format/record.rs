@@ -67,6 +67,20 @@ pub(crate) fn put(out: &mut Vec<u8>, position: Option<u64>, data: &[u8]) {
     super::seal(&mut out[start..]);
 }
 
+/// Appends what precedes the data of a record. [`end`] completes it.
+pub(crate) fn begin(out: &mut Vec<u8>, position: Option<u64>) {
+    let word = if position.is_some() { HAS_POSITION } else { 0 };
+    out.extend_from_slice(Head { value: U32::ZERO, word: word.into() }.as_bytes());
+    out.extend(position.into_iter().flat_map(u64::to_le_bytes));
+}
+
+/// Completes a `record` that was [begun](begin) and then given `len` bytes of data.
+pub(crate) fn end(record: &mut [u8], len: usize) {
+    assert!(len <= MAX_LEN, "callers bound their records");
+    Head::mut_from_prefix(record).expect("it was begun").0.word |= len as u32;
+    super::seal(record);
+}
+
 /// Like [`put`], for data without a position that `write` appends.
 #[inline]
 pub(crate) fn put_with(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
