@@ -91,8 +91,8 @@ pub use cairnlog_disk::{Delay, Disk, DriverKind, Io, Task};
 pub use cairnlog_journal::internal::{DamagedPart, Healed, Unmended};
 pub use cairnlog_journal::{
     Accepted, Base, Batch, Bytes, CommitBy, Entry, Existence, Finding, Follow, Histogram, Hold,
-    Journal, Loss, OpenReport, Overview, Reader, Record, RepairStep, Report, SetReport, SetStats,
-    Stats as JournalStats, TornTail, Visibility,
+    Journal, Loss, OpenReport, Overview, Reader, Record, RecordRef, RecordWriter, RepairStep,
+    Report, SetReport, SetStats, Stats as JournalStats, TornTail, Visibility,
 };
 pub use cairnlog_snapshot::{
     Chunk, ChunkReader, Covers, Digest, Event as SnapshotEvent, FileInfo, Follower, FollowerStatus,

@@ -75,6 +75,16 @@ impl Options {
         Self { journal: self.journal.direct_io(direct), ..self }
     }
 
+    /// Whether a commit that is one write makes itself durable, as with `O_DSYNC`, in place of a sync
+    /// after it. It is as durable either way when it is acknowledged.
+    ///
+    /// A disk with FUA then skips the flush of its cache, which makes some faster and others far
+    /// slower: `cairnlog bench` measures it. By default it is on only where it cannot lose, which is
+    /// for direct writes to a disk without FUA, unless the driver is [`Io::Blocking`].
+    pub fn write_through(self, through: bool) -> Self {
+        Self { journal: self.journal.write_through(through), ..self }
+    }
+
     /// Whether sealed segments are read through memory maps. On by default. Without maps every
     /// read is a copy, but a failing device can only cause an error, never `SIGBUS`.
     ///

@@ -204,10 +204,7 @@ fn compare_many(
         }
     }
     // Purging does not change an open.
-    for name in engines
-        .iter()
-        .filter(|name| !opening.is_empty() && !name.ends_with("purging"))
-    {
+    for name in engines.iter().filter(|name| !opening.is_empty() && !name.ends_with("purging")) {
         for cost in open_many(effort, name, effort.scaled(1e7))? {
             opening.iter().for_each(|&workload| add(workload, name, cost));
         }

@@ -8,8 +8,8 @@ use crate::compare::{MANY_RECORDS, open_many};
 use crate::figures::{Spread, short, table};
 use crate::groups::{self, Groups};
 use crate::latency::{Meanwhile, RATE};
-use crate::logs::MEMBER;
-use crate::logs::{CAIRNLOG, PEERS, PREALLOCATED, SYSCALLS, URING};
+use crate::logs::{CAIRNLOG, PEERS, PREALLOCATED, SYSCALLS, URING, URING_SYNCED};
+use crate::logs::{ITERATING, MEMBER};
 use crate::trial::Job;
 use crate::writes::Load;
 use crate::{Trial, Workload};
@@ -31,7 +31,7 @@ pub enum Topic {
     Logs,
     /// A set's latency during moves, its open with fewer records, and its footprint.
     Sets,
-    /// Streaming and scanning, in a set's one member and in a lone journal.
+    /// Streaming and scanning, in a set's one member and in a lone journal, also by iterator.
     Member,
 }
 
@@ -46,13 +46,13 @@ impl Topic {
                 return Ok(compare(
                     effort,
                     &workloads,
-                    &[CAIRNLOG, URING, SYSCALLS].map(String::from),
+                    &[CAIRNLOG, URING, URING_SYNCED, SYSCALLS].map(String::from),
                 )?
                 .table());
             }
             Self::Member => {
                 let workloads = [Pipelined, Workload::Scan, Workload::PointReads];
-                let contenders = [CAIRNLOG, MEMBER].map(String::from);
+                let contenders = [CAIRNLOG, ITERATING, MEMBER].map(String::from);
                 return Ok(compare(effort, &workloads, &contenders)?.table());
             }
             Self::Logs => logs(effort, &mut sheet)?,

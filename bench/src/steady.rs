@@ -71,7 +71,8 @@ impl Player for Steady {
         drop(log);
         let log = logs::open(&name, &dir, Plan { logs: load.logs, ..Plan::default() })?;
         let first = marks[usize::from(!log.keeps_a_stretch())];
-        let (kept, found) = (Records { numbers: first..next, len: load.len }, log.scan(Tally::GLANCE)?);
+        let (kept, found) =
+            (Records { numbers: first..next, len: load.len }, log.scan(Tally::GLANCE)?);
         ensure!(found.count() >= kept.count(), "{} of {} are left", found.count(), kept.count());
         // A log that drops only whole files has older records too.
         log.scan(Tally::WHOLE.skipping(found.count() - kept.count()))?.check(kept.iter())?;

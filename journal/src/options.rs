@@ -45,6 +45,7 @@ pub struct Options {
     pub(crate) cache_bytes: usize,
     pub(crate) pad_commits: bool,
     pub(crate) direct_io: bool,
+    pub(crate) write_through: Option<bool>,
     pub(crate) mmap: bool,
     pub(crate) read_only: bool,
     pub(crate) existence: Existence,
@@ -72,6 +73,7 @@ impl Default for Options {
             cache_bytes: 4 << 20,
             pad_commits: false,
             direct_io: true,
+            write_through: None,
             mmap: true,
             read_only: false,
             existence: Existence::Any,
@@ -130,6 +132,16 @@ impl Options {
     /// Whether to write past the page cache where the file system allows it. On by default.
     pub fn direct_io(self, direct: bool) -> Self {
         Self { direct_io: direct, ..self }
+    }
+
+    /// Whether a commit that is one write makes itself durable, as with `O_DSYNC`, in place of a sync
+    /// after it. It is as durable either way when it is acknowledged.
+    ///
+    /// A disk with FUA then skips the flush of its cache, which makes some faster and others far
+    /// slower: `cairnlog bench` measures it. By default it is on only where it cannot lose, which is
+    /// for direct writes to a disk without FUA, unless the driver is [`Io::Blocking`].
+    pub fn write_through(self, through: bool) -> Self {
+        Self { write_through: Some(through), ..self }
     }
 
     /// Whether sealed segments are read through memory maps. On by default. Without maps every

@@ -1,5 +1,6 @@
 //! cairnlog's journal, through its public interface.
 
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -18,6 +19,8 @@ pub(super) struct Cairnlog {
     journal: Journal,
     /// The last index at the last compaction.
     mark: AtomicU64,
+    /// Whether a scan takes owned records, in place of borrowing them.
+    iterates: bool,
 }
 
 impl Cairnlog {
@@ -27,12 +30,20 @@ impl Cairnlog {
             // A journal that is on its last segment prepares another, so it gets room to spare.
             journal.preallocate_blocking(prefill + prefill.min(SEGMENT) * 2)?;
         }
-        Ok(Self { journal, mark: 0.into() })
+        Ok(Self { journal, mark: 0.into(), iterates: false })
+    }
+
+    pub(super) fn iterating(self) -> Self {
+        Self { iterates: true, ..self }
     }
 
     pub(super) fn member(dir: &Path) -> Result<Self> {
         let set = JournalSet::open_blocking(dir, Options::default())?;
-        Ok(Self { journal: set.journal_blocking("only", Options::default())?, mark: 0.into() })
+        Ok(Self {
+            journal: set.journal_blocking("only", Options::default())?,
+            mark: 0.into(),
+            iterates: false,
+        })
     }
 }
 
@@ -63,9 +74,16 @@ impl Log for Cairnlog {
     }
 
     fn scan(&self, mut tally: Tally) -> Result<Tally> {
-        for record in self.journal.reader(..) {
-            tally.add(record?.data());
+        if self.iterates {
+            for record in self.journal.reader(..) {
+                tally.add(record?.data());
+            }
+            return Ok(tally);
         }
+        _ = self.journal.reader(..).visit(|record| {
+            tally.add(record.data());
+            ControlFlow::<()>::Continue(())
+        })?;
         Ok(tally)
     }
 

@@ -86,7 +86,11 @@ impl Commonware {
             compression: None,
             codec_config: (..).into(),
             page_cache: CacheRef::new(page_size(BLOB_PAGE_SIZE), pages.unwrap_or(CACHED_PAGES)),
-            write_buffer: if plan.streams && std::env::var("CW_SMALL").is_err() { STREAM_BUFFER } else { BUFFER },
+            write_buffer: if plan.streams && std::env::var("CW_SMALL").is_err() {
+                STREAM_BUFFER
+            } else {
+                BUFFER
+            },
             replay_buffer: BUFFER,
         };
         let journal = runtime.handle.block_on(Journal::init(context, config))?;
@@ -133,24 +137,26 @@ impl Log for Commonware {
 
     /// One half of the allowance is synced while the other is filled.
     fn stream(&self, records: Records, batch: u64) -> Result<()> {
-        if std::env::var("CW_COMMIT").is_err() { return self.runtime.handle.block_on(async {
-            let mut earlier = None;
-            for half in records.batches(UNSYNCED / 2 / records.len as u64) {
-                for records in half.batches(batch) {
-                    self.put(records).await?;
+        if std::env::var("CW_COMMIT").is_err() {
+            return self.runtime.handle.block_on(async {
+                let mut earlier = None;
+                for half in records.batches(UNSYNCED / 2 / records.len as u64) {
+                    for records in half.batches(batch) {
+                        self.put(records).await?;
+                    }
+                    let mut state = self.state.lock().await;
+                    let (journal, sync) = state.journal.take().context(GONE)?.start_sync().await?;
+                    state.journal = Some(journal);
+                    if let Some(sync) = earlier.replace(sync) {
+                        sync.await?;
+                    }
                 }
-                let mut state = self.state.lock().await;
-                let (journal, sync) = state.journal.take().context(GONE)?.start_sync().await?;
-                state.journal = Some(journal);
-                if let Some(sync) = earlier.replace(sync) {
+                if let Some(sync) = earlier {
                     sync.await?;
                 }
-            }
-            if let Some(sync) = earlier {
-                sync.await?;
-            }
-            Ok(())
-        }); }
+                Ok(())
+            });
+        }
         self.runtime.handle.block_on(async {
             for stretch in records.batches(UNSYNCED / records.len as u64) {
                 let mut last = 0;

@@ -69,7 +69,8 @@ impl Log for RaftEngine {
         let mut page = Vec::new();
         for group in self.engine.raft_groups() {
             let end = self.engine.last_index(group).unwrap_or(0) + 1;
-            for from in (self.engine.first_index(group).unwrap_or(end)..end).step_by(PAGE as usize) {
+            for from in (self.engine.first_index(group).unwrap_or(end)..end).step_by(PAGE as usize)
+            {
                 let to = end.min(from + PAGE);
                 self.engine.fetch_entries_to::<Entry>(group, from, to, None, &mut page)?;
                 page.drain(..).for_each(|entry| tally.add(&entry.data));
@@ -80,7 +81,9 @@ impl Log for RaftEngine {
 
     fn get_each(&self, numbers: &[u64], mut tally: Tally) -> Result<Tally> {
         for number in numbers {
-            tally.add(&self.engine.get_entry::<Entry>(1, number + 1)?.context("no such entry")?.data);
+            tally.add(
+                &self.engine.get_entry::<Entry>(1, number + 1)?.context("no such entry")?.data,
+            );
         }
         Ok(tally)
     }

@@ -52,7 +52,8 @@ impl Style {
         let (size, cache) = (dice.pick(&sizes), dice.pick(&[0, 4 << 20, 5000]));
         let (direct, mmap) = (!dice.one_in(3), !dice.one_in(3));
         note!("segments of {size}, cache {cache}, memory {memory}, direct {direct}, mmap {mmap}");
-        let options = Options::default().segment_size(size).cache_bytes(cache);
+        // Maps matter only to reads, so one roll serves for both.
+        let options = Options::default().segment_size(size).cache_bytes(cache).write_through(mmap);
         (options.direct_io(direct).mmap(mmap).budget(budget.clone()), budget)
     }
 

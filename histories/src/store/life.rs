@@ -19,6 +19,7 @@ impl World {
             .segment_size(64 << 10)
             .cache_bytes(dice.pick(&[4 << 20, 0]))
             .direct_io(!dice.one_in(3))
+            .write_through(keep != 2)
             .mmap(!dice.one_in(3))
             .pad_commits(self.machine.spoils)
             .scrub_interval(dice.one_in(4).then_some(Duration::from_millis(300)))

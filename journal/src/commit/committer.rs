@@ -10,11 +10,11 @@ use std::task::Waker;
 use cairnlog_base::internal::{ErrorExt, IoContext, lock, panic_error};
 use cairnlog_base::{Error, ErrorKind, Result};
 use cairnlog_disk::internal::Shortage;
-use cairnlog_disk::{AlignedBuf, Disk, File, Lane, Watcher, Write};
+use cairnlog_disk::{AlignedBuf, Disk, File, Lane, Watcher};
 
 use super::Accepted;
 use super::allocator::Chore;
-use super::pieces::Pieces;
+use super::pieces::{Durable, Piece, Pieces};
 use super::pipeline::{Achieved, Action};
 use super::roll::Setback;
 use super::state::{Job, Sequel, Timer};
@@ -291,7 +291,7 @@ impl Committer {
             Action::Write { file, draft, site, before, sync } => {
                 let durable = sync.then_some(site.next);
                 let achieved = Achieved { written: Some(site.offset), durable };
-                let mut pieces = Pieces::new(draft, site, before, sync);
+                let mut pieces = Pieces::new(draft, site, before, self.durable_by(&*file, sync));
                 let first = pieces.next(self.options.budget.is_spent());
                 // A frame of several pieces is padded, and so leaves no block partly used.
                 let last_block =
@@ -316,11 +316,20 @@ impl Committer {
         }
     }
 
+    /// Only a lone frame comes with its `sync`, and all before such a frame is durable.
+    fn durable_by(&self, file: &dyn File, sync: bool) -> Durable {
+        match (sync, self.options.write_through.unwrap_or_else(|| file.prefers_write_through())) {
+            (false, _) => Durable::Later,
+            (true, false) => Durable::BySync,
+            (true, true) => Durable::ByItself,
+        }
+    }
+
     /// Starts writing one piece of a frame, and goes on with the `rest` when that is done.
     fn start_piece(
         self: &Arc<Self>,
         file: Arc<dyn File>,
-        piece: Write,
+        piece: Piece,
         rest: Pieces,
         to: Achieved,
     ) {
@@ -336,7 +345,7 @@ impl Committer {
                 None => this.completed(result, to, Lead::Library),
             });
         };
-        file.start_write(piece, Box::new(done));
+        piece.start(file, Box::new(done));
     }
 
     fn completed(self: &Arc<Self>, result: io::Result<()>, achieved: Achieved, lead: Lead) {

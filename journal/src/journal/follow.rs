@@ -55,6 +55,29 @@ impl Follow {
         self.journal.view().disk().clone().block_on(self.recv())
     }
 
+    /// Waits for the next record, and gives it with those after it that need no waiting: at least
+    /// one, and otherwise at most `limit`. An error comes only after the records before it. Dropping
+    /// the future loses no record.
+    pub async fn recv_many(&mut self, limit: usize) -> Option<Result<Vec<Record>>> {
+        let first = self.recv().await?;
+        Some(first.map(|first| {
+            let mut records = vec![first];
+            // An error stays, so the next call meets it again.
+            while records.len() < limit
+                && let State::Ready(cursor) = &mut self.state
+                && let Ok(Next::Record(record)) = cursor.try_next()
+            {
+                records.push(record);
+            }
+            records
+        }))
+    }
+
+    /// The blocking twin of [`recv_many`](Self::recv_many).
+    pub fn recv_many_blocking(&mut self, limit: usize) -> Option<Result<Vec<Record>>> {
+        self.journal.view().disk().clone().block_on(self.recv_many(limit))
+    }
+
     fn deliver(&mut self, cursor: Cursor, record: Result<Record>) -> Poll<Option<Result<Record>>> {
         self.state = if record.is_ok() { State::Ready(cursor) } else { State::Ended };
         Poll::Ready(Some(record))

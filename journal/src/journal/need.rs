@@ -34,7 +34,7 @@ pub(super) fn need<F>(
     } else {
         Placement::Anywhere
     };
-    let state_len = after.encoded_bound();
+    let state_len = batch.state_bound();
     Need {
         bytes,
         footer: footer::bound(
@@ -44,7 +44,7 @@ pub(super) fn need<F>(
             log.active_times().encoded_len() + times,
         ),
         alone: segment_len(before, bytes, footer::bound(state_len, terms + 1, marks, times)),
-        segment_size: segment_size(options, after),
+        segment_size: size_for(options, state_len - after.named.intent.len()),
         claim,
         placement,
     }
@@ -74,6 +74,9 @@ pub(super) fn segment_len(state: &State, batch: usize, footer: usize) -> u64 {
 /// The size that segments grow to. Each restates the named values and holds twice, and they are
 /// not to take more than a quarter of it.
 pub(super) fn segment_size(options: &Options, state: &State) -> u64 {
-    let restated = (state.encoded_bound() - state.named.intent.len()).next_multiple_of(BLOCK);
-    options.segment_size.max(8 * restated as u64)
+    size_for(options, state.encoded_bound() - state.named.intent.len())
+}
+
+fn size_for(options: &Options, restated: usize) -> u64 {
+    options.segment_size.max(8 * restated.next_multiple_of(BLOCK) as u64)
 }

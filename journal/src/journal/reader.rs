@@ -1,11 +1,11 @@
 //! The blocking iterator.
 
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, ControlFlow, RangeBounds};
 
 use cairnlog_base::Result;
 
 use super::{Journal, refreshing};
-use crate::read::{Cursor, Record};
+use crate::read::{Cursor, Record, RecordRef};
 
 /// A blocking iterator over the records that were visible when it was made or last moved.
 ///
@@ -44,6 +44,38 @@ impl Reader {
         let index = self.journal.find_position(position)?;
         *self = Self { cursor: moved.cursor.starting_at(index), ..moved };
         Ok(())
+    }
+
+    /// Lends `visitor` each remaining record in turn, until it breaks. The reader then goes on with
+    /// the record after that one.
+    ///
+    /// The records, their checks and the errors are those of iterating, but this is faster for small
+    /// records, since no [`Record`] is made. No lock is held, so `visitor` may use the journal.
+    ///
+    /// ```
+    /// # use std::ops::ControlFlow;
+    /// # fn find(journal: &cairnlog_journal::Journal) -> cairnlog_journal::Result<Option<u64>> {
+    /// let found = journal.reader(..).visit(|record| match record.data() {
+    ///     b"stop" => ControlFlow::Break(record.index()),
+    ///     _ => ControlFlow::Continue(()),
+    /// })?;
+    /// # Ok(found.break_value())
+    /// # }
+    /// ```
+    pub fn visit<B>(
+        &mut self,
+        mut visitor: impl FnMut(RecordRef<'_>) -> ControlFlow<B>,
+    ) -> Result<ControlFlow<B>> {
+        while let Some(first) = self.next().transpose()? {
+            let mut flow = visitor(RecordRef::of(&first));
+            if flow.is_continue() {
+                flow = self.cursor.visit_at_hand(&mut visitor);
+            }
+            if flow.is_break() {
+                return Ok(flow);
+            }
+        }
+        Ok(ControlFlow::Continue(()))
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a caller asks the journal to do in one atomic step.
 
+use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use cairnlog_base::internal::ErrorExt;
 use cairnlog_base::{Error, ErrorKind, Result};
 use cairnlog_disk::internal::out_of_memory;
 
-use super::{Base, Entry, Watch};
+use super::{Base, Entry, RecordWriter, Watch};
 use crate::format::op::Op;
 use crate::format::record;
 use crate::format::time::{Time, TimeRun, Times};
@@ -140,7 +141,7 @@ impl Batch {
 
     /// Appends a record, for use in a loop.
     pub fn push<'a>(&mut self, entry: impl Into<Entry<'a>>) {
-        let Entry { data, term, position, time } = entry.into();
+        let entry @ Entry { data, position, .. } = entry.into();
         self.records += 1;
         self.data_bytes = self.data_bytes.saturating_add(data.len());
         if self.data_bytes > MAX_BATCH_BYTES || self.encoded.len() > MAX_ENCODED_BATCH_BYTES {
@@ -151,6 +152,50 @@ impl Batch {
         }
         let start = self.encoded.len();
         record::put(&mut self.encoded, position, data);
+        self.note_record(start, entry);
+    }
+
+    /// Appends a record that `write` encodes straight into the batch, which saves a buffer and a
+    /// copy. `entry` gives its term, position and time, and any bytes that come first.
+    ///
+    /// If `write` fails or panics, the batch is as it was before.
+    ///
+    /// ```
+    /// use std::io::Write;
+    /// use cairnlog_journal::{Batch, Entry};
+    ///
+    /// let mut batch = Batch::new();
+    /// batch.push_with(Entry::new(b"").term(7), |out| write!(out, "order {}", 42))?;
+    /// assert_eq!(batch.data_bytes(), "order 42".len());
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn push_with<'a, E>(
+        &mut self,
+        entry: impl Into<Entry<'a>>,
+        write: impl FnOnce(&mut RecordWriter<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (entry, start) = (entry.into(), self.encoded.len());
+        if start > MAX_ENCODED_BATCH_BYTES || !self.reserve(record::MAX_OVERHEAD) {
+            self.records += 1;
+            return Ok(()); // It will be refused already.
+        }
+        let mut out = RecordWriter::new(&mut self.encoded, entry.position, self.data_bytes);
+        // The writer remembers a failure.
+        _ = out.write_all(entry.data);
+        write(&mut out)?;
+        let written @ (Ok(len) | Err(len)) = out.finish();
+        (self.records, self.data_bytes) = (self.records + 1, self.data_bytes.saturating_add(len));
+        match written {
+            Ok(_) => self.note_record(start, entry),
+            // If it is too large, that is reported first.
+            Err(_) => self.note_no_memory(len),
+        }
+        Ok(())
+    }
+
+    /// Notes the record that `encoded` has from `start` on.
+    #[inline]
+    fn note_record(&mut self, start: usize, Entry { term, position, time, .. }: Entry<'_>) {
         let joins = |run: &Run| term.is_none() || term == run.term;
         if !matches!(self.requests.last(), Some(Request::Append(run)) if joins(run)) {
             let run = Run {
@@ -175,7 +220,7 @@ impl Batch {
 
     /// Appends a record of about `len` bytes, which `write` adds to the buffer that it is given.
     #[inline]
-    pub(crate) fn push_with(&mut self, len: usize, time: Time, write: impl FnOnce(&mut Vec<u8>)) {
+    pub(crate) fn push_item(&mut self, len: usize, time: Time, write: impl FnOnce(&mut Vec<u8>)) {
         self.records += 1;
         if !self.reserve(record::MAX_OVERHEAD + len) {
             return;
@@ -211,10 +256,16 @@ impl Batch {
         let encoded = &mut self.encoded;
         let found = encoded.try_reserve(more).or_else(|_| encoded.try_reserve_exact(more)).is_ok();
         if !found {
-            let what = format!("cannot make a batch of {} bytes", encoded.len() + more);
-            self.mistake.get_or_insert(Error::from(out_of_memory()).wrap(ErrorKind::Io, what));
+            self.note_no_memory(more);
         }
         found
+    }
+
+    #[cold]
+    fn note_no_memory(&mut self, more: usize) {
+        let what =
+            format!("cannot make a batch of {} bytes", self.encoded.len().saturating_add(more));
+        self.mistake.get_or_insert(Error::from(out_of_memory()).wrap(ErrorKind::Io, what));
     }
 
     /// Fails the batch with [`ErrorKind::Conflict`] unless the next record would get `index`.

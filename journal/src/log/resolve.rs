@@ -1,11 +1,13 @@
 //! Checks a batch against the log and turns its requests into operations. No I/O.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
 use cairnlog_base::{Error, ErrorKind, Result};
 
 use super::batch::{Frozen, Request, Run, check_position};
+use super::state::value_len;
 use super::{Base, HoldState, Log, State};
 use crate::format::op::Op;
 use crate::format::time::Time;
@@ -54,14 +56,21 @@ impl From<Error> for Unresolved {
 /// A valid batch as operations, each with its records if it is an append.
 pub(crate) struct Resolved {
     pub(crate) ops: Vec<(Op, Bytes)>,
-    /// The state after them.
+    /// The state after them, but with the values as they were: changing one would copy all.
     pub(crate) state: State,
+    /// The encoded size of the values after them.
+    values_len: usize,
     /// The memory that any slice of the records keeps alive.
     pub(super) allocated: usize,
     pub(crate) begins_a_segment: bool,
 }
 
 impl Resolved {
+    /// The most that the state after them takes when it is stored.
+    pub(crate) fn state_bound(&self) -> usize {
+        self.state.encoded_bound() - self.state.named.values_len + self.values_len
+    }
+
     /// From its first record to the log's end after it.
     pub(crate) fn indexes(&self) -> Range<u64> {
         let first = self.ops.iter().find_map(|(op, _)| op.appended()).map(|it| it.start);
@@ -82,8 +91,10 @@ pub(crate) fn resolve<F>(
     }
     let (ops, state) = (Vec::with_capacity(batch.requests.len()), log.state().clone());
     let begins_a_segment = matches!(batch.requests.first(), Some(Request::NewSegment));
-    let done = Resolved { ops, state, allocated: batch.allocated, begins_a_segment };
-    let mut resolver = Resolver { log, found: &lookups.found, compaction_floor, now, done };
+    let (values_len, allocated) = (state.named.values_len, batch.allocated);
+    let done = Resolved { ops, state, values_len, allocated, begins_a_segment };
+    let (found, values) = (&lookups.found, BTreeMap::new());
+    let mut resolver = Resolver { log, found, compaction_floor, now, values, done };
     for request in &batch.requests {
         let op = match resolver.op(request) {
             Ok(Some(op)) => op,
@@ -95,7 +106,16 @@ pub(crate) fn resolve<F>(
             }
         };
         assert!(resolver.done.state.admits(&op), "{op:?} would make the log unreadable");
-        resolver.done.state.apply(&op);
+        match request {
+            Request::SetValue { name, value }
+            | Request::Resolved(Op::SetValue { name, value }, _) => {
+                resolver.change_value(name, Some(value_len(name, value)));
+            }
+            Request::RemoveValue { name } | Request::Resolved(Op::RemoveValue { name }, _) => {
+                resolver.change_value(name, None);
+            }
+            _ => resolver.done.state.apply(&op),
+        }
         let records = match request {
             Request::Append(run) => batch.encoded.slice(run.bytes.clone()),
             Request::Resolved(_, records) => records.clone(),
@@ -107,7 +127,7 @@ pub(crate) fn resolve<F>(
     // as of a record's batch are those that a replay has when it reaches the record.
     resolver.done.ops.sort_by_key(|(op, _)| !op.changes_values());
     let named = &resolver.done.state.named;
-    if named.values_len > MAX_VALUES_BYTES.max(log.state().named.values_len) {
+    if resolver.done.values_len > MAX_VALUES_BYTES.max(log.state().named.values_len) {
         let message = format!("named values can take at most {MAX_VALUES_BYTES} bytes in all");
         return Err(Error::new(ErrorKind::TooLarge, message));
     }
@@ -123,10 +143,24 @@ struct Resolver<'a, F> {
     found: &'a [(u64, Stamp)],
     compaction_floor: Option<u64>,
     now: Time,
+    /// The encoded size of each value that the batch has set so far, or nothing if it has removed it.
+    values: BTreeMap<&'a str, Option<usize>>,
     done: Resolved,
 }
 
-impl<F> Resolver<'_, F> {
+impl<'a, F> Resolver<'a, F> {
+    /// The encoded size of a value as the batch has left it so far, if it is there.
+    fn value_len(&self, name: &str) -> Option<usize> {
+        let stored = || self.done.state.named.values.get(name).map(|value| value_len(name, value));
+        self.values.get(name).copied().unwrap_or_else(stored)
+    }
+
+    fn change_value(&mut self, name: &'a str, len: Option<usize>) {
+        self.done.values_len -= self.value_len(name).unwrap_or(0);
+        self.done.values_len += len.unwrap_or(0);
+        self.values.insert(name, len);
+    }
+
     /// Nothing, if the request changes nothing.
     fn op(&self, request: &Request) -> Result<Option<Op>, Unresolved> {
         let state = &self.done.state;
@@ -166,11 +200,9 @@ impl<F> Resolver<'_, F> {
             Request::SetValue { ref name, ref value } => {
                 Some(Op::SetValue { name: checked_name(name)?, value: value.clone() })
             }
-            Request::RemoveValue { ref name } => state
-                .named
-                .values
-                .contains_key(name)
-                .then(|| Op::RemoveValue { name: name.clone() }),
+            Request::RemoveValue { ref name } => {
+                self.value_len(name).map(|_| Op::RemoveValue { name: name.clone() })
+            }
             Request::Stands { ref watch, through } if watch.stands_through(through) => None,
             Request::Stands { through, .. } => {
                 let message = format!("record {through} was truncated or reset meanwhile");

@@ -252,12 +252,17 @@ impl From<StoredState> for State {
     }
 }
 
+/// What a named value counts towards the limit.
+pub(super) fn value_len(name: &str, value: &[u8]) -> usize {
+    ENTRY_LEN + name.len() + value.len()
+}
+
 impl Named {
     fn apply(&mut self, op: &Op) {
         match op {
             Op::SetValue { name, value } => {
                 self.remove_value(name);
-                self.values_len += ENTRY_LEN + name.len() + value.len();
+                self.values_len += value_len(name, value);
                 self.values.insert(name.clone(), value.clone());
             }
             Op::RemoveValue { name } => self.remove_value(name),
@@ -278,7 +283,6 @@ impl Named {
     }
 
     fn remove_value(&mut self, name: &str) {
-        self.values_len -=
-            self.values.remove(name).map_or(0, |old| ENTRY_LEN + name.len() + old.len());
+        self.values_len -= self.values.remove(name).map_or(0, |old| value_len(name, &old));
     }
 }

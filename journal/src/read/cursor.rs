@@ -1,6 +1,6 @@
 //! A place in one history of the log, from which records are read in order.
 
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, ControlFlow, RangeBounds};
 use std::sync::Arc;
 
 use cairnlog_base::{Error, ErrorKind, Result};
@@ -8,7 +8,7 @@ use cairnlog_base::{Error, ErrorKind, Result};
 use super::fetch::{Purpose, fetch};
 use super::shared::fetch_cached;
 use super::window::Window;
-use super::{Contents, Record, View};
+use super::{Contents, Record, RecordRef, View};
 use crate::log::{Home, Location, Visibility, Watch};
 use crate::options::CommitBy;
 use crate::segment::Segment;
@@ -84,6 +84,19 @@ impl Cursor {
             None => self.window = None,
         }
         record
+    }
+
+    /// Lends `visitor` all the records that are [at hand](Self::at_hand).
+    #[inline]
+    pub(crate) fn visit_at_hand<B>(
+        &mut self,
+        visitor: &mut impl FnMut(RecordRef<'_>) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        if let Some(window) = &mut self.window {
+            window.visit(&self.watch, &mut self.next, visitor)?;
+        }
+        self.window = None;
+        ControlFlow::Continue(())
     }
 
     pub(crate) fn try_next(&mut self) -> Result<Next> {

@@ -20,7 +20,7 @@ pub use age::Expiry;
 pub(crate) use age::{find_expiry, find_size, find_time};
 pub(crate) use cursor::{Cursor, Next, Page};
 pub(crate) use point::{get, stamp_of, term};
-pub use record::Record;
+pub use record::{Record, RecordRef};
 pub(crate) use seek::find_position;
 pub(crate) use values::{value_history, values_at};
 pub(crate) use view::{Contents, Host, View};

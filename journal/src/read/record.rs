@@ -66,3 +66,49 @@ impl Record {
         self.data
     }
 }
+
+/// A record that [`Reader::visit`](crate::Reader::visit) lends for one call.
+#[derive(Clone, Copy, Debug)]
+pub struct RecordRef<'a> {
+    pub(super) index: u64,
+    pub(super) term: u64,
+    pub(super) position: Option<u64>,
+    pub(super) time: Time,
+    pub(super) data: &'a [u8],
+}
+
+impl<'a> RecordRef<'a> {
+    pub(crate) fn of(record: &'a Record) -> Self {
+        let Record { index, term, position, time, ref data } = *record;
+        Self { index, term, position, time, data }
+    }
+
+    /// Its place in the log.
+    #[inline]
+    pub fn index(&self) -> u64 {
+        self.index
+    }
+
+    /// Its term.
+    #[inline]
+    pub fn term(&self) -> u64 {
+        self.term
+    }
+
+    /// The application's own number for it, if it was given one.
+    #[inline]
+    pub fn position(&self) -> Option<u64> {
+        self.position
+    }
+
+    /// See [`Record::time`].
+    pub fn time(&self) -> Option<SystemTime> {
+        self.time.get()
+    }
+
+    /// Its bytes.
+    #[inline]
+    pub fn data(&self) -> &'a [u8] {
+        self.data
+    }
+}

@@ -1,16 +1,16 @@
 //! Records that are in memory and can be walked without a lock or any I/O.
 
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::sync::Weak;
 
 use bytes::Bytes;
 use cairnlog_disk::internal::prefetch;
 
-use super::Record;
+use super::{Record, RecordRef};
 use crate::format::record::Slot;
 use crate::format::time::Time;
 use crate::format::{Salt, frame};
-use crate::log::{Dates, Piece};
+use crate::log::{Dates, Piece, Watch};
 use crate::segment::Sealed;
 
 /// How far ahead of a scan memory is asked for. The processor's own guesses stop at each page.
@@ -136,10 +136,47 @@ impl Window {
                 let (sealed, from) = (sealed.upgrade()?, self.walk.at);
                 let bytes = &sealed.map.as_ref()?.bytes;
                 let record = self.walk.take(bytes, *ready, index, known, false).ok();
-                let coming = (from + PREFETCH).max(self.walk.at)..self.walk.at + PREFETCH;
-                prefetch(bytes.get(coming).unwrap_or_default());
+                prefetch_past(bytes, from..self.walk.at);
                 record
             }
         }
     }
+
+    /// Lends `visitor` the records that [`next`](Self::next) would give, until `watch` tells of a
+    /// change, and counts them in `next`. The map is held throughout, so a record costs no atomic
+    /// write.
+    #[inline(always)]
+    pub(super) fn visit<B>(
+        &mut self,
+        watch: &Watch,
+        next: &mut u64,
+        visitor: &mut impl FnMut(RecordRef<'_>) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        let held;
+        let (bytes, ready) = match &self.source {
+            Source::Copy(bytes) => (&bytes[..], bytes.len()),
+            Source::Map { sealed, ready } => {
+                held = sealed.upgrade();
+                let map = held.as_ref().and_then(|sealed| sealed.map.as_ref());
+                (map.map_or(&[][..], |map| &map.bytes), *ready)
+            }
+        };
+        let usable = &bytes[..ready.min(bytes.len())];
+        while self.walk.index < self.end && !watch.has_changed() {
+            let (index, from) = (self.walk.index, self.walk.at);
+            let Ok(Slot { position, data, .. }) = self.walk.step(usable, true) else { break };
+            prefetch_past(bytes, from..self.walk.at);
+            let (term, time) = (self.term, self.dates.of(index));
+            *next += 1;
+            visitor(RecordRef { index, term, position, time, data: &usable[data] })?;
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// Asks for as much memory ahead as a walk has just passed.
+#[inline(always)]
+fn prefetch_past(bytes: &[u8], walked: Range<usize>) {
+    let coming = (walked.start + PREFETCH).max(walked.end)..walked.end + PREFETCH;
+    prefetch(bytes.get(coming).unwrap_or_default());
 }

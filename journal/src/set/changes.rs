@@ -83,7 +83,7 @@ pub(super) fn encode<R: AsRef<[u8]>>(
         let is_cut = |(op, _): &&(Op, R)| matches!(op, Op::Cut { .. } | Op::Reset { .. });
         cuts = cuts.wrapping_add(change.iter().filter(is_cut).count() as u32);
         sequence = sequence.next();
-        shared.push_with(len(change), now, |out| {
+        shared.push_item(len(change), now, |out| {
             Change::put(out, (member, sequence, cuts), now, change)
         });
     }

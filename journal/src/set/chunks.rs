@@ -43,7 +43,7 @@ impl<'a> Chunks<'a> {
         while batch.encoded_len() < CHUNK {
             let last = self.entries.checked_sub(1).and_then(|last| self.members.get(last));
             if let Some((_, change)) = last.and_then(|last| last.carried.get(self.changes)) {
-                batch.push_with(change.len(), change.time, |out| change.put_carried(out));
+                batch.push_item(change.len(), change.time, |out| change.put_carried(out));
                 self.changes += 1;
             } else if self.entries == self.members.len() && !batch.is_empty() {
                 break;

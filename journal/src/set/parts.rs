@@ -167,7 +167,7 @@ impl Set {
             let (mut batch, roster) = (batch.clone(), self.roster());
             let counts = roster.members().map(|member| member.count());
             let len = Change::OVERHEAD + roster.len() * size_of::<Count>();
-            batch.push_with(len, Time::CLOCK, |out| Census::put(out, roster.next_id(), counts));
+            batch.push_item(len, Time::CLOCK, |out| Census::put(out, roster.next_id(), counts));
             drop(roster);
             self.offer(intake, &batch.freeze(usize::MAX)?, claim, |_, _| ())
         };
@@ -177,5 +177,5 @@ impl Set {
 
 /// Adds a member's entry to `batch`.
 pub(super) fn push_entry(batch: &mut Batch, kind: Kind, entry: &MemberEntry) {
-    batch.push_with(0, Time::CLOCK, |out| Item::put_entry(out, kind, entry));
+    batch.push_item(0, Time::CLOCK, |out| Item::put_entry(out, kind, entry));
 }

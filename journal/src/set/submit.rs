@@ -242,6 +242,8 @@ impl<'a> Submission<'a> {
                 Checked::Committing(ops) => changes::accept(&mut log, &ops, &mut index),
                 Checked::Other(batch) if batch.ops.is_empty() => continue,
                 Checked::Other(batch) => {
+                    // While it shares the values, changing one would copy all.
+                    drop(batch.state);
                     changes::accept(&mut log, &batch.ops, &mut index);
                     if batch.ops.iter().any(|(op, _)| {
                         matches!(op, Op::Compact { .. } | Op::Cut { .. } | Op::Reset { .. })

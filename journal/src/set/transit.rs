@@ -83,7 +83,7 @@ async fn exchange(
     // Twice, lest one fault bring a member back or leave it without a name.
     for _ in 0..2 {
         gone.into_iter()
-            .for_each(|id| batch.push_with(0, Time::CLOCK, |out| Item::put_remove(out, id)));
+            .for_each(|id| batch.push_item(0, Time::CLOCK, |out| Item::put_remove(out, id)));
     }
     (0..2).for_each(|_| new.iter().for_each(|entry| push_entry(&mut batch, Kind::Create, entry)));
     let batch = batch.freeze(usize::MAX)?;

@@ -219,3 +219,48 @@ fn forced_compaction_past_the_end_moves_the_log() {
     sim.power_cut();
     assert_filled(&open(&sim), 100..101, FIFTH);
 }
+
+#[test]
+fn record_that_is_encoded_in_place_is_like_any_other_or_leaves_no_trace() {
+    use std::io::Write;
+    use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+    let journal = open(&machine());
+    let mut batch = batch_of(&["first"]);
+    let entry = Entry::new("in ").term(7).position(9);
+    batch.push_with(entry, |out| write!(out, "{}", 42)).unwrap();
+    let failed = batch.push_with(Entry::new("no").term(8), |out| Err(out.write(b"trace").unwrap()));
+    let panicked = catch_unwind(AssertUnwindSafe(|| {
+        batch.push_with("no", |_| -> Result<(), ()> { resume_unwind(Box::new("quietly")) })
+    }));
+    assert!(failed == Err(5) && panicked.is_err());
+    batch.push_with("", |_| Ok::<_, ()>(())).unwrap();
+    assert_eq!((batch.record_count(), batch.data_bytes()), (3, 10));
+    write(&journal, batch.append("last"));
+    assert_eq!(texts(&journal), ["first", "in 42", "", "last"]);
+    let stamps = Vec::from_iter(records(&journal).iter().map(|it| (it.term(), it.position())));
+    assert_eq!(stamps, [(1, None), (7, Some(9)), (7, None), (7, None)]);
+}
+
+#[test]
+fn record_whose_writer_has_refused_a_write_fails_its_batch() {
+    let (journal, mut batch) = (open(&machine()), Batch::new());
+    // Never touched, so it takes no memory.
+    let huge = vec![0; cairnlog_journal::limits::MAX_BATCH_BYTES + 1];
+    let refused = |out: &mut cairnlog_journal::RecordWriter<'_>| {
+        std::io::Write::write_all(out, &huge).err().map(drop).ok_or("it was taken")
+    };
+    batch.push_with("part", refused).unwrap();
+    assert_eq!(refusal(&journal, batch), TooLarge);
+}
+
+#[test]
+fn values_count_as_their_batch_leaves_them() {
+    let journal = open(&machine());
+    let most = vec![7; MAX_VALUES_BYTES * 2 / 3];
+    let set = |name| Batch::new().set_value(name, &most);
+    write(&journal, set("a").then(set("a")).then(set("b")).remove_value("b").remove_value("b"));
+    assert_eq!(refusal(&journal, set("b")), TooLarge);
+    write(&journal, set("b").remove_value("a"));
+    assert_eq!(["a", "b"].map(|name| journal.value(name).is_some()), [false, true]);
+}

@@ -25,6 +25,30 @@ fn waiting_batches_share_one_write_and_one_sync() {
 }
 
 #[test]
+fn commit_that_is_written_through_survives_whatever_its_size_and_leader() {
+    // The last is written in several pieces.
+    for (len, leads) in [10, BULK, 5 << 19].into_iter().flat_map(|len| [(len, true), (len, false)])
+    {
+        let sim = machine();
+        let options = roomy().write_through(true);
+        let journal = open_with(&sim, options.clone());
+        fill(&journal, 1, len);
+        rest(&sim);
+        sim.start_log();
+        let batch = Batch::new().append(&data(2, len));
+        match leads {
+            true => drop(write(&journal, batch)),
+            false => journal.submit_blocking(batch).unwrap().durable_blocking().unwrap(),
+        }
+        let is_through =
+            |op: &cairnlog_disk::sim::Op| op.kind == OpKind::Sync && !op.range.is_empty();
+        assert_eq!(sim.take_log().iter().any(is_through), len <= BULK);
+        lose_unsynced(&sim);
+        assert_filled(&open_with(&sim, options), 1..3, len);
+    }
+}
+
+#[test]
 fn callbacks_come_in_order_even_after_one_panics() {
     for seed in 0..10 {
         let sim = Sim::new(seed);

@@ -1,5 +1,6 @@
 //! Point reads, ranges, seeks, followers and what each may see.
 
+use std::ops::ControlFlow::{Break, Continue};
 use std::pin::pin;
 
 use cairnlog_disk::sim::{Fault, OpKind, Rule};
@@ -221,4 +222,73 @@ fn read_that_a_close_overtakes_at_any_point_says_closed() {
             Err(error) => assert_eq!(error.kind(), Closed, "{error}"),
         }
     }
+}
+
+#[test]
+fn visitor_sees_what_the_iterator_yields_wherever_it_breaks() {
+    for options in [small(), small().mmap(false), roomy()] {
+        let journal = open_with(&machine(), options);
+        for index in 1..=300 {
+            let record = data(index, 500);
+            let entry = Entry::new(&record).term(index / 70);
+            let entry = if index % 3 == 0 { entry.position(index) } else { entry };
+            write(&journal, Batch::new().append(entry));
+        }
+        let (mut reader, mut expected) = (journal.reader(..), records(&journal).into_iter());
+        let mut visit = || {
+            reader.visit(|seen| {
+                let it = expected.next().unwrap();
+                assert_eq!(
+                    (seen.index(), seen.term(), seen.position(), seen.time(), seen.data()),
+                    (it.index(), it.term(), it.position(), it.time(), &it.data()[..])
+                );
+                if seen.index() % 140 < 2 { Break(seen.index()) } else { Continue(()) }
+            })
+        };
+        let breaks = Vec::from_iter(std::iter::from_fn(|| visit().unwrap().break_value()));
+        assert_eq!((breaks, expected.len()), (vec![1, 140, 141, 280, 281], 0));
+    }
+}
+
+#[test]
+fn visitor_is_lent_no_truncated_or_damaged_record() {
+    let sim = machine();
+    let journal = open(&sim);
+    fill(&journal, 200, 500);
+    let mut last = 0;
+    let visited = journal.reader(180..).visit(|record| {
+        last = record.index();
+        if last == 182 {
+            write(&journal, Batch::new().truncate_after(185));
+        }
+        Continue::<()>(())
+    });
+    assert_eq!((kind(visited), last), (Truncated, 185));
+
+    journal.close_blocking().unwrap();
+    let journal = open(&sim);
+    let (file, offset) = find(&sim, &data(100, 500)).unwrap();
+    sim.flip_bit(&file, offset + 9, 0).unwrap();
+    let visited = journal.reader(95..).visit(|record| {
+        last = record.index();
+        Continue::<()>(())
+    });
+    assert_eq!((kind(visited), last), (Damaged, 99));
+}
+
+#[test]
+fn follower_takes_many_records_and_hears_of_an_error_after_them() {
+    let sim = machine();
+    let journal = open_with(&sim, roomy());
+    fill(&journal, 6, 10);
+    let mut follow = journal.follow(1);
+    let mut take = |limit| {
+        let records = follow.recv_many_blocking(limit)?;
+        Some(records.map(|all| Vec::from_iter(all.iter().map(Record::index))))
+    };
+    let taken = [0, 3, 100].map(|limit| take(limit).unwrap().unwrap());
+    assert_eq!(taken, [vec![1], vec![2, 3, 4], vec![5, 6]]);
+    write(&journal, Batch::new().truncate_after(5));
+    assert_eq!(kind(take(100).unwrap()), Truncated);
+    assert!(take(100).is_none());
 }

@@ -189,6 +189,8 @@ impl<F: Clone> OpenLog<F> {
         offset: u32,
     ) -> Vec<F> {
         self.unsaved.clear();
+        // While it shares the values, changing one would copy all.
+        drop(batch.state);
         let mut only_appends = true;
         for (op, records) in batch.ops {
             let records = self.tail.adopt(records);
