@@ -53,6 +53,7 @@ mod restore;
 mod scrub;
 mod seal;
 mod shared;
+mod shrink;
 mod site;
 mod snapshot;
 mod snapshots;

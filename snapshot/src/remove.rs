@@ -11,6 +11,7 @@ use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{Lane, Lock};
 
 use crate::shared::{Shared, Turn};
+use crate::shrink::Shrink;
 use crate::workdir::{self, DROP, WorkDir};
 use crate::{Error, ErrorKind, Result, SnapshotId};
 
@@ -53,11 +54,13 @@ fn move_out(shared: &Shared, id: SnapshotId, to: &Path, turn: &Turn) -> Result<(
 }
 
 /// Leaves the snapshot as an orphan in `pending/`, unless it is reserved or pinned.
-fn unlist(shared: &Arc<Shared>, id: SnapshotId, turn: &Turn) -> Result<()> {
+fn unlist(shared: &Arc<Shared>, id: SnapshotId, turn: &Turn) -> Result<Option<Shrink>> {
     let mut catalog = shared.catalog();
-    if catalog.entry(id).ok_or_else(|| not_found(shared, id))?.is_reserved() {
+    let entry = catalog.entry(id).ok_or_else(|| not_found(shared, id))?;
+    if entry.is_reserved() {
         return Err(protected(id, "reserved"));
     }
+    let stored = entry.stored.clone();
     catalog.set_leaving(id, true);
     drop(catalog);
     let lock = shared.lock.as_ref().expect("a writer has the lock file");
@@ -68,13 +71,17 @@ fn unlist(shared: &Arc<Shared>, id: SnapshotId, turn: &Turn) -> Result<()> {
         let trash = WorkDir::unique(shared, DROP);
         trash.keep(true);
         let moved = move_out(shared, id, &trash.path, turn);
-        moved.and(lock.unlock(shared.pin(id)))
+        moved.and(lock.unlock(shared.pin(id)))?;
+        Ok(stored.and_then(|stored| Shrink::new(trash, &stored.manifest)))
     });
     shared.catalog().set_leaving(id, false);
-    moved.inspect(|()| tracing::info!(snapshot = %id, "deleted a snapshot"))
+    moved.inspect(|_| tracing::info!(snapshot = %id, "deleted a snapshot"))
 }
 
-async fn sweep(shared: &Arc<Shared>) {
+async fn sweep(shared: &Arc<Shared>, large: impl IntoIterator<Item = Shrink>) {
+    for files in large {
+        files.run(shared).await;
+    }
     _ = shared
         .run(Lane::Bulk, |shared| {
             workdir::sweep(shared);
@@ -84,8 +91,8 @@ async fn sweep(shared: &Arc<Shared>) {
 }
 
 pub(crate) async fn delete(shared: &Arc<Shared>, id: SnapshotId) -> Result<()> {
-    shared.change(move |shared, turn| unlist(shared, id, turn)).await?;
-    sweep(shared).await;
+    let large = shared.change(move |shared, turn| unlist(shared, id, turn)).await?;
+    sweep(shared, large).await;
     Ok(())
 }
 
@@ -108,12 +115,13 @@ pub(crate) fn quarantine(shared: &Shared, id: SnapshotId, turn: &Turn) -> Result
     Ok(to)
 }
 
-fn retain(shared: &Arc<Shared>, turn: &Turn) -> Result<()> {
+fn retain(shared: &Arc<Shared>, turn: &Turn) -> Result<Vec<Shrink>> {
+    let mut large = Vec::new();
     for id in note_surplus(shared) {
         // Damage that was found meanwhile may have made this one needed again.
         let due = shared.catalog().deletable(shared.options.keep).contains(&id);
-        match if due { unlist(shared, id, turn) } else { Ok(()) } {
-            Ok(()) => {}
+        match if due { unlist(shared, id, turn) } else { Ok(None) } {
+            Ok(files) => large.extend(files),
             Err(error) if error.kind() == ErrorKind::OutcomeUnknown => return Err(error),
             Err(error) => {
                 if error.kind() != ErrorKind::Protected {
@@ -124,7 +132,7 @@ fn retain(shared: &Arc<Shared>, turn: &Turn) -> Result<()> {
         }
     }
     note_surplus(shared);
-    Ok(())
+    Ok(large)
 }
 
 fn note_surplus(shared: &Shared) -> Vec<SnapshotId> {
@@ -137,8 +145,8 @@ fn note_surplus(shared: &Shared) -> Vec<SnapshotId> {
 
 /// Deletes the snapshots that are too old, and all orphans.
 pub(crate) async fn apply_retention(shared: &Arc<Shared>) -> Result<()> {
-    shared.change(retain).await?;
-    sweep(shared).await;
+    let large = shared.change(retain).await?;
+    sweep(shared, large).await;
     Ok(())
 }
 

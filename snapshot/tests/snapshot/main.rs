@@ -9,6 +9,7 @@ mod local;
 mod pipe;
 mod real_data;
 mod replicate;
+mod shrinking;
 mod simulated;
 mod support;
 mod syncs;
