@@ -59,13 +59,19 @@ fn io(result: &ProbeResult) -> String {
 }
 
 fn mode(result: &ProbeResult) -> &'static str {
-    if result.direct { "direct" } else { "buffered" }
+    match (result.direct, result.write_through) {
+        (false, _) => "buffered",
+        (true, None) => "direct",
+        (true, Some(true)) => "direct, write-through",
+        (true, Some(false)) => "direct, separately synced",
+    }
 }
 
 fn object(result: &ProbeResult) -> Value {
     json!({
         "io": io(result),
         "direct": result.direct,
+        "write_through": result.write_through,
         "commit_p50_seconds": result.commit_p50.as_secs_f64(),
         "commit_p99_seconds": result.commit_p99.as_secs_f64(),
         "commits_per_second": result.commits_per_second,
