@@ -27,6 +27,7 @@
 mod anchor;
 mod buffer;
 mod cpu;
+mod crc;
 mod disk;
 mod driver;
 mod file;
@@ -53,7 +54,8 @@ pub mod internal {
     use std::sync::{Mutex, MutexGuard, PoisonError};
 
     pub use crate::anchor::Left;
-    pub use crate::cpu::{crc32c, prefetch};
+    pub use crate::cpu::prefetch;
+    pub use crate::crc::{crc32c, crc32c_append};
     pub use crate::disk::DiskExt;
     pub use crate::process::PerProcess;
     pub use crate::readers::readers_reaching;

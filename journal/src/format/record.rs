@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use cairnlog_disk::internal::{crc32c, crc32c_append};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -40,7 +41,7 @@ impl Slot {
     pub(crate) fn is_intact(&self, bytes: &[u8], salt: Salt, index: u64) -> bool {
         let parts = bytes.get(self.start..self.data.end).and_then(<[u8]>::split_first_chunk);
         parts.is_some_and(|(crc, rest)| {
-            u32::from_le_bytes(*crc) == cairnlog_disk::internal::crc32c(rest) ^ binding(salt, index)
+            u32::from_le_bytes(*crc) == crc32c(rest) ^ binding(salt, index)
         })
     }
 }
@@ -56,15 +57,17 @@ fn binding(salt: Salt, index: u64) -> u32 {
 #[inline]
 pub(crate) fn put(out: &mut Vec<u8>, position: Option<u64>, data: &[u8]) {
     debug_assert!(data.len() <= MAX_LEN);
-    let start = out.len();
     out.reserve(MAX_OVERHEAD + data.len());
     let word = data.len() as u32 | if position.is_some() { HAS_POSITION } else { 0 };
-    out.extend_from_slice(Head { value: U32::ZERO, word: word.into() }.as_bytes());
+    let position = position.map(u64::to_le_bytes);
+    // Of the originals, since reading the copy would wait for its writes.
+    let head = position.iter().fold(crc32c(&word.to_le_bytes()), |crc, it| crc32c_append(crc, it));
+    let value = crc32c_append(head, data).into();
+    out.extend_from_slice(Head { value, word: word.into() }.as_bytes());
     if let Some(position) = position {
-        out.extend_from_slice(&position.to_le_bytes());
+        out.extend_from_slice(&position);
     }
     out.extend_from_slice(data);
-    super::seal(&mut out[start..]);
 }
 
 /// Appends what precedes the data of a record. [`end`] completes it.
@@ -97,7 +100,7 @@ pub(crate) fn put_with(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
 /// Zeroes the data of record `index`, which is all of `bytes`, and keeps it intact.
 pub(crate) fn blank(bytes: &mut [u8], slot: &Slot, salt: Salt, index: u64) {
     bytes[slot.data.clone()].fill(0);
-    let crc = cairnlog_disk::internal::crc32c(&bytes[4..]) ^ binding(salt, index);
+    let crc = crc32c(&bytes[4..]) ^ binding(salt, index);
     bytes[..4].copy_from_slice(&crc.to_le_bytes());
 }
 

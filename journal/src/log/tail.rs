@@ -7,7 +7,6 @@ use bytes::{Bytes, BytesMut};
 
 use super::Dates;
 use crate::budget::Budget;
-use crate::format::record;
 use crate::format::time::Times;
 use crate::options::Options;
 use crate::ticket::Ticket;
@@ -30,6 +29,14 @@ pub(crate) struct Piece {
     ticket: Ticket,
     /// Its memory, besides the batch that it is a slice of.
     weight: usize,
+}
+
+/// A record of a batch, at which a piece may start.
+pub(super) struct Start {
+    pub(super) index: u64,
+    /// Within the batch's records.
+    pub(super) offset: usize,
+    pub(super) position_before: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -79,7 +86,8 @@ impl Tail {
         &mut self,
         indexes: Range<u64>,
         (records, times): (&Bytes, &Times),
-        mut position: Option<u64>,
+        position: Option<u64>,
+        starts: impl Iterator<Item = Start>,
         (ticket, allocated): (Ticket, usize),
     ) {
         let is_copy = records.len() <= SMALL;
@@ -107,13 +115,10 @@ impl Tail {
             });
         };
         let (mut first, mut start, mut position_before) = (indexes.start, 0, position);
-        if records.len() > PIECE {
-            for (index, slot) in indexes.clone().zip(record::slots(records)) {
-                if slot.start - start >= PIECE {
-                    add(first..index, records.slice(start..slot.start), position_before);
-                    (first, start, position_before) = (index, slot.start, position);
-                }
-                position = slot.position.or(position);
+        for next in starts {
+            if next.offset - start >= PIECE {
+                add(first..next.index, records.slice(start..next.offset), position_before);
+                (first, start, position_before) = (next.index, next.offset, next.position_before);
             }
         }
         add(first..indexes.end, records.slice(start..), position_before);

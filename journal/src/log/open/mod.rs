@@ -10,7 +10,7 @@ use bytes::Bytes;
 use cairnlog_base::{Error, ErrorKind, Result};
 
 use super::resolve::resolve;
-use super::tail::Tail;
+use super::tail::{Start, Tail};
 use super::unsaved::Unsaved;
 use super::watch::Watches;
 use super::{
@@ -195,13 +195,22 @@ impl<F: Clone> OpenLog<F> {
         for (op, records) in batch.ops {
             let records = self.tail.adopt(records);
             let position = self.state().last.position;
+            let (at, marked) = (offset as usize + frame.records_end(), self.active_marks().len());
+            self.apply(&op, &records, at);
             match op.appended().zip(op.times()) {
                 Some((indexes, times)) => {
-                    self.tail.push(indexes, (&records, times), position, (ticket, batch.allocated))
+                    // Marking has just walked the records, so the tail need not.
+                    let floor = self.log.active().floor;
+                    let starts = self.log.active_marks()[marked..].iter().map(|mark| Start {
+                        index: floor + mark.rank(),
+                        offset: mark.offset() - at,
+                        position_before: mark.position_before(),
+                    });
+                    let batch = (ticket, batch.allocated);
+                    self.tail.push(indexes, (&records, times), position, starts, batch);
                 }
                 None => only_appends = false,
             }
-            self.apply(&op, &records, offset as usize + frame.records_end());
             self.bytes_appended += records.len() as u64;
             frame.push(op, records);
         }
