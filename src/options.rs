@@ -78,9 +78,9 @@ impl Options {
     /// Whether a commit that is one write makes itself durable, as with `O_DSYNC`, in place of a sync
     /// after it. It is as durable either way when it is acknowledged.
     ///
-    /// A disk with FUA then skips the flush of its cache, which makes some faster and others far
-    /// slower: `cairnlog bench` measures it. By default it is on only where it cannot lose, which is
-    /// for direct writes to a disk without FUA, unless the driver is [`Io::Blocking`].
+    /// Off by default. It spares [`Io::Uring`] a round trip, and lets a disk with FUA skip the flush
+    /// of its cache. That makes some machines faster and others far slower, so measure it under the
+    /// real load: `cairnlog bench` gives a first answer.
     pub fn write_through(self, through: bool) -> Self {
         Self { journal: self.journal.write_through(through), ..self }
     }

@@ -38,8 +38,8 @@ pub struct ProbeResult {
     pub driver: DriverKind,
     /// See [`Options::direct_io`](crate::Options::direct_io).
     pub direct: bool,
-    /// See [`Options::write_through`](crate::Options::write_through). Absent where it is not set.
-    pub write_through: Option<bool>,
+    /// See [`Options::write_through`](crate::Options::write_through).
+    pub write_through: bool,
     /// The median time to commit one record of 256 B through the driver.
     pub commit_p50: Duration,
     /// The 99th percentile of that time.
@@ -107,20 +107,15 @@ fn probe_in(plain: &Disk, scratch: &Path, time: Duration, progress: &Progress) -
     if !can_bypass {
         notes.push("The file system refuses O_DIRECT, so writes are buffered.".to_owned());
     }
-    let mut runs = Vec::new();
-    for &(io, ref disk) in &disks {
-        // Writing through is tried the other way than the default has it here.
-        let file = disk.open(&path, Open::WRITE.direct(true)).at("open", &path)?;
-        let other = Some(!file.prefers_write_through());
-        let modes = [(true, None), (true, other), (false, None)];
-        let modes = modes.into_iter().filter(|&(direct, _)| can_bypass || !direct);
-        runs.extend(modes.map(|(direct, write_through)| (io, disk, direct, write_through)));
-    }
-    let (steps, dir) = (3 * runs.len() as u32, &scratch.join("journal"));
+    let modes: &[_] =
+        if can_bypass { &[(true, false), (true, true), (false, false)] } else { &[(false, false)] };
+    let (steps, dir) = ((3 * disks.len() * modes.len()) as u32, &scratch.join("journal"));
     progress.expect(steps.into());
-    for (io, disk, direct, write_through) in runs {
-        let time = time / steps;
-        results.push(Run { io, disk, direct, write_through, dir, time, progress }.all()?);
+    for &(io, ref disk) in &disks {
+        for &(direct, write_through) in modes {
+            let time = time / steps;
+            results.push(Run { io, disk, direct, write_through, dir, time, progress }.all()?);
+        }
     }
     let quickest = results.iter().map(|result| result.commit_p50).min();
     if quickest.is_some_and(|commit| commit < TOO_FAST) {
@@ -133,7 +128,7 @@ struct Run<'a> {
     io: Io,
     disk: &'a Disk,
     direct: bool,
-    write_through: Option<bool>,
+    write_through: bool,
     dir: &'a Path,
     /// For each measurement.
     time: Duration,
@@ -163,7 +158,7 @@ impl Run<'_> {
     fn measure(&self, records: usize, in_flight: usize) -> Result<(f64, Vec<Duration>)> {
         let disk = self.disk;
         let options = Options::default().disk(disk.clone()).direct_io(self.direct);
-        let options = self.write_through.into_iter().fold(options, Options::write_through);
+        let options = options.write_through(self.write_through);
         let journal = Journal::open_blocking(self.dir, options)?;
         // Random, because some file systems compress.
         let noise: Vec<_> =
@@ -205,8 +200,8 @@ mod tests {
 
         let results = probe.results();
         assert!(results.iter().any(|r| r.driver == DriverKind::Blocking && !r.direct));
-        let tried = results.iter().any(|r| r.write_through == Some(true));
-        assert_eq!((results[0].write_through, tried), (None, results[0].direct));
+        let tried = results.iter().any(|r| r.write_through);
+        assert_eq!((results[0].write_through, tried), (false, results[0].direct));
         assert!(
             results.iter().all(|r| r.commit_p50 <= r.commit_p99 && r.bulk_bytes_per_second > 0.0)
         );
@@ -232,7 +227,7 @@ mod tests {
             io: Io::Auto,
             driver: DriverKind::Uring,
             direct,
-            write_through: None,
+            write_through: false,
             commit_p50: Duration::ZERO,
             commit_p99: Duration::ZERO,
             commits_per_second: rate,

@@ -8,7 +8,7 @@ use crate::compare::{MANY_RECORDS, open_many};
 use crate::figures::{Spread, short, table};
 use crate::groups::{self, Groups};
 use crate::latency::{Meanwhile, RATE};
-use crate::logs::{CAIRNLOG, PEERS, PREALLOCATED, SYSCALLS, URING, URING_SYNCED};
+use crate::logs::{CAIRNLOG, PEERS, PREALLOCATED, SYSCALLS, URING, URING_THROUGH};
 use crate::logs::{ITERATING, MEMBER};
 use crate::trial::Job;
 use crate::writes::Load;
@@ -46,7 +46,7 @@ impl Topic {
                 return Ok(compare(
                     effort,
                     &workloads,
-                    &[CAIRNLOG, URING, URING_SYNCED, SYSCALLS].map(String::from),
+                    &[CAIRNLOG, URING, URING_THROUGH, SYSCALLS].map(String::from),
                 )?
                 .table());
             }

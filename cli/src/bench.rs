@@ -61,9 +61,8 @@ fn io(result: &ProbeResult) -> String {
 fn mode(result: &ProbeResult) -> &'static str {
     match (result.direct, result.write_through) {
         (false, _) => "buffered",
-        (true, None) => "direct",
-        (true, Some(true)) => "direct, write-through",
-        (true, Some(false)) => "direct, separately synced",
+        (true, false) => "direct",
+        (true, true) => "write-through",
     }
 }
 

@@ -131,11 +131,6 @@ pub trait File: fmt::Debug + Send + Sync {
         self.start_write(Write { buf, offset, sync: true }, done);
     }
 
-    /// Whether a started write-through is known to beat a started write and its sync here.
-    fn prefers_write_through(&self) -> bool {
-        false
-    }
-
     /// Hints that buffered writes within `range` may go to the device now, so that a later sync
     /// has less to wait for. It makes nothing durable, and leaves errors for that sync to report.
     fn start_writeback(&self, _range: Range<u64>) {}

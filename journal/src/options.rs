@@ -45,7 +45,7 @@ pub struct Options {
     pub(crate) cache_bytes: usize,
     pub(crate) pad_commits: bool,
     pub(crate) direct_io: bool,
-    pub(crate) write_through: Option<bool>,
+    pub(crate) write_through: bool,
     pub(crate) mmap: bool,
     pub(crate) read_only: bool,
     pub(crate) existence: Existence,
@@ -73,7 +73,7 @@ impl Default for Options {
             cache_bytes: 4 << 20,
             pad_commits: false,
             direct_io: true,
-            write_through: None,
+            write_through: false,
             mmap: true,
             read_only: false,
             existence: Existence::Any,
@@ -137,11 +137,11 @@ impl Options {
     /// Whether a commit that is one write makes itself durable, as with `O_DSYNC`, in place of a sync
     /// after it. It is as durable either way when it is acknowledged.
     ///
-    /// A disk with FUA then skips the flush of its cache, which makes some faster and others far
-    /// slower: `cairnlog bench` measures it. By default it is on only where it cannot lose, which is
-    /// for direct writes to a disk without FUA, unless the driver is [`Io::Blocking`].
+    /// Off by default. It spares [`Io::Uring`] a round trip, and lets a disk with FUA skip the flush
+    /// of its cache. That makes some machines faster and others far slower, so measure it under the
+    /// real load: `cairnlog bench` gives a first answer.
     pub fn write_through(self, through: bool) -> Self {
-        Self { write_through: Some(through), ..self }
+        Self { write_through: through, ..self }
     }
 
     /// Whether sealed segments are read through memory maps. On by default. Without maps every

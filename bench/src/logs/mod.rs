@@ -31,8 +31,8 @@ pub const URING: &str = "cairnlog-uring";
 pub const SYSCALLS: &str = "cairnlog-syscalls";
 /// cairnlog, scanning with the iterator and not the visitor.
 pub const ITERATING: &str = "cairnlog-iterating";
-/// cairnlog on io_uring with a sync after each write, whatever it would choose.
-pub const URING_SYNCED: &str = "cairnlog-uring-synced";
+/// The same, writing through.
+pub const URING_THROUGH: &str = "cairnlog-uring-through";
 /// The one member of a cairnlog set.
 pub const MEMBER: &str = "cairnlog-member";
 
@@ -127,11 +127,8 @@ pub fn open(name: &str, dir: &Path, plan: Plan) -> Result<Arc<dyn Log>> {
         CAIRNLOG => Arc::new(Cairnlog::open(dir, Options::default(), 0)?),
         PREALLOCATED => Arc::new(Cairnlog::open(dir, Options::default(), plan.prefill)?),
         URING => Arc::new(Cairnlog::open(dir, Options::default().io(Io::Uring), 0)?),
-        URING_SYNCED => {
-            Arc::new(Cairnlog::open(dir, Options::default().io(Io::Uring).write_through(false), 0)?)
-        }
-        "cairnlog-synced" => {
-            Arc::new(Cairnlog::open(dir, Options::default().write_through(false), 0)?)
+        URING_THROUGH => {
+            Arc::new(Cairnlog::open(dir, Options::default().io(Io::Uring).write_through(true), 0)?)
         }
         SYSCALLS => Arc::new(Cairnlog::open(dir, Options::default().io(Io::Blocking), 0)?),
         ITERATING => Arc::new(Cairnlog::open(dir, Options::default(), 0)?.iterating()),

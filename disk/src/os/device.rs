@@ -25,8 +25,6 @@ pub(super) struct Device {
     pub(super) ring: Ring,
     /// Whether it takes direct I/O in blocks of 4 KiB, where that had to be tried.
     pub(super) takes_4_kib: OnceLock<bool>,
-    /// Whether it is known to have no write that goes past its cache.
-    pub(super) lacks_fua: OnceLock<bool>,
     watchers: Mutex<Watchers>,
     made_after: Forks,
 }
@@ -50,7 +48,6 @@ impl Device {
             task: Pool::new("cairnlog-task", 1),
             ring: Ring::default(),
             takes_4_kib: OnceLock::new(),
-            lacks_fua: OnceLock::new(),
             watchers: Mutex::default(),
             made_after: Forks::now(),
         }

@@ -24,8 +24,6 @@ pub(super) struct OsFile {
     cache: Cache,
     locks: lock::Held,
     pub(super) route: Route,
-    /// Whether it is known that the device cannot write past its cache. Only for direct writers.
-    lacks_fua: bool,
     pub(super) device: &'static Device,
 }
 
@@ -71,9 +69,7 @@ impl OsFile {
                 if how.direct { Cache::Evicted } else { Cache::Used }
             }
         };
-        let asks = how.direct && how.access != Access::Read && route != Route::Plain;
-        let lacks_fua = asks && lacks_fua(found.dev());
-        Ok(Self { file, cache, locks: lock::Held::default(), route, lacks_fua, device })
+        Ok(Self { file, cache, locks: lock::Held::default(), route, device })
     }
 
     fn read_direct(&self, buf: &mut [u8], offset: u64, alignment: usize) -> io::Result<usize> {
@@ -157,17 +153,6 @@ fn takes_4_kib(file: &fs::File, found: &fs::Metadata) -> bool {
     known.get().copied().unwrap_or_else(|| rustix::param::page_size() <= AlignedBuf::ALIGN)
 }
 
-/// False where the kernel does not say, as for a file system that has no one block device.
-fn lacks_fua(device: u64) -> bool {
-    let ask = || {
-        let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
-        // A partition has the queue of its disk.
-        let read = |queue| fs::read(format!("/sys/dev/block/{major}:{minor}/{queue}/fua")).ok();
-        ["queue", "../queue"].into_iter().find_map(read).is_some_and(|fua| fua == b"0\n")
-    };
-    *Runtime::current().device(device).lacks_fua.get_or_init(ask)
-}
-
 impl File for OsFile {
     fn alignment(&self) -> usize {
         match self.cache {
@@ -228,13 +213,6 @@ impl File for OsFile {
 
     fn start_write_through(self: Arc<Self>, buf: AlignedBuf, offset: u64, done: Completion) {
         Operation::start(self, Some(Write { buf, offset, sync: true }), Covers::OwnWrite, done);
-    }
-
-    /// Without FUA, the device is sent the same write and flush either way, and the ring is spared
-    /// a round trip. With it, only measuring can tell.
-    fn prefers_write_through(&self) -> bool {
-        let is_direct = matches!(self.cache, Cache::Bypassed { .. });
-        self.route != Route::Plain && is_direct && self.lacks_fua
     }
 
     fn start_writeback(&self, range: Range<u64>) {

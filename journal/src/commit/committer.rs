@@ -291,7 +291,13 @@ impl Committer {
             Action::Write { file, draft, site, before, sync } => {
                 let durable = sync.then_some(site.next);
                 let achieved = Achieved { written: Some(site.offset), durable };
-                let mut pieces = Pieces::new(draft, site, before, self.durable_by(&*file, sync));
+                // Only a lone frame comes with its sync, and all before such a frame is durable.
+                let by = match (sync, self.options.write_through) {
+                    (false, _) => Durable::Later,
+                    (true, false) => Durable::BySync,
+                    (true, true) => Durable::ByItself,
+                };
+                let mut pieces = Pieces::new(draft, site, before, by);
                 let first = pieces.next(self.options.budget.is_spent());
                 // A frame of several pieces is padded, and so leaves no block partly used.
                 let last_block =
@@ -313,15 +319,6 @@ impl Committer {
             Action::Roll { old, roll } => {
                 self.spawn(Lane::Commit, |this| this.roll(old, roll), |it| it.rolls().job_ended());
             }
-        }
-    }
-
-    /// Only a lone frame comes with its `sync`, and all before such a frame is durable.
-    fn durable_by(&self, file: &dyn File, sync: bool) -> Durable {
-        match (sync, self.options.write_through.unwrap_or_else(|| file.prefers_write_through())) {
-            (false, _) => Durable::Later,
-            (true, false) => Durable::BySync,
-            (true, true) => Durable::ByItself,
         }
     }
 
