@@ -12,7 +12,7 @@ use crate::groups::{self, Groups};
 use crate::logs::{CAIRNLOG, PEERS};
 use crate::meter::Cost;
 use crate::trial::Job;
-use crate::turns::{self, Role, Seat};
+use crate::turns::{self, Role, Seat, Turn};
 use crate::{Trial, Workload, reads};
 
 const MANY_LOGS: usize = 1000;
@@ -77,7 +77,7 @@ pub fn in_turn<T: Copy>(contenders: &[T], round: u32) -> Vec<T> {
 
 /// Measures `contenders` on `workloads`. An empty list stands for all.
 pub fn compare(effort: &Effort, workloads: &[Workload], contenders: &[String]) -> Result<Figures> {
-    use Workload::{ColdScan, CrashOpen, Memory, Open, PointReads, Scan};
+    use Workload::*;
     let workloads = if workloads.is_empty() { Workload::value_variants() } else { workloads };
     let among = |these: &[Workload]| -> Vec<_> {
         these.iter().copied().filter(|it| workloads.contains(it)).collect()
@@ -89,11 +89,14 @@ pub fn compare(effort: &Effort, workloads: &[Workload], contenders: &[String]) -
         contenders = [&[CAIRNLOG], PEERS, &[DEVICE]].concat();
     }
     let mut figures = Figures::default();
-    for &workload in workloads {
-        if let Some(load) = workload.load(effort.scale) {
-            let scratch = effort.scratch()?;
-            let role = Role::Append(load);
-            take_turns(effort, &[workload], &contenders, scratch.path(), role, &mut figures)?;
+    // Those with the same writers and records share their logs, which are slow to set up.
+    for alike in
+        [&[LoneWriter, LoneAsync][..], &[ManyWriters, ManyThreads], &[BigBatches], &[Pipelined]]
+    {
+        let alike = among(alike);
+        if let Some(load) = alike.first().and_then(|first| first.load(effort.scale)) {
+            let (scratch, role) = (effort.scratch()?, Role::Append(load));
+            take_turns(effort, &alike, &contenders, scratch.path(), role, &mut figures)?;
         }
     }
     contenders.retain(|&name| name != DEVICE);
@@ -119,11 +122,16 @@ fn take_turns(
     figures: &mut Figures,
 ) -> Result<()> {
     let Some(&first) = workloads.first() else { return Ok(()) };
-    let seat = |name: &&str| Seat::take(name, &parent.join(name), role, first);
+    let turn = |workload: Workload| match workload.load(effort.scale) {
+        Some(load) => Turn::Append(load),
+        None if workload == Workload::Scan => Turn::Scan,
+        None => Turn::PointReads(effort.scaled(POINT_READS / 8.0)),
+    };
+    let seat = |name: &&str| Seat::take(name, &parent.join(name), role, turn(first));
     let mut seats = contenders.iter().map(seat).collect::<Result<Vec<_>>>()?;
     for &workload in workloads {
         for _ in 0..effort.rounds {
-            let costs = turns::round(&mut seats, workload, workload.turns())?;
+            let costs = turns::round(&mut seats, turn(workload), workload.turns())?;
             contenders.iter().zip(costs).for_each(|(name, it)| note(figures, workload, name, it));
         }
     }
@@ -146,7 +154,7 @@ fn compare_reads(
         run(name, Job::Fill { records, crash: false })?;
     }
     // This comes first, since it also brings the logs into the page cache.
-    let role = Role::Read { records, reads: effort.scaled(POINT_READS / 8.0) };
+    let role = Role::Read { records };
     take_turns(effort, reading, contenders, scratch.path(), role, figures)?;
     if opening.is_empty() {
         return Ok(());

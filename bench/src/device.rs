@@ -8,14 +8,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use cairnlog_disk::{AlignedBuf, Disk, File, Io, Open};
 
-use crate::Workload;
 use crate::logs::UNSYNCED;
 use crate::meter::{Cost, Meter};
 use crate::steady::STRETCH;
-use crate::turns::Player;
+use crate::turns::{Player, Turn};
 use crate::writes::{Load, Style};
 
 /// Its name among the contenders.
@@ -73,7 +72,9 @@ impl Device {
 }
 
 impl Player for Device {
-    fn turn(&mut self, _: Workload) -> Result<Cost> {
+    fn turn(&mut self, turn: Turn) -> Result<Cost> {
+        let Turn::Append(load) = turn else { bail!("the device is only written to") };
+        self.load = load;
         self.measure()
     }
 

@@ -4,14 +4,13 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use rustix::fs::{Advice, fadvise};
 
-use crate::Workload;
 use crate::logs::{self, Log, Plan};
 use crate::meter::{Cost, Meter};
 use crate::records::{Records, SMALL, Tally, record};
-use crate::turns::Player;
+use crate::turns::{Player, Turn};
 
 /// The records in the log that the reading workloads share.
 pub const RECORDS: u64 = 4_000_000;
@@ -64,13 +63,12 @@ pub struct Warm {
     dir: PathBuf,
     log: Arc<dyn Log>,
     records: u64,
-    reads: u64,
     turns: u64,
 }
 
 impl Warm {
-    /// Opens it, checks it, and warms it. A turn of point reads has `reads`.
-    pub fn new(name: &str, dir: &Path, records: u64, reads: u64) -> Result<Self> {
+    /// Opens it, checks it, and warms it.
+    pub fn new(name: &str, dir: &Path, records: u64) -> Result<Self> {
         // With room for any peer's framing.
         let cache = contents(records).bytes() / 8 * 9;
         let log = logs::open(name, dir, Plan { cache, ..Plan::default() })?;
@@ -78,16 +76,19 @@ impl Warm {
         log.index()?;
         // Several to a page, so that every page is in the cache of a log that has its own.
         log.get_each(&Vec::from_iter((0..records).step_by(4)), Tally::GLANCE)?;
-        Ok(Self { dir: dir.to_owned(), log, records, reads, turns: 0 })
+        Ok(Self { dir: dir.to_owned(), log, records, turns: 0 })
     }
 }
 
 impl Player for Warm {
-    fn turn(&mut self, workload: Workload) -> Result<Cost> {
+    fn turn(&mut self, turn: Turn) -> Result<Cost> {
         self.turns += 1;
-        match workload {
-            Workload::Scan => scan(&*self.log, &self.dir, self.records),
-            _ => point_reads(&*self.log, &self.dir, self.records, self.reads, self.turns),
+        match turn {
+            Turn::Scan => scan(&*self.log, &self.dir, self.records),
+            Turn::PointReads(reads) => {
+                point_reads(&*self.log, &self.dir, self.records, reads, self.turns)
+            }
+            Turn::Append(_) => bail!("it is set up for reading"),
         }
     }
 

@@ -3,18 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use crate::Workload;
 use crate::logs::{self, Log, Plan};
 use crate::meter::{Cost, Meter};
 use crate::records::{Records, Tally};
-use crate::turns::Player;
+use crate::turns::{Player, Turn};
 use crate::writes::{Load, Style};
 
 /// A log is compacted each time that it has taken this much, and keeps as much.
 pub const STRETCH: u64 = 128 << 20;
-/// Enough stretches for every log's files to reach their full size and come round again.
+/// Enough stretches for a log's files to reach their full size and come round again.
 const WARM_UP: u64 = 5;
 const WARM_UP_BATCH: u64 = 64 << 10;
 
@@ -39,7 +38,8 @@ impl Steady {
         let mut steady = Self { name, dir, log, load, next: 0, marks: [0; 2] };
         let (batch, batches) = (WARM_UP_BATCH / load.len as u64, STRETCH / WARM_UP_BATCH);
         let stretch = Load { style: Style::Threads, writers: 1, batch, batches, ..load };
-        (0..WARM_UP).try_for_each(|_| steady.append(stretch).map(drop))?;
+        (0..if steady.log.recycles() { WARM_UP } else { 2 })
+            .try_for_each(|_| steady.append(stretch).map(drop))?;
         // What this left dirty must not be written on another's time.
         rustix::fs::syncfs(std::fs::File::open(&steady.dir)?)?;
         Ok(steady)
@@ -58,9 +58,10 @@ impl Steady {
 }
 
 impl Player for Steady {
-    fn turn(&mut self, _: Workload) -> Result<Cost> {
+    fn turn(&mut self, turn: Turn) -> Result<Cost> {
+        let Turn::Append(load) = turn else { bail!("it is set up for appending") };
         let meter = Meter::start(&self.dir);
-        let records = self.append(self.load)?;
+        let records = self.append(load)?;
         Ok(meter.stop(records.count(), records.bytes()))
     }
 

@@ -1,6 +1,6 @@
-//! commonware-storage's contiguous journal of variable-size items, made durable by `commit()`, or in
-//! a stream by `start_sync()`. It has one owner, so writers share it through a fair lock, and one
-//! commit serves all that appended before it.
+//! commonware-storage's contiguous journal of variable-size items, made durable by `commit()`. It has
+//! one owner, so writers share it through a fair lock, and one commit serves all that appended
+//! before it.
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::Path;
@@ -26,7 +26,7 @@ const BUFFER: NonZeroUsize = NonZeroUsize::new(1 << 20).unwrap();
 /// As in its own benchmarks, unless it is given more.
 const CACHED_PAGES: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
 const ITEMS_PER_SECTION: NonZeroU64 = NonZeroU64::new(1 << 18).unwrap();
-/// Appends go on during a sync only while they fit in the buffer.
+/// With this, `commit()` streams faster than `start_sync()` does with either buffer.
 const STREAM_BUFFER: NonZeroUsize = NonZeroUsize::new(UNSYNCED as usize * 5 / 8).unwrap();
 const GONE: &str = "the journal is closed or has failed";
 
@@ -86,11 +86,7 @@ impl Commonware {
             compression: None,
             codec_config: (..).into(),
             page_cache: CacheRef::new(page_size(BLOB_PAGE_SIZE), pages.unwrap_or(CACHED_PAGES)),
-            write_buffer: if plan.streams && std::env::var("CW_SMALL").is_err() {
-                STREAM_BUFFER
-            } else {
-                BUFFER
-            },
+            write_buffer: if plan.streams { STREAM_BUFFER } else { BUFFER },
             replay_buffer: BUFFER,
         };
         let journal = runtime.handle.block_on(Journal::init(context, config))?;
@@ -135,28 +131,7 @@ impl Log for Commonware {
         Box::pin(async move { self.write(records).await })
     }
 
-    /// One half of the allowance is synced while the other is filled.
     fn stream(&self, records: Records, batch: u64) -> Result<()> {
-        if std::env::var("CW_COMMIT").is_err() {
-            return self.runtime.handle.block_on(async {
-                let mut earlier = None;
-                for half in records.batches(UNSYNCED / 2 / records.len as u64) {
-                    for records in half.batches(batch) {
-                        self.put(records).await?;
-                    }
-                    let mut state = self.state.lock().await;
-                    let (journal, sync) = state.journal.take().context(GONE)?.start_sync().await?;
-                    state.journal = Some(journal);
-                    if let Some(sync) = earlier.replace(sync) {
-                        sync.await?;
-                    }
-                }
-                if let Some(sync) = earlier {
-                    sync.await?;
-                }
-                Ok(())
-            });
-        }
         self.runtime.handle.block_on(async {
             for stretch in records.batches(UNSYNCED / records.len as u64) {
                 let mut last = 0;
@@ -194,6 +169,10 @@ impl Log for Commonware {
             }
             Ok(tally)
         })
+    }
+
+    fn recycles(&self) -> bool {
+        false
     }
 
     fn compact(&self) -> Result<()> {

@@ -104,6 +104,11 @@ pub trait Log: Send + Sync + 'static {
     /// Drops the records that it had at the last such call, and frees or recycles their files.
     fn compact(&self) -> Result<()>;
 
+    /// Whether it writes to the files again that a compaction has freed.
+    fn recycles(&self) -> bool {
+        true
+    }
+
     /// If not, a compaction drops all records.
     fn keeps_a_stretch(&self) -> bool {
         true

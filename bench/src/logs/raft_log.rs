@@ -109,6 +109,10 @@ impl Log for RaftLog {
         Ok(tally)
     }
 
+    fn recycles(&self) -> bool {
+        false
+    }
+
     fn compact(&self) -> Result<()> {
         let mut log = self.log.lock().unwrap();
         let last = log.log_state().last().copied();
