@@ -5,14 +5,20 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use memmap2::{Advice, Mmap, MmapOptions, MmapRaw};
 
 use crate::Mapping;
 
 #[derive(Debug)]
-pub(super) struct Map(Mmap);
+pub(super) struct Map {
+    map: Mmap,
+    is_scanned: AtomicBool,
+}
+
+/// Whoever loads this much at once is scanning.
+const SCAN: usize = 1 << 20;
 
 impl Map {
     pub(super) fn new(file: &File, len: u64) -> io::Result<Self> {
@@ -23,21 +29,27 @@ impl Map {
         // SAFETY: a map is sound while its bytes are neither changed nor cut off. The file covers
         // them now, and cairnlog maps only sealed files that no cairnlog process will write to again
         // while the map lives. Other programs must leave a store's files alone.
-        unsafe { MmapOptions::new().len(len).map(file) }.map(Self)
+        let map = unsafe { MmapOptions::new().len(len).map(file) }?;
+        Ok(Self { map, is_scanned: false.into() })
     }
 }
 
 impl Mapping for Map {
     fn bytes(&self) -> &[u8] {
-        &self.0
+        &self.map
     }
 
     fn populate(&self, range: Range<usize>) -> io::Result<()> {
-        let len = range.end.min(self.0.len()).saturating_sub(range.start);
+        let len = range.end.min(self.map.len()).saturating_sub(range.start);
         if len == 0 {
             return Ok(());
         }
-        match self.0.advise_range(Advice::PopulateRead, range.start, len) {
+        if len >= SCAN && !self.is_scanned.swap(true, Relaxed) {
+            // The kernel then reads megabytes ahead of a fault while the scan goes on, and into huge
+            // pages where it can. Not before, since that would be a waste for a point read.
+            _ = self.map.advise(Advice::HugePage);
+        }
+        match self.map.advise_range(Advice::PopulateRead, range.start, len) {
             // Kernels before 5.14 lack the advice, and load the pages on first touch.
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(()),
             // EFAULT stands for the SIGBUS that touching the pages would have raised.
