@@ -18,7 +18,9 @@ use crate::segment::Segment;
 pub(crate) const FIRST_SEGMENT: u64 = 1 << 20;
 pub(super) const RESERVE_LEN: u64 = 256 << 10;
 pub(super) const RESERVES: usize = 4;
+/// How many spares recycling keeps at first, and how many it may learn to keep besides.
 const MAX_SPARES: usize = 2;
+const MAX_EXTRA_SPARES: usize = 6;
 /// The pause between two steps of zero-filling. It leaves most of the device's time to commits,
 /// and still fills faster than small ones use space.
 pub(super) const FILL_PAUSE: Duration = Duration::from_millis(1);
@@ -136,6 +138,10 @@ pub(crate) struct Allocator {
     preallocation: Option<Preallocation>,
     /// The bytes of spares that were last asked for. Recycling keeps as many.
     stock: u64,
+    /// The segments that were removed for having spares enough, and have not been replaced since.
+    surplus_removed: usize,
+    /// It grows with each such segment that had to be replaced after all.
+    extra_spares: usize,
     /// How many erasures are under way. Meanwhile no file with old records in it is reused.
     erasures: usize,
 }
@@ -182,7 +188,7 @@ impl Allocator {
 
     /// Has spares given back, and none made unless it is demanded.
     pub(super) fn disk_is_full(&mut self, cause: Error) {
-        (self.tight, self.stock) = (true, 0);
+        (self.tight, self.stock, self.surplus_removed, self.extra_spares) = (true, 0, 0, 0);
         self.preallocation.take().map(|it| it.outcome.set(Err(cause)));
     }
 
@@ -307,6 +313,10 @@ impl Allocator {
         }
         let chore = self.choose(outlook);
         self.busy = chore.is_some();
+        if matches!(chore, Some(Chore::Allocate { spare: None, .. })) && self.surplus_removed > 0 {
+            self.surplus_removed -= 1;
+            self.extra_spares = MAX_EXTRA_SPARES.min(self.extra_spares + 1);
+        }
         chore
     }
 
@@ -321,7 +331,9 @@ impl Allocator {
             return Some(Chore::Remove(self.spares.remove(at)));
         }
         if let Some(garbage) = self.garbage.pop_front_if(|next| next.after <= outlook.watermark) {
-            let is_short = self.spares.len() < MAX_SPARES || self.lacking(self.stock) > 0;
+            let is_short =
+                self.spares.len() < MAX_SPARES + self.extra_spares || self.lacking(self.stock) > 0;
+            self.surplus_removed += usize::from(!is_short);
             let recycles =
                 has_reserve && is_short && !self.tight && !outlook.closing && !self.is_erasing();
             return Some(Chore::Retire(garbage, recycles.then_some(next_size..=most)));

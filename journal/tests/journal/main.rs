@@ -56,6 +56,7 @@ fn as_member_of_a_set() {
         "read_only::segment_that",
         "space::garbage_that",
         "space::last_of_the_reserve",
+        "space::log_that_is_compacted_rarely",
         "space::only_an_oversized",
         "space::segment",
         "space::space_for_an_oversized",

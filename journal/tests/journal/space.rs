@@ -272,3 +272,25 @@ fn reserves_outlast_a_power_cut() {
     let lengths = files(&sim, "reserve").into_iter().map(|file| sim.read(file).unwrap().len());
     assert!(lengths.eq([256 << 10; 4]));
 }
+
+#[test]
+fn log_that_is_compacted_rarely_learns_to_keep_its_segments() {
+    let sim = machine();
+    let journal = open(&sim);
+    let (mut created, mut spares) = (Vec::new(), Vec::new());
+    for _ in 0..6 {
+        fill(&journal, 25, FIFTH);
+        compact(&journal, journal.next_index() - 2);
+        rest(&sim);
+        created.push(sim.count(OpKind::Create));
+        spares.push(files(&sim, "spare").len());
+    }
+    assert_eq!((spares[0], created[3]), (2, created[5]), "{spares:?} {created:?}");
+    fill(&journal, 100, FIFTH);
+    for _ in 0..2 {
+        fill(&journal, 100, FIFTH);
+        compact(&journal, journal.next_index() - 2);
+        rest(&sim);
+    }
+    assert_eq!(files(&sim, "spare").len(), 8);
+}
