@@ -2,16 +2,16 @@
 
 #![allow(unsafe_code)]
 
-/// Starts loading `bytes` into the processor's cache. It never faults, so it reads nothing from a
+/// Starts loading `items` into the processor's cache. It never faults, so it reads nothing from a
 /// disk. It does nothing on processors other than x86-64.
 #[inline]
-pub fn prefetch(bytes: &[u8]) {
+pub fn prefetch<T>(items: &[T]) {
     #[cfg(target_arch = "x86_64")]
-    for line in bytes.chunks(64) {
+    for line in (0..size_of_val(items)).step_by(64) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         // SAFETY: every x86-64 processor has SSE, and the instruction accepts any address.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) };
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(items.as_ptr().cast::<i8>().wrapping_add(line)) };
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = bytes;
+    let _ = items;
 }

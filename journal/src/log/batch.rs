@@ -7,13 +7,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use cairnlog_base::internal::ErrorExt;
 use cairnlog_base::{Error, ErrorKind, Result};
-use cairnlog_disk::internal::out_of_memory;
+use cairnlog_disk::internal::{out_of_memory, prefetch};
 
 use super::{Base, Entry, RecordWriter, Watch};
 use crate::format::op::Op;
 use crate::format::record;
 use crate::format::time::{Time, TimeRun, Times};
 use crate::limits::{MAX_BATCH_BYTES, MAX_ENCODED_BATCH_BYTES, MAX_INDEX};
+
+/// How far ahead of a batch's end memory is asked for.
+const PREFETCH: usize = 4 << 10;
 
 /// Changes that happen in the order given, all or none, at the cost of one write and one sync.
 ///
@@ -150,7 +153,10 @@ impl Batch {
         if !self.reserve(record::MAX_OVERHEAD + data.len()) {
             return;
         }
-        let start = self.encoded.len();
+        let (start, room) = (self.encoded.len(), self.encoded.spare_capacity_mut());
+        // A large batch's memory is cold, and the copy would wait for each line of it.
+        let coming = PREFETCH..PREFETCH + data.len().min(PREFETCH) + record::MAX_OVERHEAD;
+        prefetch(room.get(coming).unwrap_or_default());
         record::put(&mut self.encoded, position, data);
         self.note_record(start, entry);
     }

@@ -9,6 +9,7 @@ use std::sync::PoisonError;
 use std::sync::{Arc, RwLockWriteGuard};
 
 use cairnlog_base::{ErrorKind, Result};
+use cairnlog_disk::internal::prefetch;
 
 use super::changes;
 use super::parts::Set;
@@ -23,6 +24,9 @@ use crate::log::State;
 use crate::log::{Batch, Frozen, Lookups, Resolved, check_size};
 use crate::read::Contents;
 use crate::ticket::Ticket;
+
+/// How many shares ahead of an offer a member's log is asked for.
+const PREFETCH: usize = 4;
 
 /// One member's part of an atomic write.
 #[derive(Clone, Copy)]
@@ -162,6 +166,10 @@ impl<'a> Submission<'a> {
         let (mut logs, mut claim, mut len) =
             (Vec::with_capacity(shares.len()), Claim::Compaction, 0);
         for (number, &Share { tenant, batch }) in shares.iter().enumerate() {
+            // With many members, each log has left the cache since its last batch.
+            if let Some(coming) = shares.get(number + PREFETCH) {
+                prefetch(std::slice::from_ref(&*coming.tenant.log));
+            }
             let mut log = tenant.log.write().unwrap_or_else(PoisonError::into_inner);
             self.check(tenant)?;
             if tenant.is_installing() && self.sender != Sender::Installer {
