@@ -76,6 +76,8 @@ impl Budget {
     /// work through together while any of its stores is committing, so that commits stay quick;
     /// 100 MiB by default. 0 means no limit.
     ///
+    /// Freeing a deleted snapshot's large files counts too, at an eighth of their bytes.
+    ///
     /// Without commits that work runs at full speed, and receiving always does.
     pub fn snapshot_rate(self, bytes_per_second: u64) -> Self {
         Self { snapshot_rate: even_limit(bytes_per_second), ..self }
