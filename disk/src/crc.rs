@@ -25,6 +25,17 @@ pub fn crc32c_append(crc: u32, bytes: &[u8]) -> u32 {
     crc32c::crc32c_append(crc, bytes)
 }
 
+/// The CRC32C of each. Short ones are done side by side, which needs no joining of chains.
+#[inline]
+pub fn crc32c_of_three(all: [&[u8]; 3]) -> [u32; 3] {
+    #[cfg(target_arch = "x86_64")]
+    if all.iter().all(|bytes| bytes.len() < 2 * x86::WIDE) && x86::can_chain() {
+        // SAFETY: the processor has just said that it has the instructions.
+        return unsafe { x86::side_by_side(all) };
+    }
+    all.map(crc32c)
+}
+
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
@@ -79,6 +90,18 @@ mod x86 {
         }
         let crc = _mm_crc32_u64(0, carry(first, 2 * third) ^ carry(second, third)) ^ last;
         one_chain(crc as u32, &bytes[3 * third * 8..])
+    }
+
+    #[target_feature(enable = "sse4.2")]
+    pub(super) fn side_by_side([a, b, c]: [&[u8]; 3]) -> [u32; 3] {
+        let shared = a.len().min(b.len()).min(c.len()) / 8 * 8;
+        let words = |bytes| <[u8]>::as_chunks(<[u8]>::split_at(bytes, shared).0).0;
+        let [mut first, mut second, mut last] = [u32::MAX.into(); 3];
+        for ((a, b), c) in words(a).iter().zip(words(b)).zip(words(c)) {
+            (first, second, last) = (step(first, a), step(second, b), step(last, c));
+        }
+        let end = |crc: u64, bytes: &[u8]| !one_chain(crc as u32, &bytes[shared..]);
+        [end(first, a), end(second, b), end(last, c)]
     }
 
     #[inline]
@@ -144,6 +167,16 @@ mod x86 {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn three_of_any_lengths_have_their_own_checksums() {
+        let (mut bytes, mut rng) = ([0; 700], fastrand::Rng::with_seed(1));
+        rng.fill(&mut bytes);
+        for _ in 0..2000 {
+            let all = [(); 3].map(|()| &bytes[rng.usize(..100)..][..rng.usize(..600)]);
+            assert_eq!(super::crc32c_of_three(all), all.map(crc32c::crc32c));
+        }
+    }
+
     #[test]
     fn the_checksum_is_crc32c_at_every_length_and_alignment() {
         assert_eq!(super::crc32c(b"123456789"), 0xe306_9283);

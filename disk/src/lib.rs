@@ -55,7 +55,7 @@ pub mod internal {
 
     pub use crate::anchor::Left;
     pub use crate::cpu::prefetch;
-    pub use crate::crc::{crc32c, crc32c_append};
+    pub use crate::crc::{crc32c, crc32c_append, crc32c_of_three};
     pub use crate::disk::DiskExt;
     pub use crate::process::PerProcess;
     pub use crate::readers::readers_reaching;

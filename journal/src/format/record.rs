@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cairnlog_disk::internal::{crc32c, crc32c_append};
+use cairnlog_disk::internal::{crc32c, crc32c_append, crc32c_of_three};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -44,6 +44,27 @@ impl Slot {
             u32::from_le_bytes(*crc) == crc32c(rest) ^ binding(salt, index)
         })
     }
+}
+
+/// The three records that lie end to end from `start` on, if they are records `index` and on of the
+/// segment with `salt`, and intact.
+#[inline(always)]
+pub(crate) fn three_intact(
+    bytes: &[u8],
+    start: usize,
+    salt: Salt,
+    index: u64,
+) -> Option<[Slot; 3]> {
+    let first = slot_at(bytes, start)?;
+    let second = slot_at(bytes, first.data.end)?;
+    let last = slot_at(bytes, second.data.end)?;
+    let parts = |slot: &Slot| bytes.get(slot.start..slot.data.end)?.split_first_chunk();
+    let [a, b, c] = [parts(&first)?, parts(&second)?, parts(&last)?];
+    let found = crc32c_of_three([a.1, b.1, c.1]);
+    let holds = |crc: &[u8; 4], n: usize| {
+        u32::from_le_bytes(*crc) == found[n] ^ binding(salt, index.wrapping_add(n as u64))
+    };
+    (holds(a.0, 0) && holds(b.0, 1) && holds(c.0, 2)).then_some([first, second, last])
 }
 
 /// What ties a checksum to its place. The costly part of the checksum needs neither number, so

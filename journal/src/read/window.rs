@@ -7,7 +7,7 @@ use bytes::Bytes;
 use cairnlog_disk::internal::prefetch;
 
 use super::{Record, RecordRef};
-use crate::format::record::Slot;
+use crate::format::record::{self, Slot};
 use crate::format::time::Time;
 use crate::format::{Salt, frame};
 use crate::log::{Dates, Piece, Watch};
@@ -55,9 +55,14 @@ impl Walk {
         if check && self.salt.is_some_and(|salt| !slot.is_intact(bytes, salt, self.index)) {
             return Err(Halt::Bad { at: slot.start });
         }
+        self.pass(&slot);
+        Ok(slot)
+    }
+
+    #[inline(always)]
+    fn pass(&mut self, slot: &Slot) {
         (self.at, self.index) = (slot.data.end, self.index + 1);
         self.position = slot.position.or(self.position);
-        Ok(slot)
     }
 
     /// Walks on to record `index`, and takes it from the first `ready` of `bytes`.
@@ -162,13 +167,29 @@ impl Window {
             }
         };
         let usable = &bytes[..ready.min(bytes.len())];
-        while self.walk.index < self.end && !watch.has_changed() {
-            let (index, from) = (self.walk.index, self.walk.at);
-            let Ok(Slot { position, data, .. }) = self.walk.step(usable, true) else { break };
-            prefetch_past(bytes, from..self.walk.at);
-            let (term, time) = (self.term, self.dates.of(index));
+        let Self { walk, end, term, dates, .. } = self;
+        let mut lend = |index, Slot { position, data, .. }| {
             *next += 1;
-            visitor(RecordRef { index, term, position, time, data: &usable[data] })?;
+            let (term, time) = (*term, dates.of(index));
+            visitor(RecordRef { index, term, position, time, data: &usable[data] })
+        };
+        while walk.index < *end && !watch.has_changed() {
+            let Walk { at, index, salt, .. } = *walk;
+            // Three checksums side by side take less time than one after another.
+            if let Some(salt) = salt.filter(|_| *end - index >= 3)
+                && let Some(three) = record::three_intact(usable, at, salt, index)
+            {
+                prefetch_past(bytes, at..three[2].data.end);
+                for slot in three.into_iter().take_while(|_| !watch.has_changed()) {
+                    walk.pass(&slot);
+                    lend(walk.index - 1, slot)?;
+                }
+            } else if let Ok(slot) = walk.step(usable, true) {
+                prefetch_past(bytes, at..walk.at);
+                lend(index, slot)?;
+            } else {
+                break;
+            }
         }
         ControlFlow::Continue(())
     }

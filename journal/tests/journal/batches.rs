@@ -225,7 +225,8 @@ fn record_that_is_encoded_in_place_is_like_any_other_or_leaves_no_trace() {
     use std::io::Write;
     use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-    let journal = open(&machine());
+    let sim = machine();
+    let journal = open(&sim);
     let mut batch = batch_of(&["first"]);
     let entry = Entry::new("in ").term(7).position(9);
     batch.push_with(entry, |out| write!(out, "{}", 42)).unwrap();
@@ -244,7 +245,8 @@ fn record_that_is_encoded_in_place_is_like_any_other_or_leaves_no_trace() {
 
 #[test]
 fn record_whose_writer_has_refused_a_write_fails_its_batch() {
-    let (journal, mut batch) = (open(&machine()), Batch::new());
+    let sim = machine();
+    let (journal, mut batch) = (open(&sim), Batch::new());
     // Never touched, so it takes no memory.
     let huge = vec![0; cairnlog_journal::limits::MAX_BATCH_BYTES + 1];
     let refused = |out: &mut cairnlog_journal::RecordWriter<'_>| {
@@ -256,7 +258,8 @@ fn record_whose_writer_has_refused_a_write_fails_its_batch() {
 
 #[test]
 fn values_count_as_their_batch_leaves_them() {
-    let journal = open(&machine());
+    let sim = machine();
+    let journal = open(&sim);
     let most = vec![7; MAX_VALUES_BYTES * 2 / 3];
     let set = |name| Batch::new().set_value(name, &most);
     write(&journal, set("a").then(set("a")).then(set("b")).remove_value("b").remove_value("b"));

@@ -54,6 +54,7 @@ fn as_member_of_a_set() {
         "preallocating::",
         "read_only::reader_survives",
         "read_only::segment_that",
+        "reading::visitor_is_lent_no_damaged",
         "space::garbage_that",
         "space::last_of_the_reserve",
         "space::log_that_is_compacted_rarely",

@@ -227,9 +227,10 @@ fn read_that_a_close_overtakes_at_any_point_says_closed() {
 #[test]
 fn visitor_sees_what_the_iterator_yields_wherever_it_breaks() {
     for options in [small(), small().mmap(false), roomy()] {
-        let journal = open_with(&machine(), options);
+        let sim = machine();
+        let journal = open_with(&sim, options);
         for index in 1..=300 {
-            let record = data(index, 500);
+            let record = data(index, [500, 0, 7, 300, 41, 260, 900, 1500][index as usize % 8]);
             let entry = Entry::new(&record).term(index / 70);
             let entry = if index % 3 == 0 { entry.position(index) } else { entry };
             write(&journal, Batch::new().append(entry));
@@ -251,7 +252,7 @@ fn visitor_sees_what_the_iterator_yields_wherever_it_breaks() {
 }
 
 #[test]
-fn visitor_is_lent_no_truncated_or_damaged_record() {
+fn visitor_is_lent_no_truncated_record() {
     let sim = machine();
     let journal = open(&sim);
     fill(&journal, 200, 500);
@@ -264,16 +265,24 @@ fn visitor_is_lent_no_truncated_or_damaged_record() {
         Continue::<()>(())
     });
     assert_eq!((kind(visited), last), (Truncated, 185));
+}
 
-    journal.close_blocking().unwrap();
-    let journal = open(&sim);
-    let (file, offset) = find(&sim, &data(100, 500)).unwrap();
-    sim.flip_bit(&file, offset + 9, 0).unwrap();
-    let visited = journal.reader(95..).visit(|record| {
-        last = record.index();
-        Continue::<()>(())
-    });
-    assert_eq!((kind(visited), last), (Damaged, 99));
+#[test]
+fn visitor_is_lent_no_damaged_record() {
+    // Records are checked in threes.
+    for bad in 100..103 {
+        let sim = machine();
+        let journal = open(&sim);
+        fill(&journal, 200, 500);
+        let (file, offset) = find(&sim, &data(bad, 500)).unwrap();
+        sim.flip_bit(&file, offset + 9, 0).unwrap();
+        let mut last = 0;
+        let visited = journal.reader(90..).visit(|record| {
+            last = record.index();
+            Continue::<()>(())
+        });
+        assert_eq!((kind(visited), last), (Damaged, bad - 1));
+    }
 }
 
 #[test]
