@@ -54,7 +54,7 @@ pub mod internal {
     use std::sync::{Mutex, MutexGuard, PoisonError};
 
     pub use crate::anchor::Left;
-    pub use crate::cpu::prefetch;
+    pub use crate::cpu::{prefetch, prefetch_next};
     pub use crate::crc::{crc32c, crc32c_append, crc32c_of_three};
     pub use crate::disk::DiskExt;
     pub use crate::process::PerProcess;

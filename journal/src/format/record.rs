@@ -74,11 +74,17 @@ fn binding(salt: Salt, index: u64) -> u32 {
     (salt.0.wrapping_add(index).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
 }
 
+/// What [`put`] appends.
+#[inline]
+pub(crate) fn len(position: Option<u64>, data: &[u8]) -> usize {
+    data.len() + if position.is_some() { MAX_OVERHEAD } else { HEAD }
+}
+
 /// Appends a record whose checksum is yet to be bound.
 #[inline]
 pub(crate) fn put(out: &mut Vec<u8>, position: Option<u64>, data: &[u8]) {
     debug_assert!(data.len() <= MAX_LEN);
-    out.reserve(MAX_OVERHEAD + data.len());
+    out.reserve(len(position, data));
     let word = data.len() as u32 | if position.is_some() { HAS_POSITION } else { 0 };
     let position = position.map(u64::to_le_bytes);
     // Of the originals, since reading the copy would wait for its writes.

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use cairnlog_disk::internal::prefetch_next;
+
 use super::State;
 use crate::format::op::Op;
 use crate::format::{pack, unpack};
@@ -59,6 +61,11 @@ impl Addresses {
             Op::Compact { first, .. } if first > state.next => self.cut(0),
             _ => {}
         }
+    }
+
+    #[inline]
+    pub(super) fn prefetch_end(&self) {
+        prefetch_next(self.all.back());
     }
 
     fn cut(&mut self, next: u64) {

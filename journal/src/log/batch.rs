@@ -150,7 +150,8 @@ impl Batch {
         if self.data_bytes > MAX_BATCH_BYTES || self.encoded.len() > MAX_ENCODED_BATCH_BYTES {
             return; // No journal will take it, so it need not grow.
         }
-        if !self.reserve(record::MAX_OVERHEAD + data.len()) {
+        // No more, since a buffer that is full is frozen without another allocation.
+        if !self.reserve(record::len(position, data)) {
             return;
         }
         let (start, room) = (self.encoded.len(), self.encoded.spare_capacity_mut());

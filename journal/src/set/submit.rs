@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::slice::from_ref;
 use std::sync::PoisonError;
 use std::sync::{Arc, RwLockWriteGuard};
 
@@ -25,8 +26,9 @@ use crate::log::{Batch, Frozen, Lookups, Resolved, check_size};
 use crate::read::Contents;
 use crate::ticket::Ticket;
 
-/// How many shares ahead of an offer a member's log is asked for.
-const PREFETCH: usize = 4;
+/// How many shares ahead a member's memory is asked for. With many members, that of each has left
+/// the processor's cache since its last batch.
+const PREFETCH: usize = 6;
 
 /// One member's part of an atomic write.
 #[derive(Clone, Copy)]
@@ -166,10 +168,7 @@ impl<'a> Submission<'a> {
         let (mut logs, mut claim, mut len) =
             (Vec::with_capacity(shares.len()), Claim::Compaction, 0);
         for (number, &Share { tenant, batch }) in shares.iter().enumerate() {
-            // With many members, each log has left the cache since its last batch.
-            if let Some(coming) = shares.get(number + PREFETCH) {
-                prefetch(std::slice::from_ref(&*coming.tenant.log));
-            }
+            prefetch_after(&shares[number..]);
             let mut log = tenant.log.write().unwrap_or_else(PoisonError::into_inner);
             self.check(tenant)?;
             if tenant.is_installing() && self.sender != Sender::Installer {
@@ -196,7 +195,10 @@ impl<'a> Submission<'a> {
         }
         check_size(len, MAX_ENCODED_BATCH_BYTES)?;
         let mut shared = Batch::with_capacity(1, len);
-        for (share, (log, checked)) in shares.iter().zip(&logs) {
+        for (number, (share, (log, checked))) in shares.iter().zip(&logs).enumerate() {
+            if let Some(coming) = shares.get(number + PREFETCH) {
+                prefetch(&coming.batch.encoded[..coming.batch.encoded.len().min(512)]);
+            }
             match checked {
                 Checked::Plain(ops) => changes::encode(&mut shared, share.tenant.id, log, now, ops),
                 Checked::Committing(ops) => {
@@ -244,7 +246,13 @@ impl<'a> Submission<'a> {
         ticket: Ticket,
         mut index: u64,
     ) {
-        for (Share { tenant, .. }, (mut log, checked)) in self.shares.iter().zip(logs) {
+        let mut logs = logs.into_iter();
+        for (number, Share { tenant, .. }) in self.shares.iter().enumerate() {
+            prefetch_after(&self.shares[number..]);
+            if let Some((coming, _)) = logs.as_slice().get(PREFETCH / 2) {
+                coming.prefetch_ends();
+            }
+            let (mut log, checked) = logs.next().expect("each share has its log");
             match checked {
                 Checked::Plain(ops) => changes::accept(&mut log, &ops, &mut index),
                 Checked::Committing(ops) => changes::accept(&mut log, &ops, &mut index),
@@ -266,6 +274,19 @@ impl<'a> Submission<'a> {
                 self.is_watched = true;
             }
         }
+    }
+}
+
+/// Asks for what later `shares` will need, one step for each pointer on the way there.
+#[inline]
+fn prefetch_after(shares: &[Share<'_>]) {
+    if let Some(Share { tenant, batch }) = shares.get(PREFETCH) {
+        prefetch(from_ref(&*tenant.log));
+        prefetch(from_ref(&*tenant.status));
+        prefetch(batch.requests.get(..1).unwrap_or_default());
+    }
+    if let Some(&Share { tenant, .. }) = shares.get(2 * PREFETCH) {
+        prefetch(from_ref(tenant));
     }
 }
 

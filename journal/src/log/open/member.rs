@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use cairnlog_disk::internal::prefetch_next;
+
 use super::OpenLog;
 use crate::format::header::Header;
 use crate::format::op::Op;
@@ -67,6 +69,14 @@ impl<F: Clone> OpenLog<F> {
     /// [rebase](Self::rebase) can change that.
     pub(crate) fn needs_own_segments(&self) -> bool {
         self.active().indexes.start > self.state().first
+    }
+
+    /// Asks for the memory to which the next change adds.
+    #[inline]
+    pub(crate) fn prefetch_ends(&self) {
+        self.addresses.prefetch_end();
+        prefetch_next(self.active_times().index().steps.last());
+        prefetch_next(self.queued.back());
     }
 
     /// Carries out a change that was just accepted.
