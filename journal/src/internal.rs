@@ -24,7 +24,7 @@ use crate::recovery::short_of_snapshot;
 use crate::set::{JournalSet, PINS_FILE};
 
 pub use crate::budget::BudgetExt;
-pub use crate::check::{Checked, Plan, ReportExt, Scrub, check_live};
+pub use crate::check::{Checked, Outline, Plan, ReportExt, Scrub, check_live};
 #[cfg(feature = "fuzzing")]
 pub use crate::fuzzing::{mend_marker, mend_segment, mend_watermark};
 pub use crate::heal::{

@@ -12,7 +12,9 @@ use std::sync::Arc;
 use cairnlog_base::internal::IoContext;
 use cairnlog_disk::Lane;
 use cairnlog_disk::internal::DiskExt;
-use cairnlog_journal::internal::{Checked, HealedExt, OptionsExt, Repair, ReportExt, check_live};
+use cairnlog_journal::internal::{
+    Checked, HealedExt, OptionsExt, Outline, Repair, ReportExt, check_live,
+};
 use cairnlog_snapshot::Snapshots;
 use cairnlog_snapshot::internal::is_missing_directory;
 use cairnlog_snapshot::internal::{CoversExt, SnapshotsExt};
@@ -94,13 +96,14 @@ pub fn repair_blocking(
 /// Repairs what healing has left in a store or a set, unless that loses data. Records that a source
 /// has compacted are no loss to a replica. A lone store has asked for them as `member`.
 pub(crate) async fn repair_after(
-    healed: &Healed,
+    (healed, outline): (&Healed, Outline),
     (dir, is_set, member): (&Path, bool, Option<&str>),
     options: Options,
     progress: Progress,
 ) -> Result<()> {
     let (healed, member) = (Some(Arc::new(healed.clone())), member.unwrap_or_default().to_owned());
-    let job = Job { healed, member, ..Job::new(dir, options, progress)? };
+    let job =
+        Job { healed, outline: Arc::new(outline), member, ..Job::new(dir, options, progress)? };
     match is_set {
         true => set::start_job(job, None, Some(Loss::Refuse)).await.map(drop),
         false => job.start(|job| job.repair(Loss::Refuse)).await.map(drop),
@@ -122,6 +125,7 @@ struct Job {
     progress: Progress,
     /// What healing has learned of the peers, if it has led to this.
     healed: Option<Arc<Healed>>,
+    outline: Arc<Outline>,
     /// Empty for a lone store.
     member: String,
 }
@@ -129,8 +133,8 @@ struct Job {
 impl Job {
     fn new(dir: &Path, options: Options, progress: Progress) -> Result<Self> {
         let disk = options.journal.open_disk()?;
-        let (journal, (healed, member)) = (dir.join(JOURNAL), Default::default());
-        Ok(Self { disk, dir: dir.to_owned(), journal, options, progress, healed, member })
+        let (journal, (healed, outline, member)) = (dir.join(JOURNAL), Default::default());
+        Ok(Self { disk, dir: dir.to_owned(), journal, options, progress, healed, outline, member })
     }
 
     /// Runs `work` to its end, in one directory and on its device's threads.

@@ -152,9 +152,14 @@ pub(super) async fn start_job(
 async fn check(set: Job, only: Option<String>, loss: Option<Loss>) -> Result<SetReport> {
     // Beside a writer, a log must reach only the snapshots that were there before it was read.
     let earlier = set.run(list_snapshots).await?;
-    let journals =
-        SetCheck::begin(&set.disk, &set.dir, &set.options.journal, loss.is_some(), &set.progress)
-            .await?;
+    let journals = SetCheck::begin(
+        &set.disk,
+        &set.dir,
+        &set.options.journal,
+        loss.map(|_| &*set.outline),
+        &set.progress,
+    )
+    .await?;
     let mut report = journals.report();
     if let Some(finding) =
         report.findings().iter().find(|it| it.loses_data() && loss.is_some() && only.is_some())

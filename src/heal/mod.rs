@@ -10,6 +10,7 @@ mod peer;
 mod serve;
 mod wire;
 
+use std::mem::take;
 use std::path::Path;
 
 use cairnlog_disk::Lane;
@@ -60,10 +61,12 @@ pub async fn heal(dir: impl AsRef<Path>, options: Options, healer: Healer<'_>) -
     let (compacts, mut treatment) = (healer.or_compact, healer.begin(&disk));
     let is_set = examine(&disk, dir, &options, &mut treatment).await;
     let (member, progress) = (treatment.member.clone(), treatment.progress.clone());
-    let compacts = compacts && !treatment.is_dry_run;
+    let (compacts, outline) = (compacts && !treatment.is_dry_run, take(&mut treatment.outline));
     let (mut healed, is_set) = (treatment.finish().await, is_set?);
     if compacts && !healed.is_sound() {
-        match repair_after(&healed, (dir, is_set, member.as_deref()), options, progress).await {
+        match repair_after((&healed, outline), (dir, is_set, member.as_deref()), options, progress)
+            .await
+        {
             Err(error) if error.kind() == ErrorKind::Protected => {}
             repaired => repaired.map(|()| healed.note_repaired())?,
         }

@@ -71,8 +71,8 @@ impl MemberCheck {
     }
 
     /// Carries out a change, after which there have been `cuts` truncations. Says whether it could
-    /// follow; it gets a number either way.
-    pub(crate) fn add(&mut self, ops: &[Op], cuts: u32) -> bool {
+    /// follow; it gets a number either way. Those of its records that are `lacking` count as damaged.
+    pub(crate) fn add(&mut self, ops: &[Op], cuts: u32, lacking: &[Damage]) -> bool {
         let offset = self.added;
         self.added += 1;
         if !self.ledger.admits(ops) {
@@ -90,7 +90,18 @@ impl MemberCheck {
                     has_many_terms: false,
                 };
                 self.ledger.part();
-                self.ledger.add(first..next, Ok(origin));
+                let mut reached = first;
+                for damage in lacking {
+                    let lost = damage.indexes().unwrap_or_default();
+                    let lost = lost.start.max(reached)..lost.end.min(next);
+                    if !lost.is_empty() {
+                        let number = self.ledger.note(Some(SHARED), damage.clone());
+                        self.ledger.add(reached..lost.start, Ok(origin));
+                        self.ledger.add(lost.clone(), Err(number..number + 1));
+                        reached = lost.end;
+                    }
+                }
+                self.ledger.add(reached..next, Ok(origin));
             }
         }
         self.ledger.count(cuts);

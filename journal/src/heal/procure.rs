@@ -7,6 +7,7 @@ use cairnlog_base::{Damage, Error, ErrorKind, Progress, Result};
 
 use super::remains::{Remains, Verdict};
 use super::{Answer, Healed, Lent, Question, Reply, Source, Unmended};
+use crate::check::Outline;
 use crate::format::time::Time;
 use crate::log::{Base, State};
 use crate::options::CommitBy;
@@ -109,6 +110,8 @@ pub struct Treatment<'a> {
     pub progress: Progress,
     /// The one member of a set that is examined, or the one that a lone journal asks for.
     pub member: Option<String>,
+    /// Empty unless a closed set's shared journal lacks only members' records.
+    pub outline: Outline,
     pub(crate) healed: Healed,
 }
 
@@ -131,8 +134,8 @@ struct Offer {
 impl<'a> Treatment<'a> {
     /// They are asked in this order.
     pub fn new(sources: Vec<Box<dyn Source + 'a>>) -> Self {
-        let (unique_terms, is_dry_run, progress, member, healed) = Default::default();
-        Self { sources, unique_terms, is_dry_run, progress, member, healed }
+        let (unique_terms, is_dry_run, progress, member, outline, healed) = Default::default();
+        Self { sources, unique_terms, is_dry_run, progress, member, outline, healed }
     }
 
     /// Closes the sources, and says what was done.

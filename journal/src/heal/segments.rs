@@ -1,5 +1,6 @@
 //! Heals a log's segments, one after another.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use cairnlog_base::internal::{DamageExt, ProgressExt};
@@ -21,6 +22,9 @@ pub(crate) struct Supplied {
     pub(crate) records: Records,
     /// Shorter forms of some, for where there is no room for those above.
     pub(crate) shorter: Records,
+    /// In place of `records`, changes that have placeholders for the member's records `lacking`.
+    pub(crate) outline: Records,
+    pub(crate) lacking: Vec<Range<u64>>,
     /// Whether they are not the very records that were lost, but have the same effect.
     pub(crate) are_remade: bool,
     /// Whether a reader that has met the lost ones could mistake them.
@@ -129,12 +133,12 @@ async fn mend(
     ended: &mut Option<Ended>,
 ) -> Result<bool> {
     let (path, other) = (case.layout.path.clone(), case.other_damage(&wanted));
-    let Supplied { mut records, shorter, are_remade, mislead_readers, parts } = if wanted.is_empty()
-    {
-        Supplied::default()
-    } else {
-        ward.supply(treatment, &wanted).await?
-    };
+    let Supplied { mut records, shorter, are_remade, mislead_readers, parts, .. } =
+        if wanted.is_empty() {
+            Supplied::default()
+        } else {
+            ward.supply(treatment, &wanted).await?
+        };
     let make = move || match case.patch(&records, !are_remade) {
         (_, Some(_)) if !shorter.is_empty() => {
             records.extend(shorter);

@@ -3,6 +3,7 @@
 mod histories;
 mod rules;
 mod running;
+mod sets;
 mod sources;
 mod values;
 

@@ -20,6 +20,7 @@ use crate::check::{Plan, SHARED};
 use crate::format::Place;
 use crate::format::marker::Marker;
 use crate::format::name::Name;
+use crate::format::op::Op;
 use crate::format::record;
 use crate::format::set::{Catalogue, Extent, MemberId, SetId, Transit};
 use crate::format::time::Time;
@@ -143,9 +144,9 @@ fn rewrite(site: &Site, name: &str, plan: &Plan) -> Result<(Basis, Option<PathBu
             (change.records(), change.ops().unwrap_or_default(), Batch::new());
         let dates = ops.iter().find_map(|op| Some(Dates::of_append(op.times()?, op.appended()?)));
         let mut dates = dates.unwrap_or_default();
-        for (index, slot) in
-            indexes.zip(record::slots(&records)).filter(|(index, _)| *index >= first)
-        {
+        let appended = ops.iter().find_map(Op::appended).unwrap_or_default();
+        let is_kept = |(index, _): &(u64, _)| *index >= first && indexes.contains(index);
+        for (index, slot) in appended.zip(record::slots(&records)).filter(is_kept) {
             let entry = Entry {
                 time: dates.of(index),
                 ..Entry::new(&records[slot.data]).term(origin.term)

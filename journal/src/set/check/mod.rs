@@ -19,7 +19,7 @@ use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{Disk, Lane, Lock};
 
 use self::salvage::{Salvage, Salvaged};
-use crate::check::{Checked, Loss, MemberCheck, Plan, Report, check_live};
+use crate::check::{Checked, Loss, MemberCheck, Outline, Plan, Report, check_live};
 use crate::format::marker::Marker;
 use crate::format::set::{Change, Sequence};
 use crate::options::{Options, OptionsExt};
@@ -66,18 +66,19 @@ impl SetCheck {
     }
 
     /// Checks the shared journal of the set that `disk` has [entered](Self::enter). If that is
-    /// `for_repair`, nothing else can open the set while the result lives.
+    /// `for_repair`, with what healing has left for that, nothing else can open the set while the
+    /// result lives.
     pub async fn begin(
         disk: &Disk,
         path: &Path,
         options: &Options,
-        for_repair: bool,
+        for_repair: Option<&Outline>,
         progress: &Progress,
     ) -> Result<Self> {
         match Self::read(disk, path, options, for_repair, progress).await {
             // It is read twice, and in between a writer's failed sync may take back what was seen.
-            Err(error) if error.kind() == ErrorKind::Damaged && !for_repair => {
-                Self::read(disk, path, options, false, progress).await
+            Err(error) if error.kind() == ErrorKind::Damaged && for_repair.is_none() => {
+                Self::read(disk, path, options, None, progress).await
             }
             read => read,
         }
@@ -87,9 +88,10 @@ impl SetCheck {
         disk: &Disk,
         path: &Path,
         options: &Options,
-        for_repair: bool,
+        for_repair: Option<&Outline>,
         progress: &Progress,
     ) -> Result<Self> {
+        let (outline, for_repair) = (for_repair.cloned().unwrap_or_default(), for_repair.is_some());
         let (dir, of_set) =
             (Directory { disk: disk.clone(), path: path.to_owned() }, options.clone());
         let lock = move || lock(&dir, &of_set, for_repair).map(|locked| (dir, locked));
@@ -107,7 +109,7 @@ impl SetCheck {
         let progress = progress.clone();
         let salvage = move || {
             let (salvage, shared) =
-                (Salvage::read(&dir, &shared_dir, &checked)?, checked.plan(&[]).report);
+                (Salvage::read(&dir, &shared_dir, &checked, &outline)?, checked.plan(&[]).report);
             drop(shared_pins);
             Ok(Self(Arc::new(Site {
                 dir,
@@ -270,7 +272,7 @@ impl Site {
         }
         let mut check = MemberCheck::begin(&home.journal, extent, state.clone(), &self.progress)?;
         marker.into_iter().for_each(|damage| check.note(damage));
-        member.replay(&mut check, &self.dir.path.join(open::SHARED));
+        member.replay(&mut check, &self.salvage.lacking, &self.dir.path.join(open::SHARED));
         Ok(check.finish(&home.journal.path))
     }
 }
@@ -338,7 +340,8 @@ async fn run(
     let work = move |disk: Disk| async move {
         let (on, at) = (disk.clone(), path.clone());
         let disk = disk.run(Lane::Bulk, move || SetCheck::enter(&on, &at)).await?;
-        let check = SetCheck::begin(&disk, &path, &options, loss.is_some(), &progress).await?;
+        let outline = loss.map(|_| Outline::default());
+        let check = SetCheck::begin(&disk, &path, &options, outline.as_ref(), &progress).await?;
         let (mut report, mut plans) = (check.report(), Vec::new());
         for name in check.members() {
             let plan = match check.member(&name).await {

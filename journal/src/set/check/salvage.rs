@@ -12,7 +12,7 @@ use cairnlog_base::internal::DamageExt;
 use cairnlog_base::{Damage, Result};
 
 use super::orphans;
-use crate::check::{Checked, MemberCheck};
+use crate::check::{Checked, MemberCheck, Outline};
 use crate::format::Flaw;
 use crate::format::set::{
     Catalogue, Census, Item, MemberEntry, MemberId, Sequence, SetId, Transit,
@@ -79,11 +79,12 @@ impl Salvaged {
             .filter_map(|event| if let Event::Change(placed) = event { Some(placed) } else { None })
     }
 
-    pub(super) fn replay(&self, check: &mut MemberCheck, shared_dir: &Path) {
+    pub(super) fn replay(&self, check: &mut MemberCheck, lacking: &Lacking, shared_dir: &Path) {
         for event in &self.events {
             match event {
-                Event::Change((_, change)) => {
-                    if !check.add(&change.ops().unwrap_or_default(), change.cuts) {
+                Event::Change((at, change)) => {
+                    let lacking = lacking.get(&at.index).map_or(&[][..], Vec::as_slice);
+                    if !check.add(&change.ops().unwrap_or_default(), change.cuts, lacking) {
                         check.gap(Damage::new(
                             shared_dir,
                             0,
@@ -120,6 +121,9 @@ impl Salvaged {
         self.events.push(Event::Change((at, change)));
     }
 }
+
+/// By shared record, the members' records for which an [`Outline`] has only placeholders.
+type Lacking = BTreeMap<u64, Vec<Damage>>;
 
 /// Shared records that cannot be used.
 #[derive(Debug)]
@@ -158,11 +162,17 @@ pub(super) struct Salvage {
     pub(super) lost: u64,
     /// Whether a member may have been created or removed in a hole, unknown to any later record.
     pub(super) is_roster_in_doubt: bool,
+    pub(super) lacking: Lacking,
 }
 
 impl Salvage {
     /// Reads what `checked` has found intact in `dir`, the shared journal of `set`. Blocks.
-    pub(super) fn read(set: &Directory, dir: &Path, checked: &Checked) -> Result<Self> {
+    pub(super) fn read(
+        set: &Directory,
+        dir: &Path,
+        checked: &Checked,
+        outline: &Outline,
+    ) -> Result<Self> {
         let (disk, state) = (&set.disk, checked.last_state());
         let flawed = |flaw: Flaw| flaw.into_error(dir, 0, None);
         let value = |name| state.named.values.get(name);
@@ -189,6 +199,11 @@ impl Salvage {
             }
         })?;
         newer.map_or(Ok(()), |flaw| Err(flawed(flaw)))?;
+        // A member that is being detached is not mended, and so would keep its placeholders.
+        let lacking = match transit {
+            None => fill_in(&mut items, catalogue.cut..state.next, outline, checked),
+            Some(_) => Lacking::new(),
+        };
 
         let (mut holes, mut reached) =
             (Holes { all: Vec::new(), dir: dir.to_owned() }, catalogue.cut);
@@ -239,8 +254,34 @@ impl Salvage {
         let stray =
             |&index| Damage::new(dir, 0, "a change is for no member").affecting(index..index + 1);
         senseless.extend(sorter.strays.iter().map(stray));
-        Ok(sorter.finish(id, transit, next, senseless))
+        Ok(Self { lacking, ..sorter.finish(id, transit, next, senseless) })
     }
+}
+
+/// Adds to `items` what the `outline` has for the shared records that are missing `within` them.
+fn fill_in(
+    items: &mut Vec<(SharedAt, Item)>,
+    within: Range<u64>,
+    outline: &Outline,
+    checked: &Checked,
+) -> Lacking {
+    let (intact, mut lacking) = (items.len(), Lacking::new());
+    for (&index, record) in outline.0.iter().filter(|(index, _)| within.contains(index)) {
+        if items[..intact].binary_search_by_key(&index, |(at, _)| at.index).is_err()
+            && let Some(cause) = checked.cause_of(&(index..index + 1))
+            && let Ok(item) = Item::parse(record.data.clone(), record.time)
+        {
+            items
+                .push((SharedAt { index, len: record.data.len() as u32, is_carried: false }, item));
+            let damage = Damage::new(cause.file(), cause.offset(), cause.cause());
+            lacking.insert(
+                index,
+                record.lacking.iter().map(|it| damage.clone().affecting(it.clone())).collect(),
+            );
+        }
+    }
+    items.sort_by_key(|(at, _)| at.index);
+    lacking
 }
 
 struct Sorter {
@@ -364,6 +405,16 @@ impl Sorter {
             self.unlisted.max(self.lost.len() as u64),
             self.holes.after(self.counted_at).is_some(),
         );
-        Salvage { id, members, transit, next_id, next, senseless, lost, is_roster_in_doubt }
+        Salvage {
+            id,
+            members,
+            transit,
+            next_id,
+            next,
+            senseless,
+            lost,
+            is_roster_in_doubt,
+            lacking: Lacking::new(),
+        }
     }
 }

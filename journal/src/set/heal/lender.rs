@@ -128,14 +128,8 @@ impl Lender {
             none => {
                 let entered = disk.run(Lane::Scan, move || SetCheck::enter(&on, &path)).await?;
                 none.insert(
-                    SetCheck::begin(
-                        &entered,
-                        &self.dir,
-                        &self.options,
-                        false,
-                        &Progress::default(),
-                    )
-                    .await?,
+                    SetCheck::begin(&entered, &self.dir, &self.options, None, &Progress::default())
+                        .await?,
                 )
             }
         };

@@ -1,6 +1,7 @@
 //! Makes changes that take the places of a member's lost ones, and have the same outcome.
 
 use std::collections::BTreeSet;
+use std::mem::take;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -12,7 +13,7 @@ use crate::format::op::Op;
 use crate::format::set::{Change, Kind, Sequence};
 use crate::format::time::Time;
 use crate::heal::bridge::{Appends, CatchUp, Gap, Reach, final_state, stand_in};
-use crate::heal::procure::{Patient, Records, Wanted};
+use crate::heal::procure::{Patient, Records, Wanted, runs_without};
 use crate::heal::segments::{Supplied, part};
 use crate::heal::{DamagedPart, Lent, Treatment, Unmended, drops_from};
 use crate::log::State;
@@ -102,9 +103,16 @@ impl<'a> Remaker<'a> {
             let made = match &filling {
                 Ok(filling) => {
                     let records = self.procure(treatment, hole, filling, &mut supplied.parts).await;
-                    records.and_then(|records| {
-                        self.encode(hole, filling, last, &records, &mut supplied)
-                    })
+                    let lacking = runs_without(filling.live.clone(), records.keys().copied());
+                    let made = self.encode(hole, filling, last, &records, &mut supplied);
+                    if lacking.is_empty() {
+                        made
+                    } else {
+                        (supplied.outline, supplied.lacking) =
+                            (take(&mut supplied.records), lacking);
+                        supplied.shorter.clear();
+                        Err(Unmended::DependsOnOther)
+                    }
                 }
                 Err(why) => Err(*why),
             };
@@ -119,6 +127,7 @@ impl<'a> Remaker<'a> {
         if let Some(why) = obstacle.or(self.replay(done..history.changes.len()).err()) {
             for (_, supplied) in &mut all {
                 supplied.records.clear();
+                supplied.outline.clear();
                 supplied
                     .parts
                     .iter_mut()
@@ -207,9 +216,9 @@ impl<'a> Remaker<'a> {
         hole: &Hole,
         Filling { live, .. }: &Filling,
         parts: &mut Vec<DamagedPart>,
-    ) -> Result<Records, Unmended> {
+    ) -> Records {
         if live.is_empty() {
-            return Ok(Records::new());
+            return Records::new();
         }
         let mut wanted =
             Wanted::new(live.clone(), self.lost.damage(hole.slots[0]), self.room(hole));
@@ -234,11 +243,7 @@ impl<'a> Remaker<'a> {
         wanted.terms.0.extend(last.map(|state| (live.end - 1..live.end, state.last.term)));
         let (records, why) = treatment.procure(&self.patient(), &wanted).await;
         parts.extend(wanted.parts(&self.history.entry.name, &records, why));
-        if records.len() as u64 == live.end - live.start {
-            Ok(records)
-        } else {
-            Err(Unmended::DependsOnOther)
-        }
+        records
     }
 
     /// Adds the hole's shared records to `supplied`. The log had ended like `last` before it.

@@ -10,6 +10,7 @@ use cairnlog_disk::internal::DiskExt;
 use super::history::{Histories, Latest, Roll};
 use super::records_of;
 use super::remake::{Lost, Remaker};
+use crate::check::{Outline, Outlined};
 use crate::format::set::{Catalogue, Item, Kind};
 use crate::format::time::Time;
 use crate::format::{Salt, record};
@@ -118,6 +119,23 @@ impl Ward for Shared<'_> {
     }
 }
 
+/// All that was `found`, for a repair. A record whose time is lost takes that of a `sound` one before it.
+fn outline(found: &[(u64, Supplied)], sound: &Records) -> Outline {
+    let mut outline = Outline::default();
+    for Supplied { records, outline: partial, lacking, .. } in found.iter().map(|(_, it)| it) {
+        for (&index, record) in records.iter().chain(partial) {
+            let earlier = sound.range(..index).rev().map(|(_, it)| it);
+            let mut times = [record].into_iter().chain(earlier).map(|it| Time(it.time));
+            let time = times.find(|&it| it != Time::CLOCK).unwrap_or(Time::NONE);
+            outline.0.insert(
+                index,
+                Outlined { data: record.data.clone(), time, lacking: lacking.clone() },
+            );
+        }
+    }
+    outline
+}
+
 impl Shared<'_> {
     async fn find_all(&self, treatment: &mut Treatment<'_>) -> Result<Vec<(u64, Supplied)>> {
         let (site, Self { catalogue, roll, .. }) = (Arc::clone(self.site), self);
@@ -180,6 +198,11 @@ impl Shared<'_> {
                 Supplied { records: copies, are_remade: true, ..Supplied::default() },
             )]),
         );
+        if found.iter().any(|(_, it)| !it.outline.is_empty())
+            && matches!(self.files, Files::Closed(_))
+        {
+            treatment.outline = outline(&found, &records);
+        }
         Ok(found)
     }
 
