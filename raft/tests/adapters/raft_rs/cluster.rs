@@ -42,7 +42,7 @@ fn mortal<T>(
     let outcome = catch_unwind(AssertUnwindSafe(work));
     let unread = |text: &String| text.starts_with("unexpected error");
     let is_damage = match &outcome {
-        Ok(done) => done.as_ref().is_err_and(|error| error.damage().is_some()),
+        Ok(done) => done.as_ref().is_err_and(rot::is_its_doing),
         Err(panic) => panic.downcast_ref().is_some_and(unread),
     };
     if is_rotten && is_damage {
@@ -164,7 +164,7 @@ impl Cluster {
         let Self { machines, world, rng, round, rot: Some(rot), .. } = self else { return };
         let Some(victim) = rot.victim() else {
             let victim = rng.usize(..3);
-            if stormy && rng.u8(..30) == 0 {
+            if stormy && rng.u8(..30) == 0 && machines[victim].running.is_some() {
                 rot.strike(victim, &machines[victim].sim, rng);
             }
             return;

@@ -7,9 +7,13 @@ use std::io::{self, Read, Write};
 use std::pin::pin;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::task::Poll;
+use std::time::Duration;
 
 use cairnlog::sim::Sim;
-use cairnlog::{Batch, Disk, Healed, Healer, Health, Options, Progress, Result, Store, StoreSet};
+use cairnlog::{
+    Batch, Disk, Error, ErrorKind, Healed, Healer, Health, Options, Progress, Result, Store,
+    StoreSet,
+};
 use fastrand::Rng;
 
 use super::DIR;
@@ -74,6 +78,12 @@ fn is_sound(disk: &Disk) -> Result<bool> {
     })
 }
 
+/// Whether `error` is damage, or that of a set which has failed when its mover met some.
+pub(super) fn is_its_doing(error: &Error) -> bool {
+    error.damage().is_some()
+        || error.kind() == ErrorKind::Failed && error.to_string().contains("is damaged")
+}
+
 #[derive(Default)]
 pub(super) struct Rot {
     /// The machine that has damage. Two at once could lose both copies of an entry.
@@ -100,6 +110,8 @@ impl Rot {
 
     /// Spares each log's last segment, where damage to the newest commits passes for a torn write.
     pub(super) fn strike(&self, victim: usize, sim: &Sim, rng: &mut Rng) {
+        // The running node's vote then has its second copy.
+        sim.advance(Duration::from_secs(1));
         let mut files = sim.files(DIR).unwrap();
         files.retain(|path| path.extension().is_some_and(|it| it == "seg"));
         files.retain(|path| !path.starts_with("/node/quarantine"));
