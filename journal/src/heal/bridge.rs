@@ -48,6 +48,14 @@ impl Reach {
     }
 }
 
+/// Where the log goes on after a truncation or a reset. What comes before must leave that uncommitted.
+pub(crate) fn drops_to(op: &Op) -> Option<u64> {
+    match *op {
+        Op::Cut { next, .. } | Op::Reset { first: next, .. } => Some(next),
+        _ => None,
+    }
+}
+
 /// The first record from a gap on that its segment kept, and the highest position before that.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct FirstKept {

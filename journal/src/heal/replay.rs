@@ -7,7 +7,7 @@ use cairnlog_base::Damage;
 use cairnlog_base::internal::DamageExt;
 
 use super::Unmended;
-use super::bridge::{CatchUp, FirstKept, Gap, Reach};
+use super::bridge::{CatchUp, FirstKept, Gap, Reach, drops_to};
 use super::case::Case;
 use super::layout::{Framed, Piece, moves_the_end, ops_of};
 use super::procure::{Records, Runs};
@@ -119,10 +119,7 @@ impl Case {
             }
             reach => reach,
         };
-        let cut_to = following.clone().filter_map(|op| match *op {
-            Op::Cut { next, .. } => Some(next),
-            _ => None,
-        });
+        let cut_to = following.clone().filter_map(drops_to);
         let skippable_before = cut_to.fold(site.state.first, u64::min);
         let later = [after, &site.state];
         let gap = Gap { before: state, reach, has_cut, first_kept, skippable_before, later };

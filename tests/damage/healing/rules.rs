@@ -265,3 +265,29 @@ fn a_wrong_path_another_label_and_a_writer_are_refused() {
     assert_eq!(refusal(DIR, options(&sim.process())), ErrorKind::Locked);
     assert!(!sim.exists("/nothing"));
 }
+
+#[test]
+fn a_lost_commit_is_mended_before_a_reset_to_a_lower_index() {
+    for is_set in [false, true] {
+        let sim = Sim::with(Config::new(0).in_order());
+        let open = || {
+            let options = replica(&sim.process());
+            let set = is_set.then(|| StoreSet::open_blocking(DIR, options.clone()).unwrap());
+            let store = set.as_ref().map(|set| set.store_blocking("only", options.clone()));
+            (store.unwrap_or_else(|| Store::open_blocking(DIR, options)).unwrap(), set)
+        };
+        let (store, set) = open();
+        append(&store, 24);
+        store.journal().write_blocking(Batch::new().reset(Base::new(16, 1))).unwrap();
+        append(&store, 40);
+        store.journal().write_blocking(Batch::new().force_compact_through(30)).unwrap();
+        store.close_blocking().unwrap();
+        set.into_iter().for_each(|set| set.close_blocking().unwrap());
+        flip(&sim, DIR, 19, FRAME_HEADER);
+        let healed = heal(&sim, |_| Healer::new());
+        assert!(healed.is_sound() && !healed.mended().is_empty() && is_sound(&sim), "{healed:?}");
+        let (store, _set) = open();
+        let found = store.journal().reader(..).map(|it| it.unwrap().into_data());
+        assert!(found.eq((31..=40).map(data)));
+    }
+}

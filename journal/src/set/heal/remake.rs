@@ -12,7 +12,7 @@ use super::records_of;
 use crate::format::op::Op;
 use crate::format::set::{Change, Kind, Sequence};
 use crate::format::time::Time;
-use crate::heal::bridge::{Appends, CatchUp, Gap, Reach, final_state, stand_in};
+use crate::heal::bridge::{Appends, CatchUp, Gap, Reach, drops_to, final_state, stand_in};
 use crate::heal::procure::{Patient, Records, Wanted, runs_without};
 use crate::heal::segments::{Supplied, part};
 use crate::heal::{DamagedPart, Lent, Treatment, Unmended, drops_from};
@@ -178,9 +178,8 @@ impl<'a> Remaker<'a> {
             hole.slots.iter().filter_map(|slot| Some((*slot, *latest.addresses.get(slot)?))),
         );
         let needed_from = later.clone().filter_map(|op| match *op {
-            Op::Cut { next, .. } => Some(next),
             Op::Compact { first, .. } => Some(first.saturating_sub(1)),
-            _ => None,
+            _ => drops_to(op),
         });
         let skippable_before =
             needed_from.chain(addresses.first().map(|it| it.1)).fold(self.outcome.first, u64::min);

@@ -207,10 +207,14 @@ impl Cluster {
         while !self.has_converged() {
             let nodes = self.machines.iter().flat_map(|machine| &machine.running);
             let sims = Vec::from_iter(self.machines.iter().map(|machine| &machine.sim));
+            let left =
+                self.rot.as_ref().filter(|_| self.round >= 3000).and_then(|it| it.left(&sims));
+            if left.as_ref().is_some_and(rot::is_beyond_healing) {
+                return println!("a member rightly stays down: {left:?}");
+            }
             assert!(
                 self.round < 3000,
-                "the nodes do not converge:\n{:?}\n{:?}",
-                self.rot.as_ref().map(|rot| rot.left(&sims)),
+                "the nodes do not converge:\n{left:?}\n{:?}",
                 Vec::from_iter(nodes.map(|(_, member)| member.describe()))
             );
             self.run_round(false);

@@ -84,6 +84,15 @@ pub(super) fn is_its_doing(error: &Error) -> bool {
         || error.kind() == ErrorKind::Failed && error.to_string().contains("is damaged")
 }
 
+/// Whether a shared journal has lost a truncation, or a change from the last second before a crash.
+/// A lone store's sealed segments have neither limit, as their footers restate all.
+pub(super) fn is_beyond_healing(healed: &Result<Healed>) -> bool {
+    use cairnlog::Unmended::{MayHaveChangedValues, MayHaveTruncated};
+    let mut reasons = healed.iter().flat_map(Healed::left).filter_map(|part| part.why_left());
+    crate::rerun::is_as_member()
+        && reasons.any(|why| matches!(why, MayHaveChangedValues | MayHaveTruncated))
+}
+
 #[derive(Default)]
 pub(super) struct Rot {
     /// The machine that has damage. Two at once could lose both copies of an entry.
@@ -110,7 +119,7 @@ impl Rot {
 
     /// Spares each log's last segment, where damage to the newest commits passes for a torn write.
     pub(super) fn strike(&self, victim: usize, sim: &Sim, rng: &mut Rng) {
-        // The running node's vote then has its second copy.
+        // Unless the node has just died, its vote then has a second copy.
         sim.advance(Duration::from_secs(1));
         let mut files = sim.files(DIR).unwrap();
         files.retain(|path| path.extension().is_some_and(|it| it == "seg"));
