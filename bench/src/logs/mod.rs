@@ -10,6 +10,8 @@ pub(crate) mod raft_engine;
 #[cfg(feature = "peers")]
 mod raft_log;
 mod several;
+#[cfg(feature = "peers")]
+mod wal_db;
 
 use std::path::Path;
 use std::pin::Pin;
@@ -29,10 +31,10 @@ pub const PREALLOCATED: &str = "cairnlog-preallocated";
 pub const URING: &str = "cairnlog-uring";
 /// cairnlog on plain system calls.
 pub const SYSCALLS: &str = "cairnlog-syscalls";
+/// cairnlog on io_uring, writing through.
+pub const URING_THROUGH: &str = "cairnlog-uring-through";
 /// cairnlog, scanning with the iterator and not the visitor.
 pub const ITERATING: &str = "cairnlog-iterating";
-/// The same, writing through.
-pub const URING_THROUGH: &str = "cairnlog-uring-through";
 /// The one member of a cairnlog set.
 pub const MEMBER: &str = "cairnlog-member";
 
@@ -44,6 +46,8 @@ pub const PEERS: &[&str] = &[
     "okaywal",
     #[cfg(feature = "peers")]
     "raft-log",
+    #[cfg(feature = "peers")]
+    "wal-db",
     #[cfg(feature = "commonware")]
     "commonware",
 ];
@@ -144,6 +148,8 @@ pub fn open(name: &str, dir: &Path, plan: Plan) -> Result<Arc<dyn Log>> {
         "okaywal" => Arc::new(okaywal::Okaywal::open(dir, plan)?),
         #[cfg(feature = "peers")]
         "raft-log" => Arc::new(raft_log::RaftLog::open(dir, plan)?),
+        #[cfg(feature = "peers")]
+        "wal-db" => Arc::new(wal_db::WalDb::open(dir)?),
         #[cfg(feature = "commonware")]
         "commonware" => Arc::new(commonware::Commonware::open(dir, plan)?),
         _ => bail!("this build has no log called {name}; try --all-features"),
