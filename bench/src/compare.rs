@@ -25,7 +25,7 @@ const LONG_ROUNDS: u32 = 3;
 /// Where and how long to measure.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Effort {
-    /// A directory on the disk to measure. It needs 6 GiB, and is left as it was.
+    /// A directory on the disk to measure. It needs 8 GiB, and is left as it was.
     #[arg(long, default_value = "target")]
     pub dir: PathBuf,
     /// How often each figure is measured. Opening and many logs get at most 3 rounds.
