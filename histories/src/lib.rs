@@ -2,7 +2,7 @@
 //!
 //! A history is a sequence of steps that dice choose from a world's table. A broken promise
 //! panics. To add an operation, write a method on the world and give it a row in the table.
-//! `docs/testing.md` has the commands.
+//! `docs/internals/testing.md` has the commands.
 
 #[macro_use]
 mod trace;

@@ -1,4 +1,4 @@
-//! What a fuzz target needs to get past the checksums. The offsets are those of `docs/format.md`.
+//! What a fuzz target needs to get past the checksums. The offsets are those of `docs/internals/format.md`.
 
 use std::ops::Range;
 

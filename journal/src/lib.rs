@@ -19,7 +19,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// `docs/architecture.md` says what each module owns, and which it may import.
+// `docs/internals/architecture.md` says what each module owns, and which it may import.
 mod budget;
 mod check;
 mod commit;

@@ -1,4 +1,4 @@
-//! Imports between the journal's top-level modules run one way, as `docs/architecture.md` says.
+//! Imports between the journal's top-level modules run one way, as `docs/internals/architecture.md` says.
 
 use std::collections::BTreeSet;
 use std::fs;

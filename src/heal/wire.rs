@@ -1,4 +1,4 @@
-//! Questions and answers on a stream, as `docs/healing.md` describes them.
+//! Questions and answers on a stream, as `docs/internals/streams.md` describes them.
 
 use cairnlog_base::internal::ErrorExt;
 use cairnlog_base::internal::tagged::{self, Invalid, REQUIRED};

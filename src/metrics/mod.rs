@@ -1,4 +1,4 @@
-//! Publishes figures through the `metrics` crate. `docs/operations.md` lists them.
+//! Publishes figures through the `metrics` crate. `docs/reference/metrics.md` lists them.
 
 mod commits;
 mod series;

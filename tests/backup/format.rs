@@ -1,4 +1,4 @@
-//! The stored bytes, spelled out as `docs/backup-format.md` gives them.
+//! The stored bytes, spelled out as `docs/internals/backup-format.md` gives them.
 
 use cairnlog::backup::fuzzing;
 use cairnlog::{Batch, Covers, Entry, ErrorKind};

@@ -1,4 +1,4 @@
-//! What stores cost a process over time. `docs/operations.md` has the figures.
+//! What stores cost a process over time. `docs/performance.md` has the figures.
 //!
 //! ```text
 //! cargo bench -p cairnlog-bench --bench stores -- soak|idle

@@ -5,6 +5,7 @@ mod archive;
 mod backup;
 mod heal;
 mod help;
+mod manual;
 mod jsonl;
 mod live;
 mod log;

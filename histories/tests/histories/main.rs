@@ -1,4 +1,4 @@
-//! Fixed seeds. `docs/testing.md` says how to run more.
+//! Fixed seeds. `docs/internals/testing.md` says how to run more.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! The bytes on disk, as `docs/format.md` describes them. Nothing here does I/O.
+//! The bytes on disk, as `docs/internals/format.md` describes them. Nothing here does I/O.
 
 pub(crate) mod footer;
 pub(crate) mod frame;

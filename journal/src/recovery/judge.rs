@@ -1,4 +1,4 @@
-//! Whether the end of a segment's intact frames is the end of the segment. `docs/durability.md`
+//! Whether the end of a segment's intact frames is the end of the segment. `docs/internals/recovery.md`
 //! has the same table.
 
 /// What is known about one segment after scanning it.

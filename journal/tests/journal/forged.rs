@@ -1,4 +1,4 @@
-//! Files whose checksums hold and whose contents are wrong. The offsets are `docs/format.md`'s.
+//! Files whose checksums hold and whose contents are wrong. The offsets are `docs/internals/format.md`'s.
 
 use cairnlog_disk::sim::Sim;
 use cairnlog_journal::ErrorKind::Damaged;

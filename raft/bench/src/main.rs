@@ -1,5 +1,5 @@
 //! Committed writes a second on three raft-rs nodes in one process. Only the log differs between
-//! the runs. `docs/raft.md` has the method and the figures.
+//! the runs. `docs/performance.md` has the method and the figures.
 
 mod clients;
 mod cluster;

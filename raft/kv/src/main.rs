@@ -1,4 +1,4 @@
-//! A replicated key-value store on openraft and cairnlog. `docs/raft.md` shows it in use.
+//! A replicated key-value store on openraft and cairnlog. `docs/guides/raft.md` shows it in use.
 
 mod api;
 mod args;

@@ -1,4 +1,4 @@
-//! What a channel carries between transfers. `docs/raft.md` has the layout.
+//! What a channel carries between transfers. `docs/internals/streams.md` has the layout.
 
 use cairnlog::{Error, ErrorKind, Result};
 use futures_io::{AsyncRead, AsyncWrite};

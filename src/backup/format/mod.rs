@@ -1,4 +1,4 @@
-//! The bytes of all that a location holds, as `docs/backup-format.md` gives them. No I/O.
+//! The bytes of all that a location holds, as `docs/internals/backup-format.md` gives them. No I/O.
 
 pub(super) mod chain;
 pub(super) mod manifest;

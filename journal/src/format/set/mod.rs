@@ -1,4 +1,4 @@
-//! What a set keeps in its shared journal, as `docs/set-format.md` describes it: an `item` in each
+//! What a set keeps in its shared journal, as `docs/internals/set-format.md` describes it: an `item` in each
 //! record, and three named `values`.
 
 mod entry;

@@ -9,7 +9,7 @@ use cairnlog_journal::{Batch, Journal, JournalSet, Progress};
 use super::{SET, assert_refused, member, move_all, open, options, try_member, with_files};
 use crate::support::{fill, machine, write};
 
-// The offsets within an item, as `docs/set-format.md` has them.
+// The offsets within an item, as `docs/internals/set-format.md` has them.
 const KIND: usize = 0;
 const MEMBER: usize = 1;
 const SEQUENCE: usize = 8;

@@ -14,7 +14,7 @@ use super::{
 use crate::opening::forge;
 use crate::support::{FIFTH, assert_filled, compact, fill, kind, machine, rest, roomy};
 
-// The offsets within a marker's slot, as `docs/set-format.md` has them.
+// The offsets within a marker's slot, as `docs/internals/set-format.md` has them.
 const CRC: usize = 24;
 const SEGMENT: usize = 80;
 const SHARED_SIZE: usize = 88;

@@ -1,5 +1,5 @@
 //! A sharded key-value store on raft-rs and cairnlog, with its state in redb. Each shard is a Raft
-//! group. `docs/raft.md` shows it in use.
+//! group. `docs/guides/raft.md` shows it in use.
 
 mod api;
 #[path = "../args.rs"]
