@@ -49,7 +49,8 @@ fn metrics_follow_the_stats_and_are_all_described_and_in_the_manual() {
     node.store.close_blocking().unwrap();
     assert_eq!(of_store("hold_lag_records", ",hold=\"exporter\""), 0.0);
 
-    let (page, manual) = (exporter.handle().render(), include_str!("../../docs/reference/metrics.md"));
+    let (page, manual) =
+        (exporter.handle().render(), include_str!("../../docs/reference/metrics.md"));
     let named = |kind| page.lines().filter_map(move |it| it.strip_prefix(kind)?.split(' ').next());
     assert!(named("# TYPE cairnlog_").eq(named("# HELP cairnlog_")));
     assert!(named("# TYPE cairnlog_").count() > 30);

@@ -17,7 +17,8 @@ fn every_command_has_an_example_and_is_in_the_manual() {
     let commands = listed.map_while(|line| line.split_whitespace().next());
     let commands: Vec<_> = commands.filter(|command| *command != "help").collect();
     assert!(commands.contains(&"append") && commands.contains(&"man"), "{commands:?}");
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/cli.md"));
+    let manual =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/cli.md"));
     let manual = manual.unwrap();
     sh.ok("cairnlog man --to pages");
     for command in commands {

@@ -39,7 +39,9 @@ fn follow_links(page: &Path) -> BTreeSet<PathBuf> {
 fn every_link_leads_somewhere_and_every_page_is_listed() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().canonicalize().unwrap();
     let mut listed = follow_links(&root.join("docs/README.md"));
-    listed.extend(["README.md", "CONTRIBUTING.md"].iter().flat_map(|it| follow_links(&root.join(it))));
+    listed.extend(
+        ["README.md", "CONTRIBUTING.md"].iter().flat_map(|it| follow_links(&root.join(it))),
+    );
     for page in pages(&root.join("docs")) {
         assert!(listed.contains(&page), "{page:?} is not listed");
         follow_links(&page);

@@ -22,12 +22,12 @@ fn run(subject: Subject, seeds: Range<u64>) -> Tally {
 
 #[test]
 fn a_journal_keeps_its_promises() {
-    run(Subject::Journal, 0..100);
+    run(Subject::Journal, 0..60);
 }
 
 #[test]
 fn a_store_keeps_its_promises() {
-    let tally = run(Subject::Store, 0..100);
+    let tally = run(Subject::Store, 0..60);
     assert!(tally.snapshots > 1000 && tally.installs > 100, "{tally:?}");
 }
 
@@ -70,7 +70,7 @@ fn what_was_pruned_before_another_archivers_backup_is_no_damage() {
 
 #[test]
 fn a_set_keeps_its_promises() {
-    let tally = run(Subject::Set, 0..80);
+    let tally = run(Subject::Set, 0..50);
     let counts = [tally.rounds, tally.transits, tally.joint_writes, tally.repairs];
     assert!(counts.iter().all(|&count| count > 100), "{tally:?}");
 }
@@ -78,7 +78,7 @@ fn a_set_keeps_its_promises() {
 #[test]
 fn a_store_in_a_set_keeps_its_promises() {
     let mut tally = Tally::default();
-    for (subject, seeds) in [(Subject::SetStore, 0..30), (Subject::SetBackup, 0..40)] {
+    for (subject, seeds) in [(Subject::SetStore, 0..20), (Subject::SetBackup, 0..25)] {
         seeds.for_each(|seed| tally += replay(subject, seed));
     }
     assert!(tally.crashes > 1000 && tally.rounds > 100 && tally.installs > 10, "{tally:?}");

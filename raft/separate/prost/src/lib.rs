@@ -43,7 +43,9 @@ mod storage;
 mod write;
 
 use cairnlog_raft::internal;
-pub use cairnlog_raft::{Delivered, Groups, Offer, SnapshotChannel, cairnlog, heal, heal_blocking, options};
+pub use cairnlog_raft::{
+    Delivered, Groups, Offer, SnapshotChannel, cairnlog, heal, heal_blocking, options,
+};
 pub use groups::{founding, persist_all, persist_all_blocking, submit_all, submit_all_blocking};
 pub use import::{import, import_blocking};
 pub use raft;

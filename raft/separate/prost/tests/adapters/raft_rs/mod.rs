@@ -1,13 +1,13 @@
 #[path = "../../../../../tests/adapters/raft_rs/cluster.rs"]
 mod cluster;
-#[path = "../../../../../tests/adapters/raft_rs/rot.rs"]
-mod rot;
 #[path = "../../../../../tests/adapters/raft_rs/groups.rs"]
 mod groups;
 #[path = "../../../../../tests/adapters/raft_rs/import.rs"]
 mod import;
 #[path = "../../../../../tests/adapters/raft_rs/member.rs"]
 mod member;
+#[path = "../../../../../tests/adapters/raft_rs/rot.rs"]
+mod rot;
 #[path = "../../../../../tests/adapters/raft_rs/setup.rs"]
 mod setup;
 #[path = "../../../../../tests/adapters/raft_rs/single.rs"]
