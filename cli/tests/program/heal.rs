@@ -22,7 +22,8 @@ fn assert_whole(sh: &Shell, store: &str) {
 #[test]
 fn a_copy_mends_one_segment_but_only_with_apply() {
     let sh = replicas();
-    let (sound, peer) = (sh.fingerprint("s/journal"), sh.fingerprint("peer"));
+    sh.ok("cp -a s sound");
+    let peer = sh.fingerprint("peer");
     let file = sh.spoil("s/journal", "precious");
     let spoiled = sh.fingerprint("s");
     let said = sh.ends("cairnlog repair s --from peer", 3, &[]);
@@ -31,7 +32,10 @@ fn a_copy_mends_one_segment_but_only_with_apply() {
 
     let said = sh.ends("cairnlog repair s --from peer --apply -v", 0, &["rewrote 1 segment"]);
     assert_says(&said, &["mended", "5001"]);
-    assert_eq!((sh.fingerprint("s/journal"), sh.fingerprint("peer")), (sound, peer));
+    // The mended segment leaves out the unused blocks after its footer.
+    sh.ok("for it in s/journal/*; do cmp -n $(stat -c %s $it) $it sound/${it#s/} || exit; done");
+    assert_whole(&sh, "s");
+    assert_eq!(sh.fingerprint("peer"), peer);
     assert_says(&sh.ok("cairnlog repair s --from peer --apply"), &["nothing to repair"]);
 }
 
