@@ -81,6 +81,22 @@ fn fcntl(file: &File, command: c_int, kind: c_int, range: Range<u64>) -> io::Res
     }
 }
 
+/// Whether it is certain that no other descriptor or map of the file exists, in any process. The
+/// kernel grants a write lease only then.
+#[allow(unsafe_code)]
+pub(super) fn is_only_user(file: &File) -> bool {
+    /// ext4, XFS and btrfs. Where one file system lies on another, a lease does not see a map.
+    const PLAIN: [u32; 3] = [0xef53, 0x5846_5342, 0x9123_683e];
+    const F_SETSIG: libc::c_int = 10;
+    // SAFETY: the descriptor is open, and these commands take a number.
+    let set = |command, to: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), command, to) == 0 };
+    rustix::fs::fstatfs(file).is_ok_and(|found| PLAIN.contains(&(found.f_type as u32)))
+        // An open during the lease sends a signal. SIGIO would end the process, and this one is ignored.
+        && set(F_SETSIG, libc::SIGURG)
+        && set(libc::F_SETLEASE, libc::F_WRLCK)
+        && set(libc::F_SETLEASE, libc::F_UNLCK)
+}
+
 #[cfg(test)]
 mod tests {
     use super::super::directory::At;
@@ -102,20 +118,4 @@ mod tests {
         let free = [0, 1, 2].map(|at| next.try_lock(at..at + 1, Lock::Exclusive).unwrap());
         assert_eq!(free, [true, false, true]);
     }
-}
-
-/// Whether it is certain that no other descriptor or map of the file exists, in any process. The
-/// kernel grants a write lease only then.
-#[allow(unsafe_code)]
-pub(super) fn is_only_user(file: &File) -> bool {
-    /// ext4, XFS and btrfs. Where one file system lies on another, a lease does not see a map.
-    const PLAIN: [u32; 3] = [0xef53, 0x5846_5342, 0x9123_683e];
-    const F_SETSIG: libc::c_int = 10;
-    // SAFETY: the descriptor is open, and these commands take a number.
-    let set = |command, to: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), command, to) == 0 };
-    rustix::fs::fstatfs(file).is_ok_and(|found| PLAIN.contains(&(found.f_type as u32)))
-        // An open during the lease sends a signal. SIGIO would end the process, and this one is ignored.
-        && set(F_SETSIG, libc::SIGURG)
-        && set(libc::F_SETLEASE, libc::F_WRLCK)
-        && set(libc::F_SETLEASE, libc::F_UNLCK)
 }
