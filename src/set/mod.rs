@@ -168,7 +168,6 @@ impl StoreSet {
         JournalSet::exists(dir, &options.journal)
     }
 
-    #[cfg(feature = "backup")]
     pub(crate) fn parts(&self) -> &Arc<SetParts> {
         &self.0.parts
     }
