@@ -4,12 +4,12 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use cairnlog::StoreSet;
-use cairnlog::{Existence, Io, Options, Store};
+use cairnlog::{ErrorKind, Existence, Io, Options, Store};
 use clap::{Args, ValueEnum};
 use indicatif::HumanBytes;
 
 use crate::failure::{Failure, Result};
-use crate::text;
+use crate::{messages, text};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Options of every command")]
@@ -85,6 +85,17 @@ impl Common {
         self.member.is_none() && StoreSet::exists(dir, &self.options()).unwrap_or(false)
     }
 
+    /// Refuses `--store` on a lone store.
+    pub(crate) fn check_member(&self, dir: &Path) -> Result {
+        if self.member.is_some() && is_lone_store(dir) {
+            return Err(Failure::failed(format_args!(
+                "{} holds a lone store, not a set: leave out --store",
+                dir.display()
+            )));
+        }
+        Ok(())
+    }
+
     /// Opens the store in `dir`, or the member that is named together with its set.
     fn open(&self, dir: &Path, options: Options) -> Result<(Store, Option<StoreSet>)> {
         let Some(name) = &self.member else {
@@ -96,6 +107,7 @@ impl Common {
             }
             return Ok((Store::open_blocking(directory(dir)?, options)?, None));
         };
+        self.check_member(dir)?;
         let set = open_set(dir, options.clone())?;
         Ok((set.store_blocking(name, options)?, Some(set)))
     }
@@ -135,7 +147,24 @@ impl Common {
 
 /// Opens a set that exists.
 pub(crate) fn open_set(dir: &Path, options: Options) -> Result<StoreSet> {
-    Ok(StoreSet::open_blocking(directory(dir)?, options.existence(Existence::MustExist))?)
+    let opened = StoreSet::open_blocking(directory(dir)?, options.existence(Existence::MustExist));
+    opened.map_err(|error| match error.kind() {
+        ErrorKind::NotFound if !dir.exists() => {
+            Failure::failed(format_args!("{error}; `cairnlog set create` makes one"))
+        }
+        _ => error.into(),
+    })
+}
+
+pub(crate) fn is_lone_store(dir: &Path) -> bool {
+    dir.join("journal").is_dir()
+}
+
+/// Names are taken exactly, so a stray space makes a second member that looks like the first.
+pub(crate) fn warn_if_padded(name: &str) {
+    if name.trim() != name {
+        messages::warn(format_args!("the member's name {name:?} starts or ends with a space"));
+    }
 }
 
 /// Opens a set that exists for `work`, and closes it whatever comes of that.
@@ -164,9 +193,10 @@ pub(crate) fn size_within(
 ) -> impl Fn(&str) -> Result<u64, String> + Clone {
     move |text| match parse_size::parse_size(text) {
         Ok(size) if range.contains(&size) => Ok(size),
-        Ok(_) => {
+        Ok(size) => {
             let (least, most) = (HumanBytes(*range.start()), HumanBytes(*range.end()));
-            Err(format!("it must be from {least} to {most}"))
+            // 4M is less than 4MiB, which a bare range would not explain.
+            Err(format!("it must be from {least} to {most}, and is {}", HumanBytes(size)))
         }
         Err(_) => Err("a size reads like 4096, 64KiB, 1MiB or 1GB".to_owned()),
     }

@@ -16,7 +16,7 @@ Examples:
   cairnlog hold set data audit --from 100
   cairnlog hold release data audit";
 
-/// List, set or release holds, the named cursors that keep compaction back
+/// List, set or release holds, the readers' named places, which keep compaction back
 #[derive(Debug, Subcommand)]
 #[command(after_help = EXAMPLES)]
 pub(crate) enum Command {

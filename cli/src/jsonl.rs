@@ -147,8 +147,9 @@ pub(crate) fn parse(line: &[u8]) -> Result<Option<Parsed<'static>>, String> {
     };
     let numbers = [fields.index, fields.term, fields.position];
     let [index, term, position] = numbers.map(|number| number.map(|Whole(number)| number));
-    let time = fields.time.map(|it| it.as_str().map_or(Err(time::TIME_EXAMPLE), time::parse));
-    let time = time.transpose().map_err(|example| format!("cannot read its `time`: {example}"))?;
+    let time =
+        fields.time.map(|it| it.as_str().map_or_else(|| time::parse(&it.to_string()), time::parse));
+    let time = time.transpose().map_err(|why| format!("cannot read its `time`: {why}"))?;
     Ok(Some(Parsed { store: fields.store, index, term, position, time, data: data.into() }))
 }
 

@@ -97,6 +97,7 @@ fn run(Program { command, common }: Program) -> Result {
     if common.member.is_some() && !command.takes_a_store() {
         return Err(Failure::new(Status::Usage, "this command takes no store, and so no --store"));
     }
+    common.member.as_deref().into_iter().for_each(args::warn_if_padded);
     match command {
         Command::Append(command) => command.run(&common),
         Command::Read(command) => command.run(&common),

@@ -25,10 +25,10 @@ Examples:
 pub(crate) struct Retain {
     /// The directory of a store, or of a set for each of its members
     dir: PathBuf,
-    /// Drop the records from the log's start that are older
+    /// Drop the records from the log's start that are older than this, such as 12h or 7d
     #[arg(long, value_name = "D", value_parser = time::duration, allow_hyphen_values = true)]
     age: Option<Duration>,
-    /// Keep only the newest records that take this much
+    /// Keep only the newest records that take this much, such as 10GiB
     #[arg(long, value_name = "S", value_parser = size_within(0..=u64::MAX))]
     size: Option<u64>,
     /// Break the holds that would keep such records

@@ -33,7 +33,7 @@ const EXAMPLES: &str = "\
 Examples:
   cairnlog append data events.txt
   tail -F app.log | cairnlog append data --ack
-  cairnlog read old --format jsonl | cairnlog append new --format jsonl
+  cairnlog read old --format jsonl --times | cairnlog append new --format jsonl
   echo '{\"store\":\"orders\",\"data\":\"paid\"}' | cairnlog append set --format jsonl";
 
 /// Append a file or stdin, creating the store if there is none

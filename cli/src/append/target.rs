@@ -6,6 +6,8 @@ use cairnlog::limits::journal::MAX_MEMBERS;
 use cairnlog::{Accepted, Batch, Error, ErrorKind, Journal, Options, Result, StoreSet};
 use futures_lite::future;
 
+use crate::args::warn_if_padded;
+
 #[derive(Debug)]
 pub(super) enum Target {
     /// With its name, if it is a member.
@@ -71,7 +73,7 @@ impl Target {
                 refuse(format!("its `store` is {store:?}, but --store is {name:?}"))
             }
             (Self::One(_, None), Some(_)) => {
-                refuse("it has a `store`, which only a set takes".to_owned())
+                refuse("it has a `store`, which only a set takes (`cairnlog set create` makes one in a new directory)".to_owned())
             }
             (Self::Set(_), None) => {
                 refuse("it has no `store`, which says which member it is for".to_owned())
@@ -106,6 +108,7 @@ impl Target {
 impl Members {
     /// Only the journal stays open, which takes less memory.
     fn add(&mut self, name: &str, journal: &Journal) -> usize {
+        warn_if_padded(name);
         self.numbers.insert(name.to_owned(), self.journals.len());
         self.journals.push(journal.clone());
         self.journals.len() - 1

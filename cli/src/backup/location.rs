@@ -4,11 +4,12 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use cairnlog::backup::Backups;
-use cairnlog::{Error, ErrorKind};
+use cairnlog::{Error, ErrorKind, Options, StoreSet};
 use clap::Args;
 
-use crate::args::size_within;
+use crate::args::{is_lone_store, size_within};
 use crate::failure::{Failure, Result, Status};
+use crate::messages;
 use crate::progress::Bar;
 
 #[derive(Debug, Args)]
@@ -38,7 +39,15 @@ impl KeyFile {
     }
 
     pub(crate) fn open(&self, url: &OsStr) -> Result<Backups> {
-        let backups = Backups::open(url)?;
+        let (backups, path) = (Backups::open(url)?, Path::new(url));
+        // Only a warning, since a location may lie in any directory.
+        if path.is_dir()
+            && (is_lone_store(path) || StoreSet::exists(path, &Options::default()).unwrap_or(false))
+        {
+            messages::warn(format_args!(
+                "{backups} holds a store or a set, but is given as the backup location"
+            ));
+        }
         match &self.key_file {
             Some(file) => keys::unlock(backups, file),
             None => Ok(backups),

@@ -2,13 +2,14 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
+use std::process::ExitStatus;
 
-use cairnlog::{DamagedPart, Healed, Healer, Options, StoreSet, Unmended};
+use cairnlog::{DamagedPart, Finding, Healed, Healer, Options, Report, StoreSet, Unmended};
 use clap::Args;
 use indicatif::HumanBytes;
 
-use super::{conclude, list, set, verify};
-use crate::args::{Common, directory};
+use super::{conclude, list, loses_state, set, verify};
+use crate::args::{Common, directory, is_lone_store};
 use crate::backup::KeyFile;
 use crate::failure::{Failure, Result, Status};
 use crate::output::{self, Output};
@@ -63,15 +64,15 @@ impl Sources {
         }
         let healed = cairnlog::heal_blocking(directory(dir)?, options, healer);
         // Each has said on stderr why it failed, and the result says what that has cost.
-        children.iter_mut().for_each(|child| _ = exec::end(child));
+        let ends = Vec::from_iter(children.iter_mut().map(|it| exec::end(it).ok().flatten()));
         drop(bar);
-        self.report(&healed?, apply)
+        self.report(&healed?, &ends, apply)
     }
 
     fn add<'a>(&self, healer: Healer<'a>, from: &OsStr, common: &Common) -> Result<Healer<'a>> {
         let path = Path::new(from);
         let is_url = !path.exists() && from.to_string_lossy().contains(':');
-        if path.join("journal").is_dir() || StoreSet::exists(directory(path)?, &common.options())? {
+        if is_lone_store(path) || StoreSet::exists(directory(path)?, &common.options())? {
             Ok(healer.copy(path, common.options()))
         } else if is_url || path.join("backups").is_dir() {
             Ok(healer.backups(&self.key.open(from)?))
@@ -83,11 +84,16 @@ impl Sources {
         }
     }
 
-    fn report(&self, healed: &Healed, apply: bool) -> Result<bool> {
+    /// `ends` says how each command of `--exec` has ended.
+    fn report(&self, healed: &Healed, ends: &[Option<ExitStatus>], apply: bool) -> Result<bool> {
         let names = Vec::from_iter(self.from.iter().chain(&self.exec));
         let errors = healed.source_errors().iter();
-        let mut errors =
-            errors.map(|(number, error)| format!("cannot use {:?}: {error}", names[*number]));
+        let mut errors = errors.map(|(number, error)| {
+            let end = number.checked_sub(self.from.len()).and_then(|command| ends[command]);
+            let code = end.and_then(|it| it.code()).filter(|&code| code != 0);
+            let end = code.map(|code| format!("; the command failed (exit status: {code})"));
+            format!("cannot use {:?}: {error}{}", names[*number], end.unwrap_or_default())
+        });
         let has_found = !healed.mended().is_empty() || !healed.is_sound();
         let write = |output: &mut Output| {
             let name = if apply { "mended" } else { "would mend" };
@@ -105,6 +111,9 @@ impl Sources {
         } else if !apply && has_found {
             let advice = match healed.is_sound() {
                 true => "to mend it, add --apply",
+                false if healed.mended().is_empty() => {
+                    "try another source; `cairnlog verify` says what a repair without one would cost"
+                }
                 false => {
                     "--apply mends what it can; `cairnlog verify` then says what the rest would cost"
                 }
@@ -125,18 +134,42 @@ impl Sources {
 }
 
 /// Whether healing needs no source, as for a vote with a second copy, where a repair would lose data.
-/// Any error is left for the repair to meet.
 fn averts_loss(common: &Common, dir: &Path, options: &Options) -> bool {
+    unaided(common, dir, options).is_some()
+        && match common.member.is_some() || common.means_a_whole_set(dir) {
+            true => set::check(common, dir).is_ok_and(|it| it.loses_data()),
+            false => verify(dir, options.clone()).is_ok_and(|it| it.loses_data()),
+        }
+}
+
+/// Whether the healing that `repair` does by itself averts all the loss that these `reports` foresee,
+/// with the damage to a set's `shared` journal. They go by a repair alone.
+pub(super) fn averts_all_loss<'a>(
+    common: &Common,
+    dir: &Path,
+    shared: &'a [Finding],
+    reports: impl Iterator<Item = &'a Report> + Clone,
+) -> bool {
+    let found = shared.iter().chain(reports.clone().flat_map(Report::findings));
+    let mut costly = found.filter(|it| it.loses_data()).peekable();
+    // Healing does not look at snapshots, nor at members' segments behind a damaged shared journal.
+    costly.peek().is_some()
+        && !reports.into_iter().any(loses_state)
+        && unaided(common, dir, &common.options()).is_some_and(|healed| {
+            costly.all(|found| {
+                healed.mended().iter().any(|it| it.damage().file() == found.damage().file())
+            })
+        })
+}
+
+/// A dry run without a source, if that mends all that it finds. Any error is left for the repair to meet.
+fn unaided(common: &Common, dir: &Path, options: &Options) -> Option<Healed> {
     let bar = Bar::bytes("examining");
     let healer = Healer::new().dry_run(true).with_progress(bar.progress());
     let healer = common.member.iter().fold(healer, Healer::member);
     let healed = cairnlog::heal_blocking(dir, options.clone(), healer);
     drop(bar);
-    healed.is_ok_and(|it| it.is_sound() && !it.mended().is_empty())
-        && match common.member.is_some() || common.means_a_whole_set(dir) {
-            true => set::check(common, dir).is_ok_and(|it| it.loses_data()),
-            false => verify(dir, options.clone()).is_ok_and(|it| it.loses_data()),
-        }
+    healed.ok().filter(|it| it.is_sound() && !it.mended().is_empty())
 }
 
 fn describe(part: &DamagedPart) -> String {

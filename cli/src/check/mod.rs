@@ -31,19 +31,21 @@ pub(crate) struct Verify {
 
 impl Verify {
     pub(crate) fn run(self, common: &Common) -> Result {
+        common.check_member(&self.dir)?;
         if common.member.is_some() || common.means_a_whole_set(&self.dir) {
             return set::verify(common, &self.dir, self.json);
         }
         let (dir, report) = (&common.words(&self.dir), verify(&self.dir, common.options())?);
+        let heals = heal::averts_all_loss(common, &self.dir, &[], [&report].into_iter());
         conclude(report.is_sound(), |output| match self.json {
-            true => output.json(&object(dir, &report)),
+            true => output.json(&object(dir, &report, heals)),
             false if report.is_sound() => {
                 let (kept, bytes) =
                     (text::records(report.kept()), HumanBytes(report.bytes_checked()));
                 output.line(format_args!("no damage in {bytes}, with {kept}"))?;
                 need(dir, &report, output)
             }
-            false => plan(dir, &report, output),
+            false => plan(dir, &report, heals, output),
         })
     }
 }
@@ -77,6 +79,7 @@ pub(crate) struct Repair {
 
 impl Repair {
     pub(crate) fn run(self, common: &Common) -> Result {
+        common.check_member(&self.dir)?;
         let options = CommitBy::apply(self.commit_by, common.options());
         let loss = if self.accept_loss { Loss::Accept } else { Loss::Refuse };
         let has_healed = self.sources.heal(common, &self.dir, options.clone(), self.apply)?;
@@ -92,7 +95,7 @@ impl Repair {
         };
         let dir = &common.words(&self.dir);
         if !self.apply && !report.is_sound() {
-            return conclude(false, |output| plan(dir, &report, output));
+            return conclude(false, |output| plan(dir, &report, false, output));
         }
         output::print(|output| {
             if report.is_sound() && !has_healed {
@@ -109,7 +112,7 @@ impl Repair {
 fn apply<T>(loss: Loss, repair: impl FnOnce(Progress) -> cairnlog::Result<T>) -> Result<T> {
     repair(Bar::bytes("repairing").progress()).map_err(|error| {
         if error.kind() == ErrorKind::Protected && loss == Loss::Refuse {
-            Failure::new(Status::Damaged, format_args!("{error}; --accept-loss allows that"))
+            Failure::new(Status::Damaged, format_args!("{error}; --accept-loss allows that, but first try --from or --exec if another copy has the records"))
         } else {
             error.into()
         }
@@ -137,21 +140,51 @@ fn cost(loses_data: bool) -> &'static str {
     if loses_data { "loses data" } else { "loses no data" }
 }
 
-fn describe(found: &Finding) -> String {
-    format!("{} (mending it {})", found.damage(), cost(found.loses_data()))
+/// Here and below, `heals` says that `repair` averts the report's loss by healing, with no source.
+fn describe(found: &Finding, heals: bool) -> String {
+    format!("{} (mending it {})", found.damage(), cost(found.loses_data() && !heals))
+}
+
+/// The kind and the text of each step.
+fn steps(report: &Report, heals: bool) -> Vec<(&str, String)> {
+    let heals = heals && report.loses_data();
+    let healing = heals.then(|| ("heal", "heal the journal, which needs no source".to_owned()));
+    let is_left = |step: &&RepairStep| {
+        !heals || matches!(step.kind(), "quarantine_snapshot" | "make_directories")
+    };
+    let left = report.steps().iter().filter(is_left).map(|step| (step.kind(), step.to_string()));
+    healing.into_iter().chain(left).collect()
+}
+
+fn loses_state(report: &Report) -> bool {
+    report.steps().iter().any(|step| matches!(step, RepairStep::LoseState { .. }))
+}
+
+/// Whether the journal loses something, which another copy of it may have.
+fn loses_records(report: &Report) -> bool {
+    report.steps().iter().any(|it| matches!(it.kind(), "lose" | "go_on_stale" | "lose_unexported"))
 }
 
 /// Here and below, `dir` is the arguments that name the store.
-fn plan(dir: &str, report: &Report, output: &mut Output) -> Result {
-    list(output, "damage", report.findings().iter().map(describe))?;
-    list(output, "a repair would", report.steps())?;
-    if report.steps().iter().any(|step| matches!(step, RepairStep::LoseState { .. })) {
+fn plan(dir: &str, report: &Report, heals: bool, output: &mut Output) -> Result {
+    list(output, "damage", report.findings().iter().map(|it| describe(it, heals)))?;
+    list(output, "a repair would", steps(report, heals).into_iter().map(|(_, text)| text))?;
+    if loses_state(report) {
         let receive = receive_command(dir);
         output.line(format_args!(
             "to keep the state, first pipe a sound snapshot into `{receive}`"
         ))?;
     }
-    advise(dir, report.loses_data(), output)
+    if loses_records(report) && !heals {
+        advise_healing(dir, output)?;
+    }
+    advise(dir, report.loses_data() && !heals, output)
+}
+
+fn advise_healing(dir: &str, output: &mut Output) -> Result {
+    output.line(format_args!(
+        "to keep the records, first try `cairnlog repair {dir} --from PATH_OR_URL --apply` with a copy or a backup location, or --exec with a peer"
+    ))
 }
 
 fn advise(dir: &str, loses_data: bool, output: &mut Output) -> Result {
@@ -179,7 +212,7 @@ fn bounds(mut indexes: Range<u64>) -> Value {
     json!({ "first_index": indexes.clone().next(), "last_index": indexes.next_back() })
 }
 
-fn finding(found: &Finding) -> Value {
+fn finding(found: &Finding, heals: bool) -> Value {
     let (damage, indexes) = (found.damage(), found.damage().indexes());
     json!({
         "file": damage.file().to_string_lossy(),
@@ -187,22 +220,26 @@ fn finding(found: &Finding) -> Value {
         "first_index": indexes.as_ref().map(|indexes| indexes.start),
         "last_index": indexes.and_then(|mut indexes| indexes.next_back()),
         "cause": damage.cause(),
-        "loses_data": found.loses_data(),
+        "loses_data": found.loses_data() && !heals,
     })
 }
 
-fn object(dir: &str, report: &Report) -> Value {
-    let step = |step: &RepairStep| json!({ "kind": step.kind(), "text": step.to_string() });
+fn object(dir: &str, report: &Report, heals: bool) -> Value {
+    let step = |(kind, text)| json!({ "kind": kind, "text": text });
+    let (loses_data, mut kept) = (report.loses_data() && !heals, report.kept());
+    if let Some(saved) = report.lost().filter(|_| heals) {
+        kept.end = kept.end.max(saved.end);
+    }
     json!({
         "sound": report.is_sound(),
         "bytes_checked": report.bytes_checked(),
-        "damage": Vec::from_iter(report.findings().iter().map(finding)),
-        "remedy": (!report.is_sound()).then(|| repair_command(dir, report.loses_data())),
-        "steps": Vec::from_iter(report.steps().iter().map(step)),
-        "loses_data": report.loses_data(),
-        "kept": bounds(report.kept()),
-        "lost": report.lost().map(bounds),
-        "may_be_stale": report.may_be_stale(),
+        "damage": Vec::from_iter(report.findings().iter().map(|it| finding(it, heals))),
+        "remedy": (!report.is_sound()).then(|| repair_command(dir, loses_data)),
+        "steps": Vec::from_iter(steps(report, heals).into_iter().map(step)),
+        "loses_data": loses_data,
+        "kept": bounds(kept),
+        "lost": report.lost().filter(|_| !heals).map(bounds),
+        "may_be_stale": report.may_be_stale() && !heals,
         "needs_snapshot": report.needs_snapshot(),
     })
 }

@@ -6,7 +6,8 @@ use cairnlog::{Finding, Loss, Report, SetReport, StoreSet};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
-use super::{advise, apply, conclude, describe, finding, list, need, object, repair_command};
+use super::{advise, advise_healing, apply, conclude, describe, finding, heal, list};
+use super::{loses_records, need, object, repair_command, steps};
 use crate::args::{Common, directory};
 use crate::failure::Result;
 use crate::output::{self, Output};
@@ -28,8 +29,10 @@ fn to_repair(common: &Common, dir: &Path, report: &SetReport) -> String {
 
 pub(super) fn verify(common: &Common, dir: &Path, json: bool) -> Result {
     let report = check(common, dir)?;
+    let members = report.members().iter().map(|(_, it)| it);
+    let heals = heal::averts_all_loss(common, dir, report.findings(), members);
     conclude(report.is_sound(), |output| match json {
-        true => output.json(&set_object(common, dir, &report)),
+        true => output.json(&set_object(common, dir, &report, heals)),
         false if report.is_sound() => {
             let contents = match report.members() {
                 [(_, only)] if common.member.is_some() => text::records(only.kept()),
@@ -41,7 +44,7 @@ pub(super) fn verify(common: &Common, dir: &Path, json: bool) -> Result {
             ))?;
             needs(dir, &report, output)
         }
-        false => plan(common, dir, &report, output),
+        false => plan(common, dir, &report, heals, output),
     })
 }
 
@@ -56,38 +59,50 @@ pub(super) fn repair(common: &Common, dir: &Path, loss: Option<Loss>, has_healed
         }
     };
     if loss.is_none() && !report.is_sound() {
-        return conclude(false, |output| plan(common, dir, &report, output));
+        return conclude(false, |output| plan(common, dir, &report, false, output));
     }
     output::print(|output| {
         if report.is_sound() && !has_healed {
             output.line("nothing to repair")?;
         }
-        details(&report, ["found", "done"], |found| found.damage().to_string(), output)?;
+        details(&report, ["found", "done"], |found| found.damage().to_string(), false, output)?;
         list(output, "kept", report.quarantined().iter().map(|path| path.display()))?;
         needs(dir, &report, output)
     })
 }
 
-fn plan(common: &Common, dir: &Path, report: &SetReport, output: &mut Output) -> Result {
-    details(report, ["damage", "a repair would"], describe, output)?;
-    advise(&to_repair(common, dir, report), report.loses_data(), output)
+fn plan(
+    common: &Common,
+    dir: &Path,
+    report: &SetReport,
+    heals: bool,
+    output: &mut Output,
+) -> Result {
+    details(report, ["damage", "a repair would"], |it| describe(it, heals), heals, output)?;
+    let (dir, loses_data) = (&to_repair(common, dir, report), report.loses_data() && !heals);
+    if loses_data && report.members().iter().any(|(_, it)| loses_records(it)) {
+        advise_healing(dir, output)?;
+    }
+    advise(dir, loses_data, output)
 }
 
 /// Lists the damage and the steps, under these two `names`.
 fn details(
     report: &SetReport,
     [damage, step]: [&str; 2],
-    show: fn(&Finding) -> String,
+    show: impl Fn(&Finding) -> String + Copy,
+    heals: bool,
     output: &mut Output,
 ) -> Result {
     list(output, &format!("the shared journal: {damage}"), report.findings().iter().map(show))?;
     let lost = Some(report.lost_members())
-        .filter(|&lost| lost > 0)
+        .filter(|&lost| lost > 0 && !heals)
         .map(|lost| text::count(lost, "member"));
     list(output, step, lost.map(|lost| format!("drop {lost} of which not even the name is left")))?;
     report.members().iter().try_for_each(|(name, member)| {
         list(output, &format!("member {name:?}: {damage}"), member.findings().iter().map(show))?;
-        list(output, &format!("member {name:?}: {step}"), member.steps())
+        let steps = steps(member, heals).into_iter().map(|(_, text)| text);
+        list(output, &format!("member {name:?}: {step}"), steps)
     })
 }
 
@@ -99,15 +114,17 @@ fn needs(dir: &Path, report: &SetReport, output: &mut Output) -> Result {
 }
 
 /// For one member it has the fields of a lone store's too.
-fn set_object(common: &Common, dir: &Path, report: &SetReport) -> Value {
-    let remedy = (!report.is_sound())
-        .then(|| repair_command(&to_repair(common, dir, report), report.loses_data()));
+fn set_object(common: &Common, dir: &Path, report: &SetReport, heals: bool) -> Value {
+    let loses_data = report.loses_data() && !heals;
+    let remedy =
+        (!report.is_sound()).then(|| repair_command(&to_repair(common, dir, report), loses_data));
     let with = |mut object: Value, key: &str, value: Value| {
         object[key] = value;
         object
     };
     let member = |(name, it): &(String, Report)| {
-        let object = with(object(&text::store_words(dir, Some(name)), it), "name", json!(name));
+        let object =
+            with(object(&text::store_words(dir, Some(name)), it, heals), "name", json!(name));
         with(object, "remedy", json!(remedy.as_ref().filter(|_| !it.is_sound())))
     };
     let of_members = report
@@ -121,9 +138,10 @@ fn set_object(common: &Common, dir: &Path, report: &SetReport) -> Value {
     };
     object["sound"] = json!(report.is_sound());
     object["bytes_checked"] = json!(report.bytes_checked());
-    object["damage"] = damage.map(|(name, it)| with(finding(it), "store", json!(name))).collect();
+    object["damage"] =
+        damage.map(|(name, it)| with(finding(it, heals), "store", json!(name))).collect();
     object["remedy"] = json!(remedy);
-    object["loses_data"] = json!(report.loses_data());
-    object["lost_members"] = json!(report.lost_members());
+    object["loses_data"] = json!(loses_data);
+    object["lost_members"] = json!(if heals { 0 } else { report.lost_members() });
     object
 }

@@ -44,7 +44,7 @@ pub(crate) struct Read {
     /// Start at the first record with this position or a higher one
     #[arg(long, value_name = "P")]
     from_position: Option<u64>,
-    /// Start at the first record with this time or a later one
+    /// Start at the first record with this time or a later one, such as 2025-03-14T09:30:00Z
     #[arg(long, value_name = "T", value_parser = time::parse)]
     since: Option<SystemTime>,
     /// Stop before the first record from there on with a later time

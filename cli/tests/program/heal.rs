@@ -1,5 +1,7 @@
 //! `repair --from`, `repair --exec` and `serve`.
 
+use serde_json::{Value, json};
+
 use crate::shell::{Shell, assert_says};
 
 const RECORDS: &str = "(seq 5000; echo precious; seq 5002 15000; echo dear; seq 15002 20000)";
@@ -101,18 +103,77 @@ fn no_loss_is_accepted_for_a_source_that_is_mistyped_or_fails() {
     assert_whole(&sh, "s");
 }
 
-#[test]
-fn a_lost_commit_without_records_takes_no_source() {
-    let sh = replicas();
-    sh.ok("cairnlog hold set s '<exporter>' --from 7");
+fn spoil_the_hold(sh: &Shell, journal: &str) {
     // The first is in the frame, and a second in the footer behind it.
-    let file = sh.ok("grep -lF '<exporter>' s/journal/*.seg");
+    let file = sh.ok(&format!("grep -lF '<exporter>' {journal}/*.seg"));
     let mut bytes = std::fs::read(sh.path(file.trim())).unwrap();
     for at in Vec::from_iter(memchr::memmem::find_iter(&bytes, "<exporter>")) {
         bytes[at] ^= 1;
     }
     sh.write(file.trim(), bytes);
-    assert_says(&sh.ends("cairnlog verify s", 3, &[]), &["loses data"]);
+}
+
+fn damage_report(sh: &Shell) -> Value {
+    serde_json::from_str(&sh.ends("cairnlog verify s --json", 3, &[])).unwrap()
+}
+
+#[track_caller]
+fn assert_verify_foresees_no_loss(sh: &Shell) {
+    let before = sh.fingerprint("s");
+    let said = sh.ends("cairnlog verify s", 3, &[]);
+    assert_says(&said, &["`cairnlog repair s --apply`, which loses no data"]);
+    assert!(!said.contains("loses data") && !said.contains("--from"), "{said}");
+    let report = damage_report(sh);
+    assert_eq!(report["remedy"], "cairnlog repair s --apply");
+    assert!(!report.to_string().contains(r#""loses_data":true"#), "{report}");
+    assert_eq!(sh.fingerprint("s"), before);
+}
+
+#[test]
+fn verify_foresees_that_a_set_heals_without_a_source() {
+    let sh = Shell::new();
+    sh.ok("cairnlog set create s; seq 9 | cairnlog append s --store a
+           cairnlog hold set s --store a '<exporter>' --from 7; echo 10 | cairnlog append s --store a");
+    spoil_the_hold(&sh, "s/shared");
+    assert_verify_foresees_no_loss(&sh);
+    sh.ok("cairnlog repair s --apply; cairnlog read s --store a | cmp - <(seq 10)");
+}
+
+#[test]
+fn verify_still_foresees_a_loss_that_healing_does_not_avert() {
+    let sh = replicas();
+    sh.ok("echo unique > f; cairnlog snapshot create s --from f --index 6
+           cairnlog hold set s '<exporter>' --from 7");
+    spoil_the_hold(&sh, "s/journal");
+    sh.spoil("s/snapshots", "unique");
+    assert_eq!(damage_report(&sh)["remedy"], "cairnlog repair s --apply --accept-loss");
+}
+
+#[test]
+fn healing_is_advised_before_records_are_given_up() {
+    let sh = replicas();
+    sh.ok("cairnlog set create set; echo precious | cairnlog append set --store a; cp -a s same");
+    for (dir, files) in [("s", "s/journal"), ("set", "set/shared")] {
+        sh.spoil(files, "precious");
+        let said = sh.ends(&format!("cairnlog verify {dir}"), 3, &[]);
+        assert_says(&said, &[&format!("`cairnlog repair {dir} --from PATH_OR_URL --apply`")]);
+        sh.ends(&format!("cairnlog repair {dir} --apply"), 3, &["first try --from"]);
+    }
+    sh.spoil("same/journal", "precious");
+    assert_says(&sh.ends("cairnlog repair s --from same", 3, &[]), &["try another source"]);
+    sh.ends("cairnlog repair s --from same --exec 'exit 7'", 1, &["(exit status: 7)"]);
+}
+
+#[test]
+fn a_lost_commit_without_records_takes_no_source() {
+    let sh = replicas();
+    sh.ok("cairnlog hold set s '<exporter>' --from 7");
+    spoil_the_hold(&sh, "s/journal");
+    assert_verify_foresees_no_loss(&sh);
+    let report = damage_report(&sh);
+    assert_eq!(report["kept"], json!({"first_index": 1, "last_index": 20000}));
+    assert_eq!([&report["lost"], &report["may_be_stale"]], [&json!(null), &json!(false)]);
+    assert_eq!([&report["steps"][0]["kind"], &report["steps"][1]], [&json!("heal"), &json!(null)]);
     assert_says(&sh.ends("cairnlog repair s", 3, &[]), &["would mend"]);
     sh.ok("cairnlog repair s --apply");
     assert_whole(&sh, "s");

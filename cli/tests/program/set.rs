@@ -178,3 +178,20 @@ fn damage_in_the_shared_journal_names_the_member_that_has_lost_records() {
         "1\n2\n3\n4\n5\nx\n"
     );
 }
+
+#[test]
+fn a_store_a_set_and_a_location_that_are_mixed_up_are_told_apart() {
+    let sh = Shell::with_log(3);
+    for command in ["read", "verify", "repair"] {
+        sh.ends(&format!("cairnlog {command} s --store a"), 1, &["leave out --store"]);
+    }
+    sh.ends("cairnlog append new --store a", 1, &["`cairnlog set create`"]);
+    let line = r#"echo '{"store":"a ","data":"x"}' | cairnlog append --format jsonl"#;
+    sh.ends(&format!("{line} s"), 1, &["`cairnlog set create`"]);
+    sh.ends(&format!("cairnlog set create set; {line} set"), 0, &["ends with a space"]);
+    assert_eq!(sh.ends("cairnlog read set --store 'a '", 0, &["ends with a space"]), "x\n");
+    for dir in ["s", "set"] {
+        let list = format!("cairnlog backup list {dir} --json | tr -d '[:space:]'");
+        assert_eq!(sh.ends(&list, 0, &["given as the backup location"]), "[]");
+    }
+}

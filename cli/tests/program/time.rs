@@ -133,3 +133,22 @@ fn retain_works_on_one_member_or_on_all() {
         "secret-c-500\n"
     );
 }
+
+#[test]
+fn a_refused_time_duration_or_size_is_told_its_fault() {
+    let shell = dated("");
+    for (arguments, fault) in [
+        ("read s --since '2020-01-03 10:00'", "no offset"),
+        ("read s --since 2020-01-03", "only a date"),
+        ("read s --since 1577836800", "bare number"),
+        ("read s --since '2020-01-03 10:00:00 +0100'", "with no space"),
+        ("read s --since 2020-02-30T00:00:00Z", "no valid date"),
+        ("retain s --age 7", "unit needed"),
+        ("set create t --shared-size 4M", "and is 3.81 MiB"),
+    ] {
+        shell.ends(&format!("cairnlog {arguments}"), 2, &[fault]);
+    }
+    for time in ["'2020-01-09 00:00Z'", "2020-01-09t00:00:00z", "2020-01-09T01:00:00+0100"] {
+        assert_eq!(shell.ok(&format!("cairnlog read s --since {time}")), "9\n");
+    }
+}
