@@ -45,7 +45,7 @@ fn without_descriptors_a_store_refuses_by_name_and_then_goes_on() {
                 pending.and_then(|pending| pending.persist_blocking(Covers::through(1))).err()
             }];
             for refusal in refusals.map(Option::unwrap) {
-                assert!(refusal.to_string().contains("Too many open files"), "{refusal}");
+                assert!(refusal.to_string().contains("os error 24"), "{refusal}");
             }
             assert_eq!(store.journal().indexes(), 1..6);
             drop(lowered);

@@ -13,6 +13,7 @@ mod ring;
 mod route;
 mod runtime;
 mod timer;
+#[cfg_attr(target_env = "musl", path = "no_uring.rs")]
 mod uring;
 
 use std::io;
@@ -31,9 +32,9 @@ use crate::{
 };
 use device::Device;
 use directory::{At, describe_open};
+use ring::Request;
 use route::Route;
 use runtime::Runtime;
-use uring::Request;
 
 #[derive(Debug)]
 pub(crate) struct Os {

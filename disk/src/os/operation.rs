@@ -4,8 +4,8 @@ use std::io;
 use std::sync::Arc;
 
 use super::file::OsFile;
+use super::ring::Request;
 use super::route::is_small_commit;
-use super::uring::Request;
 use crate::{Completion, File, Write};
 
 /// What the sync of an operation must make durable.

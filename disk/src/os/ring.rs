@@ -6,9 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use super::operation::Operation;
 use super::pool::IDLE_LIMIT;
 use super::runtime::Runtime;
-use super::uring::{Request, Server};
+use super::uring::Server;
+use crate::Job;
 use crate::internal::lock;
 
 /// How often a ring with work in flight is woken. tokio-uring submits when its thread goes to
@@ -17,6 +19,13 @@ const NUDGE_EVERY: Duration = Duration::from_millis(100);
 /// After a ring could not be made, the pause before the next try. It doubles each time.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+#[cfg_attr(target_env = "musl", expect(dead_code, reason = "there is no ring to take it"))]
+pub(super) enum Request {
+    Run(Job),
+    Start(Operation),
+    Nudge,
+}
 
 #[derive(Default)]
 pub(super) struct Ring {

@@ -15,7 +15,8 @@ use tokio_uring::{OneshotOutputTransform, UnsubmittedOneshot};
 
 use super::operation::{Covers, Operation};
 use super::pool;
-use crate::{Job, Write};
+use super::ring::Request;
+use crate::Write;
 
 const ENTRIES: u32 = 256;
 const LONGEST_WRITE: usize = 1 << 30;
@@ -45,12 +46,6 @@ struct Load {
     slots: Semaphore,
     /// Whether a nudge is on its way. They must not pile up behind a stalled thread.
     nudged: AtomicBool,
-}
-
-pub(super) enum Request {
-    Run(Job),
-    Start(Operation),
-    Nudge,
 }
 
 impl Server {

@@ -40,7 +40,7 @@ fn watermark_follows_once_a_descriptor_is_free_again() {
 #[test]
 fn batch_whose_roll_meets_a_shortage_is_refused_with_its_cause_and_leaves_no_trace() {
     let shortages = [
-        (Rule::new(Fault::EMFILE), ErrorKind::Io, "Too many open files"),
+        (Rule::new(Fault::EMFILE), ErrorKind::Io, "os error 24"),
         (Rule::new(Fault::ENOSPC).on(OpKind::Rename), ErrorKind::DiskFull, "No space left"),
         (Rule::new(Fault::Error(12)).on(OpKind::Open), ErrorKind::Io, "Cannot allocate memory"),
     ];
@@ -118,7 +118,7 @@ fn close_without_a_descriptor_says_so_and_loses_nothing() {
     let journal = open(&sim);
     fill(&journal, 3, FIFTH);
     sim.inject(Rule::new(Fault::EMFILE).rate(1.0));
-    assert!(journal.close_blocking().unwrap_err().to_string().contains("Too many open files"));
+    assert!(journal.close_blocking().unwrap_err().to_string().contains("os error 24"));
     sim.clear_faults();
     lose_unsynced(&sim);
     assert_filled(&open(&sim), 1..4, FIFTH);
