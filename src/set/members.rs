@@ -15,7 +15,7 @@ use super::SetParts;
 use crate::open;
 use crate::parts::Parts;
 use crate::store::{Duties, WeakStore};
-use crate::{ErrorKind, Journal, Options, Result, Store};
+use crate::{Error, ErrorKind, Journal, Options, Result, Store};
 
 /// By name. A name is here while its store lives or somebody has its [`Place`].
 #[derive(Debug, Default)]
@@ -47,6 +47,33 @@ impl Members {
         for parts in all {
             parts.life.ended().await;
         }
+    }
+}
+
+/// Which of a set's options do nothing unless its members are given them too.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Uninherited {
+    label: bool,
+    retention: bool,
+}
+
+impl Uninherited {
+    pub(super) fn of(options: &Options) -> Self {
+        Self { label: options.labelled, retention: options.retention.is_some() }
+    }
+
+    fn check(self, member: &str, options: &Options) -> Result<()> {
+        let given = Self::of(options);
+        let lacked = match (self.label && !given.label, self.retention && !given.retention) {
+            (true, _) => "label",
+            (_, true) => "retention",
+            _ => return Ok(()),
+        };
+        let message = format!(
+            "the member {member:?} would not inherit the set's {lacked}: give that to each member \
+             that needs it, and not to the set"
+        );
+        Err(Error::new(ErrorKind::InvalidInput, message))
     }
 }
 
@@ -96,6 +123,7 @@ impl Place {
             // That checks the label, who commits, and whether it must be new.
             return set.journals.journal(&self.name, options.journal).await.map(|_| store);
         }
+        set.uninherited.check(&self.name, &options)?;
         self.close().await;
         let read_only = set.journals.shared().is_read_only();
         let parts = open::start_anew(read_only, || self.assemble(&options, read_only)).await?;

@@ -19,7 +19,7 @@ use cairnlog_snapshot::internal::Location;
 
 #[cfg(feature = "backup")]
 pub(crate) use self::members::look_at_snapshots;
-use self::members::{Members, Place};
+use self::members::{Members, Place, Uninherited};
 use crate::archiving::Archivers;
 use crate::findings::Findings;
 use crate::life::Life;
@@ -89,6 +89,7 @@ pub(crate) struct SetParts {
     pub(crate) budget: Budget,
     life: Life,
     pub(crate) members: Members,
+    uninherited: Uninherited,
     pub(crate) archivers: Arc<Archivers>,
     /// One for all members, from when the first is opened.
     location: OnceLock<Arc<Location>>,
@@ -134,7 +135,7 @@ impl StoreSet {
         let open = move |outside: Disk| async move {
             let (on, at, of_journals) = (outside.clone(), dir.clone(), options.journal.clone());
             outside.run(Lane::Bulk, move || refuse_half_restored(&on, &at, &of_journals)).await?;
-            let budget = options.budget_on(&outside);
+            let (budget, uninherited) = (options.budget_on(&outside), Uninherited::of(&options));
             let of_journals = options.journal.disk(outside.clone()).budget(budget.journal.clone());
             let journals = JournalSet::open(dir, of_journals).await?;
             let (life, members, archivers, location, findings) = Default::default();
@@ -146,6 +147,7 @@ impl StoreSet {
                 budget,
                 life,
                 members,
+                uninherited,
                 archivers,
                 location,
                 findings,
@@ -208,6 +210,9 @@ impl StoreSet {
     /// `..`. Of the options, the label, who commits, [`existence`](Options::existence), the segment
     /// size, the batch limit, [`mmap`](Options::mmap), [`own_metrics`](Options::own_metrics) and
     /// those of snapshots, compaction and retention count; the others are the set's.
+    ///
+    /// A member inherits none of those. So that a label or a retention is not lost unnoticed, this
+    /// fails with [`ErrorKind::InvalidInput`] if the set's options have one and `options` have none.
     ///
     /// Damage to the member's own files fails only this call. If the future is dropped, the member
     /// may still be created.

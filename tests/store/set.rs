@@ -206,3 +206,18 @@ fn a_set_or_a_member_is_no_store_and_a_store_no_set() {
     assert!(error.to_string().contains("lone store"), "{error}");
     assert_eq!(sim.digest("/").unwrap(), before);
 }
+
+#[test]
+fn a_label_or_a_retention_that_only_the_set_is_given_is_refused() {
+    let retention = cairnlog::Retention::default().size(1 << 20);
+    let cases = [("label", options().label("shop")), ("retention", options().retention(retention))];
+    for (name, of_set) in cases {
+        let sim = Sim::new(0);
+        let set = StoreSet::open_blocking("/set", of_set.clone().disk(sim.process())).unwrap();
+        let error = set.store_blocking("a", options()).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        assert!(error.to_string().contains(&format!("not inherit the set's {name}")), "{error}");
+        assert!(set.members().is_empty());
+        set.store_blocking("a", of_set).unwrap();
+    }
+}

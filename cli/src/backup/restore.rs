@@ -67,7 +67,9 @@ impl Restore {
         };
         let restored = match &common.member {
             Some(name) if StoreSet::exists(&self.to, &common.options())? => {
-                with_set(&self.to, common.options(), |set| restore_member(set, name, restore))?
+                with_set(&self.to, common.options(), |set| {
+                    restore_member(set, name, common, restore)
+                })?
             }
             _ => restore(&self.to)?,
         };
@@ -87,10 +89,11 @@ fn describe(Restored { backup, indexes, members, as_of, .. }: Restored) -> Strin
 fn restore_member<T>(
     set: &StoreSet,
     name: &str,
+    common: &Common,
     restore: impl FnOnce(&Path) -> Result<T>,
 ) -> Result<T> {
     // Before a long download. This also refuses a name that no member can have.
-    match set.store_blocking(name, Options::default().existence(Existence::MustExist)) {
+    match set.store_blocking(name, common.options().existence(Existence::MustExist)) {
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         Err(error) if error.kind() == ErrorKind::InvalidInput => return Err(error.into()),
         _ => return Err(Failure::failed(format_args!("the set has a member {name:?} already"))),
