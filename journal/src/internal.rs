@@ -28,8 +28,8 @@ pub use crate::check::{Checked, Outline, Plan, ReportExt, Scrub, check_live};
 #[cfg(feature = "fuzzing")]
 pub use crate::fuzzing::{mend_marker, mend_segment, mend_watermark};
 pub use crate::heal::{
-    Answer, Answering, Closing, DamagedPart, Healed, HealedExt, Lent, PAGE, Question, Reply,
-    Source, Treatment, Unmended, Vigil, heal_closed,
+    Answer, Answering, Closing, DamageWatch, DamagedPart, Healed, HealedExt, Healing, Lent, PAGE,
+    Question, Reply, Source, Unmended, heal_closed,
 };
 pub use crate::journal::InstallGuard;
 pub use crate::log::{ValueChange, ValueHistory};
@@ -215,13 +215,13 @@ pub trait JournalExt: Sized {
     fn scrub(&self) -> Scrub;
 
     /// Heals what reads and the scrub have found: for a member, also in the shared journal.
-    fn heal(&self, treatment: &mut Treatment<'_>) -> impl Future<Output = Result<()>> + Send;
+    fn heal(&self, healing: &mut Healing<'_>) -> impl Future<Output = Result<()>> + Send;
 
     /// Says, for as long as the result lives, that somebody heals what is found.
-    fn keep_vigil(&self) -> Vigil;
+    fn watch_for_damage(&self) -> DamageWatch;
 
     /// Whether somebody does, for this log or for its set.
-    fn has_vigil(&self) -> bool;
+    fn is_watched_for_damage(&self) -> bool;
 
     /// The file of the log's first segment. Names sort as segments do.
     fn oldest_file(&self) -> PathBuf;
@@ -359,16 +359,16 @@ impl JournalExt for Journal {
         Scrub::new(self.view())
     }
 
-    async fn heal(&self, treatment: &mut Treatment<'_>) -> Result<()> {
-        crate::set::heal_journal(self, treatment).await
+    async fn heal(&self, healing: &mut Healing<'_>) -> Result<()> {
+        crate::set::heal_journal(self, healing).await
     }
 
-    fn keep_vigil(&self) -> Vigil {
-        Vigil::new(self.view())
+    fn watch_for_damage(&self) -> DamageWatch {
+        DamageWatch::new(self.view())
     }
 
-    fn has_vigil(&self) -> bool {
-        Vigil::is_kept(self.view())
+    fn is_watched_for_damage(&self) -> bool {
+        DamageWatch::is_kept(self.view())
     }
 
     fn oldest_file(&self) -> PathBuf {

@@ -144,14 +144,14 @@ impl Backups {
     /// After an error, a crash or a dropped future one of the two keys works, or both. An archiver
     /// that has the old key must be started again with the new one.
     #[cfg(feature = "encryption")]
-    pub async fn change_key(&self, new: Key) -> Result<()> {
-        self.0.run(|job| super::encryption::envelope::change_key(job, new.0)).await
+    pub async fn rekey(&self, new: Key) -> Result<()> {
+        self.0.run(|job| super::encryption::envelope::rekey(job, new.0)).await
     }
 
-    /// The blocking twin of [`change_key`](Self::change_key).
+    /// The blocking twin of [`rekey`](Self::rekey).
     #[cfg(feature = "encryption")]
-    pub fn change_key_blocking(&self, new: Key) -> Result<()> {
-        self.0.disk.block_on(self.change_key(new))
+    pub fn rekey_blocking(&self, new: Key) -> Result<()> {
+        self.0.disk.block_on(self.rekey(new))
     }
 
     /// Backs up the latest snapshot and all that is committed, as of the call. A read-only store

@@ -192,7 +192,9 @@ pub(super) fn nearest(point: Point, spans: &[Span]) -> String {
             (Some(below), Some(above)) => {
                 format!("the nearest are {} and {}", show(below), show(above))
             }
-            (Some(below), None) => format!("the latest is {}", show(below)),
+            (Some(below), None) => {
+                format!("the latest is {}, which is all that has been backed up", show(below))
+            }
             (None, Some(above)) => format!("the earliest is {}", show(above)),
             (None, None) => format!("no {what} can"),
         };

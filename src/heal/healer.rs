@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use cairnlog_journal::internal::{Lender, Source, Treatment};
+use cairnlog_journal::internal::{Healing, Lender, Source};
 use futures_io::{AsyncRead, AsyncWrite};
 use futures_lite::io::AssertAsync;
 
@@ -135,16 +135,16 @@ impl<'a> Healer<'a> {
         Self { progress, ..self }
     }
 
-    pub(super) fn begin(self, disk: &Disk) -> Treatment<'a> {
+    pub(super) fn begin(self, disk: &Disk) -> Healing<'a> {
         let mut sources =
             Vec::from_iter(self.sources.into_iter().map(|make| make(disk, self.timeout)));
         if !self.given.is_empty() {
             sources.push(Box::new(self.given));
         }
-        let mut treatment = Treatment::new(sources);
-        (treatment.unique_terms, treatment.is_dry_run) = (self.unique_terms, self.is_dry_run);
-        (treatment.member, treatment.progress) = (self.member, self.progress);
-        treatment
+        let mut healing = Healing::new(sources);
+        (healing.unique_terms, healing.is_dry_run) = (self.unique_terms, self.is_dry_run);
+        (healing.member, healing.progress) = (self.member, self.progress);
+        healing
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cairnlog_journal::internal::{JournalExt, JournalSetExt, Vigil};
+use cairnlog_journal::internal::{DamageWatch, JournalExt, JournalSetExt};
 use futures_lite::future;
 
 use super::Healer;
@@ -14,13 +14,14 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 async fn keep<F: Future<Output = Result<Healed>>>(
     journal: &Journal,
-    has_suspects: impl Fn(&Vigil) -> bool,
+    has_suspects: impl Fn(&DamageWatch) -> bool,
     mut heal: impl FnMut() -> F,
 ) {
-    let (vigil, mut pause, dir) = (journal.keep_vigil(), FIRST_PAUSE, journal.dir().display());
+    let (watch, mut pause, dir) =
+        (journal.watch_for_damage(), FIRST_PAUSE, journal.dir().display());
     loop {
-        let finding = vigil.next_finding();
-        if has_suspects(&vigil) {
+        let finding = watch.next_finding();
+        if has_suspects(&watch) {
             match heal().await {
                 Ok(healed) => {
                     for (number, error) in healed.source_errors() {
@@ -35,7 +36,7 @@ async fn keep<F: Future<Output = Result<Healed>>>(
                 Err(error) => tracing::error!(%dir, %error, "cannot heal for now"),
             }
         }
-        let is_left = has_suspects(&vigil);
+        let is_left = has_suspects(&watch);
         pause = if is_left { LONGEST_PAUSE.min(pause * 2) } else { FIRST_PAUSE };
         let again = async {
             match is_left {
@@ -66,7 +67,7 @@ impl Store {
             let healer = connect();
             async { self.heal(healer.await).await }
         };
-        keep(self.journal(), Vigil::has_suspects, heal).await;
+        keep(self.journal(), DamageWatch::has_suspects, heal).await;
     }
 
     /// The blocking twin of [`keep_healed`](Self::keep_healed), for a thread of its own.

@@ -17,7 +17,7 @@ use cairnlog_disk::Lane;
 use cairnlog_disk::internal::{DiskExt, lock};
 use cairnlog_journal::JournalSet;
 use cairnlog_journal::internal::{
-    HealedExt, JournalExt, JournalSetExt, OptionsExt, Treatment, heal_closed, heal_closed_set,
+    HealedExt, Healing, JournalExt, JournalSetExt, OptionsExt, heal_closed, heal_closed_set,
 };
 pub use healer::Healer;
 pub use serve::{serve, serve_blocking};
@@ -58,11 +58,11 @@ use crate::{Disk, ErrorKind, Healed, Options, Result, Store, StoreSet};
 pub async fn heal(dir: impl AsRef<Path>, options: Options, healer: Healer<'_>) -> Result<Healed> {
     let dir = dir.as_ref();
     let disk = options.journal.open_disk()?.near(dir).await;
-    let (compacts, mut treatment) = (healer.or_compact, healer.begin(&disk));
-    let is_set = examine(&disk, dir, &options, &mut treatment).await;
-    let (member, progress) = (treatment.member.clone(), treatment.progress.clone());
-    let (compacts, outline) = (compacts && !treatment.is_dry_run, take(&mut treatment.outline));
-    let (mut healed, is_set) = (treatment.finish().await, is_set?);
+    let (compacts, mut healing) = (healer.or_compact, healer.begin(&disk));
+    let is_set = examine(&disk, dir, &options, &mut healing).await;
+    let (member, progress) = (healing.member.clone(), healing.progress.clone());
+    let (compacts, outline) = (compacts && !healing.is_dry_run, take(&mut healing.outline));
+    let (mut healed, is_set) = (healing.finish().await, is_set?);
     if compacts && !healed.is_sound() {
         match repair_after((&healed, outline), (dir, is_set, member.as_deref()), options, progress)
             .await
@@ -89,9 +89,9 @@ async fn examine(
     disk: &Disk,
     dir: &Path,
     options: &Options,
-    treatment: &mut Treatment<'_>,
+    healing: &mut Healing<'_>,
 ) -> Result<bool> {
-    if options.read_only && !treatment.is_dry_run {
+    if options.read_only && !healing.is_dry_run {
         return Err(crate::Error::new(
             ErrorKind::ReadOnly,
             "only a dry run of healing can be read-only",
@@ -112,10 +112,8 @@ async fn examine(
         },
     };
     match disk.run(Lane::Bulk, look).await? {
-        true => heal_closed_set(disk, dir, &of_journal, treatment).await.map(|()| true),
-        false => {
-            heal_closed(disk, &dir.join(JOURNAL), &of_journal, treatment).await.map(|()| false)
-        }
+        true => heal_closed_set(disk, dir, &of_journal, healing).await.map(|()| true),
+        false => heal_closed(disk, &dir.join(JOURNAL), &of_journal, healing).await.map(|()| false),
     }
 }
 
@@ -133,10 +131,10 @@ impl Store {
     /// If the future is dropped, the others stay as they were.
     pub async fn heal(&self, healer: Healer<'_>) -> Result<Healed> {
         self.parts.check_writable()?;
-        let mut treatment = healer.begin(self.parts.disk());
+        let mut healing = healer.begin(self.parts.disk());
         let (is_dry_run, outcome) =
-            (treatment.is_dry_run, self.parts.journal.heal(&mut treatment).await);
-        let healed = treatment.finish().await;
+            (healing.is_dry_run, self.parts.journal.heal(&mut healing).await);
+        let healed = healing.finish().await;
         match self.set() {
             _ if is_dry_run => {}
             Some(set) => set.parts().forget_healed(&healed),
@@ -164,9 +162,9 @@ impl StoreSet {
     /// open can be healed while the others run.
     pub async fn heal(&self, healer: Healer<'_>) -> Result<Healed> {
         let set = self.parts();
-        let mut treatment = healer.begin(set.disk());
-        let (is_dry_run, outcome) = (treatment.is_dry_run, set.journals.heal(&mut treatment).await);
-        let healed = treatment.finish().await;
+        let mut healing = healer.begin(set.disk());
+        let (is_dry_run, outcome) = (healing.is_dry_run, set.journals.heal(&mut healing).await);
+        let healed = healing.finish().await;
         if !is_dry_run {
             set.forget_healed(&healed);
         }

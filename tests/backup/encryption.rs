@@ -134,7 +134,7 @@ fn the_key_is_changed_without_sending_the_data_and_a_crash_leaves_one_that_works
         let sim = node.sim.fork(n);
         let before = [objects(&sim), archived(&sim)];
         sim.inject(Rule::new(Fault::PowerCut).on_any(OpKind::CHANGES).nth(n));
-        let is_changed = keyed(&sim, 1).change_key_blocking(key(2)).is_ok();
+        let is_changed = keyed(&sim, 1).rekey_blocking(key(2)).is_ok();
         sim.clear_faults();
         sim.power_cut();
         let works = [1, 2].map(|byte| keyed(&sim, byte).list_blocking().is_ok());

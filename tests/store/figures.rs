@@ -45,6 +45,7 @@ fn aborts_and_failures_leave_the_figures_right() {
     assert_eq!((stats.latest_snapshot.unwrap().id, stats.journal.queued_batches), (id, 0));
     let usage = node.store.disk_usage_blocking().unwrap();
     assert!(usage.pending == 0 && usage.snapshots > 0 && usage.journal >= 64 << 10);
+    assert_eq!(node.disk.block_on(node.store.disk_usage()).unwrap().snapshots, usage.snapshots);
 }
 
 #[test]

@@ -108,7 +108,7 @@ pub(super) mod keys {
     }
 
     pub(crate) fn change(backups: &Backups, file: &Path) -> Result {
-        backups.change_key_blocking(Key::from_file(file)?).map_err(|error| failure(backups, error))
+        backups.rekey_blocking(Key::from_file(file)?).map_err(|error| failure(backups, error))
     }
 }
 

@@ -7,11 +7,11 @@ use cairnlog_base::{Damage, Result};
 use cairnlog_disk::AlignedBuf;
 
 use super::Unmended;
+use super::bad_part::{BadPart, Contents, Doubt, Stretch};
+use super::fetch::{Records, Wanted, runs_without};
 use super::layout::{Layout, Piece, ops_of};
-use super::procure::{Records, Wanted, runs_without};
 use super::remains::gather;
 use super::site::{Site, Tail, drops_from, invent_before};
-use super::wound::{Contents, Doubt, Stretch, Wound};
 use crate::format::frame::HEADER;
 use crate::format::header::{Header, Link};
 use crate::format::op::Op;
@@ -27,7 +27,7 @@ pub(super) struct Case {
     pub(super) salt: Salt,
     /// The header, and its blocks if it is written anew.
     pub(super) header: Option<(Header, Option<AlignedBuf>)>,
-    pub(super) wounds: Vec<Wound>,
+    pub(super) bad_parts: Vec<BadPart>,
     /// The state for its footer, and whether that is made up.
     pub(super) after: Option<(State, bool)>,
     pub(super) needs_footer: bool,
@@ -56,8 +56,8 @@ impl Case {
             None if !site.is_active(seq) => site.invent_after(seq)?.map(|state| (state, true)),
             stated => stated.map(|state| (state, false)),
         };
-        let (header, wounds, obstacle) = Default::default();
-        let mut case = Self { layout, salt, header, wounds, after, needs_footer, obstacle };
+        let (header, bad_parts, obstacle) = Default::default();
+        let mut case = Self { layout, salt, header, bad_parts, after, needs_footer, obstacle };
         let before = case.begin(site, previous)?;
         case.obstacle = case.replay(site, before).err();
         case.clip(site.state.first, site.dropped_from(seq)?);
@@ -115,7 +115,7 @@ impl Case {
         else {
             return Ok(());
         };
-        for Wound { offsets, contents, stretches, .. } in &mut self.wounds {
+        for BadPart { offsets, contents, stretches, .. } in &mut self.bad_parts {
             let start = u64::from(offsets.start) + HEADER as u64;
             // After a truncation a walk could take a dropped record for its replacement.
             let (mut at, end) = match *contents {
@@ -145,7 +145,7 @@ impl Case {
 
     /// Reads the records that the first gap may have truncated, as far back as no gap hides any.
     fn gather_doubted(&mut self, site: &Site) -> Result<()> {
-        let lost = self.wounds.iter_mut().find_map(|it| {
+        let lost = self.bad_parts.iter_mut().find_map(|it| {
             if let Contents::Gap(lost) = &mut it.contents { Some(lost) } else { None }
         });
         let Some(Doubt { indexes, records, .. }) =
@@ -177,9 +177,9 @@ impl Case {
         Ok(())
     }
 
-    /// The intact records in its wounds that the log still has.
+    /// The intact records in its bad parts that the log still has.
     pub(super) fn own_records(&self) -> Records {
-        let stretches = self.wounds.iter().flat_map(|wound| &wound.stretches);
+        let stretches = self.bad_parts.iter().flat_map(|bad_part| &bad_part.stretches);
         let own = |it: &Stretch| {
             let live = it.remains.keys().filter(|index| it.live.contains(index));
             Vec::from_iter(live.filter_map(|&index| Some((index, it.own(index)?))))
@@ -190,14 +190,14 @@ impl Case {
     /// The records that it takes, in order.
     pub(super) fn wanted(&mut self, site: &Site) -> Result<Vec<Wanted>> {
         let (own, mut all) = (self.own_records(), Vec::<Wanted>::new());
-        for wound in &self.wounds {
-            let Some(damage) = &wound.damage else { continue };
-            for stretch in wound.stretches.iter().filter(|it| !it.live.is_empty()) {
+        for bad_part in &self.bad_parts {
+            let Some(damage) = &bad_part.damage else { continue };
+            for stretch in bad_part.stretches.iter().filter(|it| !it.live.is_empty()) {
                 let has = own.range(stretch.live.clone()).map(|(&index, _)| index);
                 for run in runs_without(stretch.live.clone(), has) {
                     let offset =
                         stretch.remains.get(&run.start).map_or(damage.offset(), |it| it.offset);
-                    let damage = match wound.contents {
+                    let damage = match bad_part.contents {
                         Contents::Frame { .. } => {
                             Damage::new(damage.file(), offset, damage.cause())
                         }
@@ -205,7 +205,7 @@ impl Case {
                     };
                     let before = all.pop_if(|last| last.indexes.end == run.start);
                     let mut wanted = before.unwrap_or_else(|| Wanted::new(run.clone(), damage, 0));
-                    (wanted.indexes.end, wanted.room) = (run.end, wanted.room + wound.room());
+                    (wanted.indexes.end, wanted.room) = (run.end, wanted.room + bad_part.room());
                     wanted.terms.0.extend(stretch.terms.within(run.clone()));
                     wanted.times.0.extend(stretch.times.within(run.clone()));
                     wanted
@@ -241,15 +241,15 @@ impl Case {
                 Piece::Gap(offsets, _) => offsets.clone(),
                 Piece::Frame(frame) => frame.offset..frame.header.next(),
             };
-            let wound = self.wounds.iter().find(|it| it.offsets == offsets);
+            let bad_part = self.bad_parts.iter().find(|it| it.offsets == offsets);
             let is_named = |it: &Stretch| {
                 wanted
                     .iter()
                     .any(|w| w.indexes.start < it.live.end && w.indexes.end > it.live.start)
             };
-            match (piece, wound) {
-                (_, Some(wound)) if wound.stretches.iter().any(is_named) => {}
-                (_, Some(wound)) => all.extend(wound.damage.clone()),
+            match (piece, bad_part) {
+                (_, Some(bad_part)) if bad_part.stretches.iter().any(is_named) => {}
+                (_, Some(bad_part)) => all.extend(bad_part.damage.clone()),
                 (Piece::Gap(_, damage), None) => all.push(damage.clone()),
                 (Piece::Frame(_), None) => {}
             }

@@ -9,11 +9,11 @@ use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{Disk, Lane, Open};
 
 use super::bridge::final_state;
+use super::fetch::{DamagedLog, Healing, Wanted};
 use super::install::Installed;
 use super::layout::ops_of;
 use super::patch::Patch;
-use super::procure::{Patient, Treatment, Wanted};
-use super::segments::{self, Supplied, Ward, part, procure_all};
+use super::segments::{self, Supplied, Target, fetch_all, part};
 use super::site::{Site, Tail};
 use super::{DamagedPart, Unmended};
 use crate::check::Survey;
@@ -40,16 +40,15 @@ impl Closed {
         disk: &Disk,
         dir: &Path,
         options: &Options,
-        treatment: &mut Treatment<'_>,
+        healing: &mut Healing<'_>,
     ) -> Result<Option<Self>> {
         let (on, dir, options) = (disk.clone(), dir.to_owned(), options.clone());
-        let is_dry_run = treatment.is_dry_run;
+        let is_dry_run = healing.is_dry_run;
         let locked =
             disk.run(Lane::Scan, move || Self::read(&on, &dir, &options, is_dry_run)).await?;
         let needs_repair = Some(Unmended::NeedsRepair);
-        let note = |damage| {
-            treatment.healed.add(DamagedPart { why_left: needs_repair, ..part("", damage) })
-        };
+        let note =
+            |damage| healing.healed.add(DamagedPart { why_left: needs_repair, ..part("", damage) });
         Ok(locked.map_err(note).ok())
     }
 
@@ -150,15 +149,11 @@ fn read_copy(dir: &Directory, journal: JournalId) -> Result<Option<SecondCopy>> 
     Ok(None)
 }
 
-struct Lone(Closed, Patient);
+struct Lone(Closed, DamagedLog);
 
-impl Ward for Lone {
-    async fn supply(
-        &mut self,
-        treatment: &mut Treatment<'_>,
-        wanted: &[Wanted],
-    ) -> Result<Supplied> {
-        Ok(procure_all(treatment, &self.1, "", wanted).await)
+impl Target for Lone {
+    async fn supply(&mut self, healing: &mut Healing<'_>, wanted: &[Wanted]) -> Result<Supplied> {
+        Ok(fetch_all(healing, &self.1, "", wanted).await)
     }
 
     async fn install(&self, patch: Patch) -> Result<bool> {
@@ -175,12 +170,14 @@ pub async fn heal_closed(
     disk: &Disk,
     dir: &Path,
     options: &Options,
-    treatment: &mut Treatment<'_>,
+    healing: &mut Healing<'_>,
 ) -> Result<()> {
-    let Some(closed) = Closed::lock(disk, dir, options, treatment).await? else { return Ok(()) };
-    let patient = Patient::new(treatment.member.as_deref().unwrap_or_default(), &closed.site.state);
+    let Some(closed) = Closed::lock(disk, dir, options, healing).await? else { return Ok(()) };
+    let damaged_log =
+        DamagedLog::new(healing.member.as_deref().unwrap_or_default(), &closed.site.state);
     let healed =
-        segments::heal(&closed.site, |_| true, &mut Lone(closed.clone(), patient), treatment).await;
+        segments::heal(&closed.site, |_| true, &mut Lone(closed.clone(), damaged_log), healing)
+            .await;
     closed.release();
     healed.map(drop)
 }

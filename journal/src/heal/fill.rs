@@ -1,13 +1,13 @@
-//! The frames that take the place of one wound. No I/O.
+//! The frames that take the place of one bad part. No I/O.
 
 use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::bad_part::{BadPart, Contents, Lost, MOST_IN_ONE, Stretch};
 use super::bridge::{Appends, CatchUp, stand_in};
+use super::fetch::Records;
 use super::layout::OPEN;
-use super::procure::Records;
-use super::wound::{Contents, Lost, MOST_IN_ONE, Stretch, Wound};
 use super::{Lent, Unmended};
 use crate::format::frame::{Draft, Site};
 use crate::format::op::Op;
@@ -29,13 +29,13 @@ pub(super) struct Filling {
 /// `caught_up` collects the operations that gaps have made up for.
 pub(super) fn fill(
     salt: Salt,
-    wound: &Wound,
+    bad_part: &BadPart,
     supplied: &Records,
     exact: bool,
     caught_up: &mut Vec<Op>,
 ) -> Result<Filling, Unmended> {
-    let filler = Filler { salt, wound, supplied, stand_ins: Vec::new() };
-    match &wound.contents {
+    let filler = Filler { salt, bad_part, supplied, stand_ins: Vec::new() };
+    match &bad_part.contents {
         Contents::Frame { ops, records_len, durable } => {
             filler.frame(ops, *records_len, *durable, exact)
         }
@@ -45,7 +45,7 @@ pub(super) fn fill(
 
 struct Filler<'a> {
     salt: Salt,
-    wound: &'a Wound,
+    bad_part: &'a BadPart,
     supplied: &'a Records,
     stand_ins: Vec<u64>,
 }
@@ -66,7 +66,7 @@ impl Filler<'_> {
             let found = stretch.own(index).or_else(|| self.supplied.get(&index).cloned());
             return found.ok_or(Unmended::DependsOnOther);
         }
-        let own = stretch.own(index).filter(|_| self.wound.lost().is_none());
+        let own = stretch.own(index).filter(|_| self.bad_part.lost().is_none());
         self.stand_ins.extend(own.is_none().then_some(index));
         Ok(own.unwrap_or_else(|| stand_in(term)))
     }
@@ -78,7 +78,7 @@ impl Filler<'_> {
         durable: u32,
         exact: bool,
     ) -> Result<Filling, Unmended> {
-        let Wound { offsets, stretches, cuts, .. } = self.wound;
+        let BadPart { offsets, stretches, cuts, .. } = self.bad_part;
         let (mut draft, mut stretches, mut len) = (Draft::default(), stretches.iter(), 0);
         for op in ops {
             let mut records = Vec::new();
@@ -133,10 +133,10 @@ impl Filler<'_> {
     /// The gap's first operation, its records and the one before those, once the earlier records that
     /// it turns out to have kept are left out.
     fn past_doubt(&self, Lost { lead, last, doubt, .. }: &Lost) -> (Option<Op>, Range<u64>, Stamp) {
-        let (mut indexes, mut last) = (self.wound.stretches[0].indexes.clone(), *last);
+        let (mut indexes, mut last) = (self.bad_part.stretches[0].indexes.clone(), *last);
         while let Some(own) = doubt.records.get(&indexes.start)
             && self.supplied.get(&indexes.start).is_some_and(|it| it.is_same_as(own))
-            && self.wound.stretches[0].live.contains(&indexes.start)
+            && self.bad_part.stretches[0].live.contains(&indexes.start)
         {
             (indexes.start, last) = (
                 indexes.start + 1,
@@ -161,7 +161,7 @@ impl Filler<'_> {
         dating: Dating,
     ) -> Result<Appends, Unmended> {
         let (stretch, mut appends) =
-            (&self.wound.stretches[0], Appends::new(indexes.start, before));
+            (&self.bad_part.stretches[0], Appends::new(indexes.start, before));
         for index in indexes.clone() {
             let record = self.record(stretch, index, appends.last().term)?;
             let own = stretch.times.at(index).filter(|_| stretch.live.contains(&index));
@@ -187,7 +187,7 @@ impl Filler<'_> {
         catch_up: &CatchUp,
         caught_up: &mut Vec<Op>,
     ) -> Option<(Vec<u8>, u32)> {
-        let Wound { offsets, cuts, .. } = self.wound;
+        let BadPart { offsets, cuts, .. } = self.bad_part;
         let (mut full, mut draft) = (Vec::new(), Draft::default());
         for (op, records) in ops {
             if draft.len() >= frame_len {

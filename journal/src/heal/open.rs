@@ -7,10 +7,10 @@ use cairnlog_base::Result;
 use cairnlog_disk::Lane;
 use cairnlog_disk::internal::DiskExt;
 
+use super::fetch::{DamagedLog, Healing, Wanted};
 use super::install::Installed;
 use super::patch::Patch;
-use super::procure::{Patient, Treatment, Wanted};
-use super::segments::{self, Supplied, Ward, procure_all};
+use super::segments::{self, Supplied, Target, fetch_all};
 use super::site::Site;
 use crate::commit::Erasure;
 use crate::format::Seq;
@@ -60,13 +60,13 @@ impl Open {
 
     pub(crate) async fn heal(
         &self,
-        ward: &mut impl Ward,
-        treatment: &mut Treatment<'_>,
+        target: &mut impl Target,
+        healing: &mut Healing<'_>,
     ) -> Result<()> {
         let sound =
-            segments::heal(&self.site, |seq| self.suspects.contains(&seq), ward, treatment).await?;
+            segments::heal(&self.site, |seq| self.suspects.contains(&seq), target, healing).await?;
         let suspects = &self.journal.view().suspects;
-        sound.into_iter().filter(|_| !treatment.is_dry_run).for_each(|seq| suspects.clear(seq));
+        sound.into_iter().filter(|_| !healing.is_dry_run).for_each(|seq| suspects.clear(seq));
         Ok(())
     }
 
@@ -107,15 +107,11 @@ async fn install(journal: Journal, patch: Patch) -> Result<bool> {
     Ok(is_done)
 }
 
-struct Lone<'a>(&'a Open, Patient);
+struct Lone<'a>(&'a Open, DamagedLog);
 
-impl Ward for Lone<'_> {
-    async fn supply(
-        &mut self,
-        treatment: &mut Treatment<'_>,
-        wanted: &[Wanted],
-    ) -> Result<Supplied> {
-        Ok(procure_all(treatment, &self.1, "", wanted).await)
+impl Target for Lone<'_> {
+    async fn supply(&mut self, healing: &mut Healing<'_>, wanted: &[Wanted]) -> Result<Supplied> {
+        Ok(fetch_all(healing, &self.1, "", wanted).await)
     }
 
     async fn install(&self, patch: Patch) -> Result<bool> {
@@ -128,8 +124,9 @@ impl Ward for Lone<'_> {
 }
 
 /// Heals what reads and the scrub have found in a lone journal.
-pub(crate) async fn heal_lone(journal: &Journal, treatment: &mut Treatment<'_>) -> Result<()> {
+pub(crate) async fn heal_lone(journal: &Journal, healing: &mut Healing<'_>) -> Result<()> {
     let Some(open) = Open::seal(journal, false).await? else { return Ok(()) };
-    let patient = Patient::new(treatment.member.as_deref().unwrap_or_default(), &open.site.state);
-    open.heal(&mut Lone(&open, patient), treatment).await
+    let damaged_log =
+        DamagedLog::new(healing.member.as_deref().unwrap_or_default(), &open.site.state);
+    open.heal(&mut Lone(&open, damaged_log), healing).await
 }

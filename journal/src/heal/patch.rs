@@ -5,11 +5,11 @@ use std::ops::Range;
 use cairnlog_disk::FileId;
 
 use super::Unmended;
+use super::bad_part::{BadPart, Contents};
 use super::case::{Case, Ended};
+use super::fetch::Records;
 use super::fill::fill;
 use super::layout::OPEN;
-use super::procure::Records;
-use super::wound::{Contents, Wound};
 use crate::format::header::Header;
 use crate::format::op::Op;
 use crate::format::{Seq, Stamp};
@@ -62,7 +62,7 @@ impl Case {
     pub(super) fn patch(&self, supplied: &Records, exact: bool) -> (Patch, Option<Unmended>) {
         let mut caught_up = Vec::new();
         let fillings = Vec::from_iter(
-            self.wounds.iter().map(|it| fill(self.salt, it, supplied, exact, &mut caught_up)),
+            self.bad_parts.iter().map(|it| fill(self.salt, it, supplied, exact, &mut caught_up)),
         );
         let failure = fillings.iter().filter_map(|it| it.as_ref().err()).min().copied();
         let obstacle = self.obstacle.or(failure);
@@ -76,22 +76,24 @@ impl Case {
             stand_ins: Vec::new(),
         };
         let (mut end, mut last) = (self.layout.end, None);
-        for (wound, filling) in self.wounds.iter().zip(fillings) {
+        for (bad_part, filling) in self.bad_parts.iter().zip(fillings) {
             let Ok(filling) = filling else { continue };
             // Beside other damage, the footer stays, so no record may move.
             let stays_in_place = exact
                 && filling.stand_ins.is_empty()
-                && wound.damage.is_some()
-                && matches!(&wound.contents, Contents::Frame { ops, .. } if self.has_all_ops(wound, ops));
+                && bad_part.damage.is_some()
+                && matches!(&bad_part.contents, Contents::Frame { ops, .. } if self.has_all_ops(bad_part, ops));
             if obstacle.is_none() || stays_in_place {
                 patch.misleads_readers |= !filling.stand_ins.is_empty();
                 patch.stand_ins.extend(filling.stand_ins);
-                patch.writes.push((wound.offsets.start.into()..filling.end.into(), filling.bytes));
+                patch
+                    .writes
+                    .push((bad_part.offsets.start.into()..filling.end.into(), filling.bytes));
             }
-            if wound.offsets.end == OPEN {
+            if bad_part.offsets.end == OPEN {
                 end = Some(filling.end);
             }
-            last = filling.last.map(|last| (wound.offsets.start, last)).or(last);
+            last = filling.last.map(|last| (bad_part.offsets.start, last)).or(last);
         }
         if let (None, Some((header, blocks))) = (obstacle, &self.header) {
             if let Some(blocks) = blocks {
@@ -104,9 +106,9 @@ impl Case {
         (patch, obstacle)
     }
 
-    fn has_all_ops(&self, wound: &Wound, ops: &[Op]) -> bool {
+    fn has_all_ops(&self, bad_part: &BadPart, ops: &[Op]) -> bool {
         let mut frames = self.layout.pieces.iter().filter_map(|it| it.frame());
-        frames.any(|frame| frame.offset == wound.offsets.start && frame.ops == ops)
+        frames.any(|frame| frame.offset == bad_part.offsets.start && frame.ops == ops)
     }
 
     /// `filled` is the last record that was appended in a gap, with that gap's offset.
@@ -117,14 +119,14 @@ impl Case {
         }
         // Only the frames know how the log ended.
         let mut state = self.layout.before.clone().unwrap_or_else(|_| after.clone());
-        let mut gaps = self.wounds.iter().filter_map(|it| Some((it, it.lost()?)));
+        let mut gaps = self.bad_parts.iter().filter_map(|it| Some((it, it.lost()?)));
         for piece in &self.layout.pieces {
             if let Some(frame) = piece.frame() {
                 frame.ops.iter().for_each(|op| state.apply(op));
-            } else if let Some((wound, lost)) = gaps.next() {
-                let filled = filled.filter(|(offset, _)| *offset == wound.offsets.start);
+            } else if let Some((bad_part, lost)) = gaps.next() {
+                let filled = filled.filter(|(offset, _)| *offset == bad_part.offsets.start);
                 (state.next, state.last) =
-                    (wound.stretches[0].indexes.end, filled.map_or(lost.last, |it| it.1));
+                    (bad_part.stretches[0].indexes.end, filled.map_or(lost.last, |it| it.1));
             }
         }
         // A truncation that is lost in the next segment shows in the count.

@@ -7,12 +7,12 @@ use cairnlog_base::Damage;
 use cairnlog_base::internal::DamageExt;
 
 use super::Unmended;
+use super::bad_part::{BadPart, Contents, Doubt, Lost, Stretch, room_of};
 use super::bridge::{CatchUp, FirstKept, Gap, Reach, drops_to};
 use super::case::Case;
+use super::fetch::{Records, Runs};
 use super::layout::{Framed, Piece, moves_the_end, ops_of};
-use super::procure::{Records, Runs};
 use super::site::{Site, drops_from};
-use super::wound::{Contents, Doubt, Lost, Stretch, Wound, room_of};
 use crate::format::op::Op;
 use crate::format::time::Time;
 use crate::log::State;
@@ -33,26 +33,27 @@ impl Case {
             state = Err(Unmended::MayHaveChangedValues);
         }
         for at in 0..self.layout.pieces.len() {
-            let (ops, wound) = match &self.layout.pieces[at] {
+            let (ops, bad_part) = match &self.layout.pieces[at] {
                 Piece::Frame(frame) => (frame.ops.clone(), self.pass_frame(frame, &mut state)),
                 Piece::Gap(offsets, damage) => {
-                    let wound = match &mut state {
+                    let bad_part = match &mut state {
                         Ok(state) => self.pass_gap(site, at, offsets.clone(), state),
                         Err(obstacle) => Err(*obstacle),
                     };
-                    let wound = wound.inspect_err(|&obstacle| state = Err(obstacle)).ok();
-                    let wound = wound.map(|it| Wound { damage: Some(damage.clone()), ..it });
-                    let lead = wound.as_ref().and_then(|it| it.lost()?.lead.clone());
-                    (Vec::from_iter(lead), wound)
+                    let bad_part = bad_part.inspect_err(|&obstacle| state = Err(obstacle)).ok();
+                    let bad_part =
+                        bad_part.map(|it| BadPart { damage: Some(damage.clone()), ..it });
+                    let lead = bad_part.as_ref().and_then(|it| it.lost()?.lead.clone());
+                    (Vec::from_iter(lead), bad_part)
                 }
             };
             ops.iter().filter_map(drops_from).for_each(|next| self.clip(0, next));
-            self.wounds.extend(wound);
+            self.bad_parts.extend(bad_part);
         }
         state.map(drop)
     }
 
-    fn pass_frame(&self, frame: &Framed, state: &mut Result<State, Unmended>) -> Option<Wound> {
+    fn pass_frame(&self, frame: &Framed, state: &mut Result<State, Unmended>) -> Option<BadPart> {
         let (mut ops, mut stretches) = (Vec::new(), Vec::<Stretch>::new());
         for op in &frame.ops {
             match state {
@@ -78,7 +79,7 @@ impl Case {
         let damage = Damage::new(&self.layout.path, frame.records.start, cause);
         let (records_len, durable) =
             (frame.records.end - frame.records.start, frame.header.durable());
-        (!frame.is_intact || ops.len() < frame.ops.len()).then(|| Wound {
+        (!frame.is_intact || ops.len() < frame.ops.len()).then(|| BadPart {
             offsets: frame.offset..frame.header.next(),
             cuts: frame.header.cuts.get(),
             contents: Contents::Frame { ops, records_len, durable },
@@ -93,7 +94,7 @@ impl Case {
         at: usize,
         offsets: Range<u32>,
         state: &mut State,
-    ) -> Result<Wound, Unmended> {
+    ) -> Result<BadPart, Unmended> {
         let (layout, is_active) = (&self.layout, site.is_active(self.layout.seq));
         let is_covered = layout.footer.is_some()
             || site.copy_in(layout.seq).is_some_and(|copy| copy.place.offset >= offsets.end);
@@ -149,7 +150,7 @@ impl Case {
         let (time, doubt) =
             (self.time_near(at), Doubt { indexes: doubted, next, records: Records::new() });
         let contents = Contents::Gap(Box::new(Lost { has_cut, lead, last, catch_up, time, doubt }));
-        Ok(Wound { offsets, cuts, contents, stretches, damage: None })
+        Ok(BadPart { offsets, cuts, contents, stretches, damage: None })
     }
 
     fn first_kept(&self, site: &Site, at: usize, offset: u32, after: &State) -> Option<FirstKept> {
@@ -197,7 +198,7 @@ impl Case {
 
     /// Notes that the log has only the records `first..next` of those so far.
     pub(super) fn clip(&mut self, first: u64, next: u64) {
-        for Stretch { live, .. } in self.wounds.iter_mut().flat_map(|it| &mut it.stretches) {
+        for Stretch { live, .. } in self.bad_parts.iter_mut().flat_map(|it| &mut it.stretches) {
             *live = live.start.max(first)..live.end.min(next);
         }
     }

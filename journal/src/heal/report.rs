@@ -48,7 +48,7 @@ impl Unmended {
             Self::NoSource => ("no_source", "there is no source to ask"),
             Self::Absent => ("absent", "no source has these records committed"),
             Self::SourceFailed => ("source_failed", "a source failed before it had answered"),
-            Self::DamagedAtSource => ("damaged_at_source", "they are damaged at a source too"),
+            Self::DamagedAtSource => ("damaged_at_source", "a source's copy is damaged too"),
             Self::Unproven => ("unproven", "nothing shows that a source's records are these"),
             Self::Mismatch => ("mismatch", "a source's log is not a copy of this one"),
             Self::MayHaveChangedValues => (

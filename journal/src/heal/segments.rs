@@ -9,8 +9,8 @@ use cairnlog_disk::Lane;
 use cairnlog_disk::internal::DiskExt;
 
 use super::case::{Case, Ended};
+use super::fetch::{DamagedLog, Healing, Records, Wanted};
 use super::patch::Patch;
-use super::procure::{Patient, Records, Treatment, Wanted};
 use super::site::Site;
 use super::{DamagedPart, Unmended};
 use crate::format::Seq;
@@ -34,10 +34,10 @@ pub(crate) struct Supplied {
 }
 
 /// Where the records for a log come from, and how its files are replaced.
-pub(crate) trait Ward: Send {
+pub(crate) trait Target: Send {
     fn supply(
         &mut self,
-        treatment: &mut Treatment<'_>,
+        healing: &mut Healing<'_>,
         wanted: &[Wanted],
     ) -> impl Future<Output = Result<Supplied>> + Send;
 
@@ -49,15 +49,15 @@ pub(crate) trait Ward: Send {
 }
 
 /// What a log of the application's own records is supplied with.
-pub(crate) async fn procure_all(
-    treatment: &mut Treatment<'_>,
-    patient: &Patient,
+pub(crate) async fn fetch_all(
+    healing: &mut Healing<'_>,
+    damaged_log: &DamagedLog,
     member: &str,
     wanted: &[Wanted],
 ) -> Supplied {
     let mut supplied = Supplied::default();
     for wanted in wanted {
-        let (records, why) = treatment.procure(patient, wanted).await;
+        let (records, why) = healing.fetch(damaged_log, wanted).await;
         supplied.parts.extend(wanted.parts(member, &records, why));
         supplied.records.extend(records);
     }
@@ -89,8 +89,8 @@ pub(crate) fn part(member: &str, damage: Damage) -> DamagedPart {
 pub(crate) async fn heal(
     site: &Arc<Site>,
     is_due: impl Fn(Seq) -> bool + Send,
-    ward: &mut impl Ward,
-    treatment: &mut Treatment<'_>,
+    target: &mut impl Target,
+    healing: &mut Healing<'_>,
 ) -> Result<Vec<Seq>> {
     let (mut sound, mut previous) = (Vec::new(), None::<Ended>);
     let (at, due) = (Arc::clone(site), Vec::from_iter(site.all().filter(|&seq| is_due(seq))));
@@ -100,9 +100,9 @@ pub(crate) async fn heal(
         Vec::from_iter(due.into_iter().map(|seq| (seq, len(seq))))
     };
     let due = site.dir.disk.run(Lane::Scan, measure).await;
-    treatment.progress.expect(due.iter().map(|(_, len)| len).sum());
+    healing.progress.expect(due.iter().map(|(_, len)| len).sum());
     for (seq, len) in due {
-        treatment.progress.check()?;
+        healing.progress.check()?;
         let (at, ended) = (Arc::clone(site), previous.take());
         let examine = move || {
             let Some(mut case) = Case::examine(&at, seq, ended)? else { return Ok(None) };
@@ -110,14 +110,14 @@ pub(crate) async fn heal(
         };
         let is_sound = match site.dir.disk.run(Lane::Scan, examine).await? {
             Some((wanted, case)) => {
-                mend(site, case, wanted, ward, treatment, &mut previous).await?
+                mend(site, case, wanted, target, healing, &mut previous).await?
             }
             None => true,
         };
-        treatment.progress.advance(len);
+        healing.progress.advance(len);
         if is_sound {
             sound.push(seq);
-            treatment.healed.sound.push(site.dir.path_of(Name::Segment(seq)));
+            healing.healed.sound.push(site.dir.path_of(Name::Segment(seq)));
         }
     }
     Ok(sound)
@@ -128,8 +128,8 @@ async fn mend(
     site: &Site,
     case: Case,
     wanted: Vec<Wanted>,
-    ward: &mut impl Ward,
-    treatment: &mut Treatment<'_>,
+    target: &mut impl Target,
+    healing: &mut Healing<'_>,
     ended: &mut Option<Ended>,
 ) -> Result<bool> {
     let (path, other) = (case.layout.path.clone(), case.other_damage(&wanted));
@@ -137,7 +137,7 @@ async fn mend(
         if wanted.is_empty() {
             Supplied::default()
         } else {
-            ward.supply(treatment, &wanted).await?
+            target.supply(healing, &wanted).await?
         };
     let make = move || match case.patch(&records, !are_remade) {
         (_, Some(_)) if !shorter.is_empty() => {
@@ -151,18 +151,18 @@ async fn mend(
     // Remade records may find no room though the source is the right one.
     obstacle = obstacle
         .map(|it| if are_remade && it == Unmended::Mismatch { Unmended::NeedsRepair } else { it });
-    let parts = parts.into_iter().chain(other.into_iter().map(|it| part(ward.member(), it)));
+    let parts = parts.into_iter().chain(other.into_iter().map(|it| part(target.member(), it)));
     let parts =
         Vec::from_iter(parts.map(|it| (patch.is_whole() || patch.covers(it.damage.offset()), it)));
     let (ends, mut is_installed) = (patch.ended(), false);
     if patch.is_whole() || !patch.writes.is_empty() {
-        is_installed = treatment.is_dry_run || ward.install(patch).await?;
-        treatment.healed.rewritten.extend(is_installed.then_some(path));
+        is_installed = healing.is_dry_run || target.install(patch).await?;
+        healing.healed.rewritten.extend(is_installed.then_some(path));
         obstacle = if is_installed { obstacle } else { Some(Unmended::Busy) };
     }
     for (is_patched, part) in parts {
         let why_left = part.why_left.or(obstacle.filter(|_| !is_patched || !is_installed));
-        treatment.healed.add(DamagedPart { why_left, ..part });
+        healing.healed.add(DamagedPart { why_left, ..part });
     }
     *ended = ends.filter(|_| is_installed);
     Ok(obstacle.is_none())

@@ -8,8 +8,8 @@ use cairnlog_base::Result;
 
 use super::Lent;
 use super::bridge::{FirstKept, Reach};
+use super::fetch::Runs;
 use super::layout::{Ending, Layout, Piece, moves_the_end, ops_of};
-use super::procure::Runs;
 use crate::format::header::{Header, Link};
 use crate::format::name::Name;
 use crate::format::op::Op;

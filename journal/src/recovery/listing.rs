@@ -113,7 +113,7 @@ pub(crate) fn refuse_set(disk: &Disk, dir: &Path) -> Result<()> {
 }
 
 fn is_a_set(dir: &Path) -> Error {
-    let message = format!("{} is a set: open it as one, and name a member", dir.display());
+    let message = format!("{} is a set, not a lone store: use one of its members", dir.display());
     Error::new(ErrorKind::InvalidInput, message)
 }
 

@@ -23,7 +23,7 @@ use super::transit::Unit;
 use super::{admit, secondary, transit};
 use crate::commit::{Accepted, Lead};
 use crate::format::set::MemberId;
-use crate::heal::Treatment;
+use crate::heal::Healing;
 use crate::journal::{Journal, Stats};
 use crate::log::Batch;
 use crate::log::Frozen;
@@ -415,8 +415,8 @@ pub trait JournalSetExt {
     /// way, when only some members may have their share of a batch.
     fn replayed(&self) -> Option<u64>;
 
-    /// Heals what reads and the scrub have found, and all of a member that `treatment` names.
-    fn heal(&self, treatment: &mut Treatment<'_>) -> impl Future<Output = Result<()>> + Send;
+    /// Heals what reads and the scrub have found, and all of a member that `healing` names.
+    fn heal(&self, healing: &mut Healing<'_>) -> impl Future<Output = Result<()>> + Send;
 
     /// Whether there is any such damage.
     fn has_suspects(&self) -> bool;
@@ -448,8 +448,8 @@ impl JournalSetExt for JournalSet {
         (replayed >= self.shared().indexes().end).then_some(replayed)
     }
 
-    async fn heal(&self, treatment: &mut Treatment<'_>) -> Result<()> {
-        super::heal::heal_set(self.set(), false, treatment).await
+    async fn heal(&self, healing: &mut Healing<'_>) -> Result<()> {
+        super::heal::heal_set(self.set(), false, healing).await
     }
 
     fn has_suspects(&self) -> bool {

@@ -47,7 +47,8 @@ impl Patience {
         const PAUSE: Duration = Duration::from_millis(50);
         let is_damage = error.kind() == ErrorKind::Damaged || error.raw_os_error() == Some(EIO);
         self.0 += PAUSE;
-        let may_heal = is_damage && journal.has_vigil() && self.0 <= Duration::from_secs(60);
+        let may_heal =
+            is_damage && journal.is_watched_for_damage() && self.0 <= Duration::from_secs(60);
         may_heal.then(|| journal.disk().delay(PAUSE))
     }
 }

@@ -106,7 +106,7 @@ pub(in crate::backup) async fn open_or_create(job: &Job, key: &Cipher) -> Result
 }
 
 /// The new envelopes are durable before the old ones go, so after a crash one of the keys works.
-pub(in crate::backup) async fn change_key(job: Arc<Job>, new: Cipher) -> Result<()> {
+pub(in crate::backup) async fn rekey(job: Arc<Job>, new: Cipher) -> Result<()> {
     let Some(own) = job.cipher() else {
         let message = format!("there are no encrypted backups in {}", job.storage);
         return Err(Error::new(ErrorKind::InvalidInput, message));

@@ -13,7 +13,7 @@ use crate::format::second_copy::MemberCopy;
 use crate::format::set::{Catalogue, Change, Item, MemberEntry, MemberId, Sequence};
 use crate::format::time::Time;
 use crate::heal::Lent;
-use crate::heal::procure::Records;
+use crate::heal::fetch::Records;
 use crate::log::State;
 
 /// The members as the running set or the second copy has them.

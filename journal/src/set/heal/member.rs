@@ -8,9 +8,9 @@ use cairnlog_disk::Lane;
 use super::{leave_to_repair, records_of};
 use crate::format::Seq;
 use crate::format::set::{Extent, Item};
-use crate::heal::procure::{Patient, Wanted};
-use crate::heal::segments::{self, Supplied, Ward, procure_all};
-use crate::heal::{Installed, Lent, Patch, Site, Tail, Treatment};
+use crate::heal::fetch::{DamagedLog, Wanted};
+use crate::heal::segments::{self, Supplied, Target, fetch_all};
+use crate::heal::{Healing, Installed, Lent, Patch, Site, Tail};
 use crate::set::member::Member;
 use crate::set::parts::Set;
 
@@ -19,7 +19,7 @@ pub(super) async fn heal(
     set: &Arc<Set>,
     member: &Arc<Member>,
     examines_all: bool,
-    treatment: &mut Treatment<'_>,
+    healing: &mut Healing<'_>,
 ) -> Result<()> {
     let view = member.view();
     let suspects = view.as_ref().map(|view| view.suspects.segments()).unwrap_or_default();
@@ -30,7 +30,7 @@ pub(super) async fn heal(
     let (site, extent) = match set.run(Lane::Scan, move |set| survey(set, &it)).await {
         Ok(found) => found,
         Err(error) => {
-            leave_to_repair(treatment, &member.name, error.damage().cloned().ok_or(error)?);
+            leave_to_repair(healing, &member.name, error.damage().cloned().ok_or(error)?);
             return Ok(());
         }
     };
@@ -39,13 +39,13 @@ pub(super) async fn heal(
         if let Ok(writer) = set.shared.writer() {
             writer.committer().all_accepted().durable().await?;
         }
-        let (set, patient) = (Arc::clone(set), Patient::new(&member.name, &site.state));
-        let mut ward = Own { set, member: Arc::clone(member), extent, patient };
+        let (set, damaged_log) = (Arc::clone(set), DamagedLog::new(&member.name, &site.state));
+        let mut target = Own { set, member: Arc::clone(member), extent, damaged_log };
         let is_due = |seq| examines_all || suspects.contains(&seq);
-        let sound = segments::heal(&site, is_due, &mut ward, treatment).await?;
+        let sound = segments::heal(&site, is_due, &mut target, healing).await?;
         cleared.retain(|seq| sound.contains(seq) || !site.seqs.contains(seq));
     }
-    if let Some(view) = view.filter(|_| !treatment.is_dry_run) {
+    if let Some(view) = view.filter(|_| !healing.is_dry_run) {
         cleared.into_iter().for_each(|seq| view.suspects.clear(seq));
     }
     Ok(())
@@ -110,16 +110,12 @@ struct Own {
     member: Arc<Member>,
     /// As it was when the segments were examined.
     extent: Extent,
-    patient: Patient,
+    damaged_log: DamagedLog,
 }
 
-impl Ward for Own {
-    async fn supply(
-        &mut self,
-        treatment: &mut Treatment<'_>,
-        wanted: &[Wanted],
-    ) -> Result<Supplied> {
-        Ok(procure_all(treatment, &self.patient, &self.member.name, wanted).await)
+impl Target for Own {
+    async fn supply(&mut self, healing: &mut Healing<'_>, wanted: &[Wanted]) -> Result<Supplied> {
+        Ok(fetch_all(healing, &self.damaged_log, &self.member.name, wanted).await)
     }
 
     async fn install(&self, patch: Patch) -> Result<bool> {

@@ -19,7 +19,7 @@ pub use lender::Lender;
 use crate::format::record;
 use crate::format::set::Change;
 use crate::heal::segments::part;
-use crate::heal::{Closed, DamagedPart, Lent, Treatment, Unmended, heal_lone};
+use crate::heal::{Closed, DamagedPart, Healing, Lent, Unmended, heal_lone};
 use crate::journal::Journal;
 use crate::log::Dates;
 use crate::options::{Existence, Options};
@@ -46,38 +46,38 @@ fn records_of(change: &Change) -> Vec<(u64, Lent)> {
     indexes.zip(record::slots(&records)).map(lend).collect()
 }
 
-fn leave_to_repair(treatment: &mut Treatment<'_>, member: &str, damage: Damage) {
-    treatment
+fn leave_to_repair(healing: &mut Healing<'_>, member: &str, damage: Damage) {
+    healing
         .healed
         .add(DamagedPart { why_left: Some(Unmended::NeedsRepair), ..part(member, damage) });
 }
 
 /// Heals what has been found in `journal`, which may be a member.
-pub(crate) async fn heal_journal(journal: &Journal, treatment: &mut Treatment<'_>) -> Result<()> {
+pub(crate) async fn heal_journal(journal: &Journal, healing: &mut Healing<'_>) -> Result<()> {
     journal.writer().and_then(|_| journal.view().status.check())?;
     let Some(Tenant { set, member, .. }) = Tenant::of(journal) else {
-        return heal_lone(journal, treatment).await;
+        return heal_lone(journal, healing).await;
     };
-    shared::heal_open(set, treatment).await?;
-    member::heal(set, member, false, treatment).await
+    shared::heal_open(set, healing).await?;
+    member::heal(set, member, false, healing).await
 }
 
 /// Examines what has been found, or else all segments of every member or of the one that is named.
 pub(super) async fn heal_set(
     set: &Arc<Set>,
     examines_all: bool,
-    treatment: &mut Treatment<'_>,
+    healing: &mut Healing<'_>,
 ) -> Result<()> {
     if !examines_all {
         set.check_writable()?;
-        shared::heal_open(set, treatment).await?;
+        shared::heal_open(set, healing).await?;
     }
-    let members = match &treatment.member {
+    let members = match &healing.member {
         Some(name) => vec![set.roster().named(name).ok_or_else(|| set.no_member(name))?],
         None => set.members(),
     };
     for member in members {
-        member::heal(set, &member, examines_all || treatment.member.is_some(), treatment).await?;
+        member::heal(set, &member, examines_all || healing.member.is_some(), healing).await?;
     }
     Ok(())
 }
@@ -88,7 +88,7 @@ pub async fn heal_closed_set(
     disk: &Disk,
     dir: &Path,
     options: &Options,
-    treatment: &mut Treatment<'_>,
+    healing: &mut Healing<'_>,
 ) -> Result<()> {
     let (on, path, of_set) = (disk.clone(), dir.to_owned(), options.clone());
     let enter = move || {
@@ -100,16 +100,16 @@ pub async fn heal_closed_set(
     };
     let (of_shared, entered) = disk.run(Lane::Bulk, enter).await?;
     let shared_dir = dir.join(open::SHARED);
-    match Closed::lock(&entered, &shared_dir, &of_shared, treatment).await {
+    match Closed::lock(&entered, &shared_dir, &of_shared, healing).await {
         Ok(Some(closed)) => {
-            let healed = shared::heal_closed(&closed, treatment).await;
+            let healed = shared::heal_closed(&closed, healing).await;
             closed.release();
             healed?;
         }
         Ok(None) => return Ok(()),
         Err(error) if error.kind() == ErrorKind::NotFound => {
             leave_to_repair(
-                treatment,
+                healing,
                 "",
                 Damage::new(shared_dir, 0, "the shared journal is missing"),
             );
@@ -118,18 +118,18 @@ pub async fn heal_closed_set(
         Err(error) => return Err(error),
     }
     let options = options.clone().disk(disk.clone()).existence(Existence::MustExist);
-    let set = match JournalSet::open(dir, options.read_only(treatment.is_dry_run)).await {
+    let set = match JournalSet::open(dir, options.read_only(healing.is_dry_run)).await {
         Ok(set) => set,
         Err(error) => {
             let damage = error.damage().cloned().ok_or(error)?;
-            let is_explained = !treatment.healed.is_sound()
-                || treatment.is_dry_run && !treatment.healed.mended().is_empty();
+            let is_explained = !healing.healed.is_sound()
+                || healing.is_dry_run && !healing.healed.mended().is_empty();
             if !is_explained {
-                leave_to_repair(treatment, "", damage);
+                leave_to_repair(healing, "", damage);
             }
             return Ok(());
         }
     };
-    let healed = heal_set(set.set(), true, treatment).await;
+    let healed = heal_set(set.set(), true, healing).await;
     healed.and(set.close().await)
 }

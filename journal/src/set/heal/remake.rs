@@ -13,9 +13,9 @@ use crate::format::op::Op;
 use crate::format::set::{Change, Kind, Sequence};
 use crate::format::time::Time;
 use crate::heal::bridge::{Appends, CatchUp, Gap, Reach, drops_to, final_state, stand_in};
-use crate::heal::procure::{Patient, Records, Wanted, runs_without};
+use crate::heal::fetch::{DamagedLog, Records, Wanted, runs_without};
 use crate::heal::segments::{Supplied, part};
-use crate::heal::{DamagedPart, Lent, Treatment, Unmended, drops_from};
+use crate::heal::{DamagedPart, Healing, Lent, Unmended, drops_from};
 use crate::log::State;
 use crate::set::changes;
 
@@ -87,12 +87,12 @@ impl<'a> Remaker<'a> {
         Self { history, latest, lost, outcome, state }
     }
 
-    pub(super) fn patient(&self) -> Patient {
-        Patient::new(&self.history.entry.name, &self.outcome)
+    pub(super) fn damaged_log(&self) -> DamagedLog {
+        DamagedLog::new(&self.history.entry.name, &self.outcome)
     }
 
     /// Gives what it could make of each hole, with that hole's first shared record.
-    pub(super) async fn remake(mut self, treatment: &mut Treatment<'_>) -> Vec<(u64, Supplied)> {
+    pub(super) async fn remake(mut self, healing: &mut Healing<'_>) -> Vec<(u64, Supplied)> {
         let (history, mut obstacle) = (self.history, None);
         let (mut all, mut done) = (Vec::new(), 0);
         for (number, hole) in history.holes.iter().enumerate() {
@@ -102,7 +102,7 @@ impl<'a> Remaker<'a> {
             let mut supplied = Supplied { are_remade: true, ..Supplied::default() };
             let made = match &filling {
                 Ok(filling) => {
-                    let records = self.procure(treatment, hole, filling, &mut supplied.parts).await;
+                    let records = self.fetch(healing, hole, filling, &mut supplied.parts).await;
                     let lacking = runs_without(filling.live.clone(), records.keys().copied());
                     let made = self.encode(hole, filling, last, &records, &mut supplied);
                     if lacking.is_empty() {
@@ -209,9 +209,9 @@ impl<'a> Remaker<'a> {
         places.iter().map(|it| it.room).sum()
     }
 
-    async fn procure(
+    async fn fetch(
         &self,
-        treatment: &mut Treatment<'_>,
+        healing: &mut Healing<'_>,
         hole: &Hole,
         Filling { live, .. }: &Filling,
         parts: &mut Vec<DamagedPart>,
@@ -240,7 +240,7 @@ impl<'a> Remaker<'a> {
             .and_then(|it| it.state.as_ref())
             .filter(|it| it.next == live.end && it.cuts == self.outcome.cuts);
         wanted.terms.0.extend(last.map(|state| (live.end - 1..live.end, state.last.term)));
-        let (records, why) = treatment.procure(&self.patient(), &wanted).await;
+        let (records, why) = healing.fetch(&self.damaged_log(), &wanted).await;
         parts.extend(wanted.parts(&self.history.entry.name, &records, why));
         records
     }

@@ -14,16 +14,16 @@ use crate::check::{Outline, Outlined};
 use crate::format::set::{Catalogue, Item, Kind};
 use crate::format::time::Time;
 use crate::format::{Salt, record};
-use crate::heal::procure::{Records, Wanted, runs_without};
-use crate::heal::segments::{self, Supplied, Ward};
+use crate::heal::fetch::{Records, Wanted, runs_without};
+use crate::heal::segments::{self, Supplied, Target};
 use crate::heal::{
-    Closed, DamagedPart, Lent, Open, Patch, Remains, Site, Tail, Treatment, Unmended, Verdict,
-    Vigil, inventory,
+    Closed, DamageWatch, DamagedPart, Healing, Lent, Open, Patch, Remains, Site, Tail, Unmended,
+    Verdict, inventory,
 };
 use crate::set::member::Member;
 use crate::set::parts::Set;
 
-pub(super) async fn heal_closed(closed: &Closed, treatment: &mut Treatment<'_>) -> Result<()> {
+pub(super) async fn heal_closed(closed: &Closed, healing: &mut Healing<'_>) -> Result<()> {
     let site = &closed.site;
     let catalogue = site.state.named.values.get(Catalogue::NAME).map(|it| Catalogue::decode(it));
     let catalogue =
@@ -34,17 +34,17 @@ pub(super) async fn heal_closed(closed: &Closed, treatment: &mut Treatment<'_>) 
         roll.complete_before = copy.complete_before;
     }
     let catalogue = catalogue.unwrap_or(Catalogue::empty(1));
-    let mut ward = Shared { files: Files::Closed(closed), site, catalogue, roll, found: None };
-    segments::heal(site, |_| true, &mut ward, treatment).await.map(drop)
+    let mut target = Shared { files: Files::Closed(closed), site, catalogue, roll, found: None };
+    segments::heal(site, |_| true, &mut target, healing).await.map(drop)
 }
 
 /// Heals what reads and the scrub have found.
-pub(super) async fn heal_open(set: &Arc<Set>, treatment: &mut Treatment<'_>) -> Result<()> {
+pub(super) async fn heal_open(set: &Arc<Set>, healing: &mut Healing<'_>) -> Result<()> {
     if set.shared.view().suspects.segments().is_empty() {
         return Ok(());
     }
     // Sealing may start a move, which must not fail the set for this damage.
-    let _vigil = Vigil::new(set.shared.view());
+    let _watch = DamageWatch::new(set.shared.view());
     // All that these show lies in the segments that are then sealed.
     let roll = set.run(Lane::Scan, |set| {
         let (complete_before, members) = set.settled_members();
@@ -57,9 +57,9 @@ pub(super) async fn heal_open(set: &Arc<Set>, treatment: &mut Treatment<'_>) -> 
     });
     let (roll, catalogue) = (roll.await, set.source().catalogue()?);
     let Some(open) = Open::seal(&set.shared, true).await? else { return Ok(()) };
-    let mut ward =
+    let mut target =
         Shared { files: Files::Open(&open), site: &open.site, catalogue, roll, found: None };
-    open.heal(&mut ward, treatment).await
+    open.heal(&mut target, healing).await
 }
 
 enum Files<'a> {
@@ -76,14 +76,10 @@ struct Shared<'a> {
     found: Option<Vec<(u64, Supplied)>>,
 }
 
-impl Ward for Shared<'_> {
-    async fn supply(
-        &mut self,
-        treatment: &mut Treatment<'_>,
-        wanted: &[Wanted],
-    ) -> Result<Supplied> {
+impl Target for Shared<'_> {
+    async fn supply(&mut self, healing: &mut Healing<'_>, wanted: &[Wanted]) -> Result<Supplied> {
         if self.found.is_none() {
-            self.found = Some(self.find_all(treatment).await?);
+            self.found = Some(self.find_all(healing).await?);
         }
         let is_wanted = |index: &u64| {
             let later = wanted.get(wanted.partition_point(|it| it.indexes.end <= *index));
@@ -137,7 +133,7 @@ fn outline(found: &[(u64, Supplied)], sound: &Records) -> Outline {
 }
 
 impl Shared<'_> {
-    async fn find_all(&self, treatment: &mut Treatment<'_>) -> Result<Vec<(u64, Supplied)>> {
+    async fn find_all(&self, healing: &mut Healing<'_>) -> Result<Vec<(u64, Supplied)>> {
         let (site, Self { catalogue, roll, .. }) = (Arc::clone(self.site), self);
         let (mut records, wanted) =
             self.site.dir.disk.run(Lane::Scan, move || inventory(&site)).await?;
@@ -156,7 +152,7 @@ impl Shared<'_> {
         {
             if slots.contains(&index)
                 && let Some((record, parts)) =
-                    self.complete(treatment, &histories, lost, (wanted, index, remains)).await
+                    self.complete(healing, &histories, lost, (wanted, index, remains)).await
             {
                 slots.remove(&index);
                 records.insert(index, record.clone());
@@ -181,9 +177,7 @@ impl Shared<'_> {
                     }));
                     if !history.holes.is_empty() {
                         found.extend(
-                            Remaker::new(history, roll.members.get(id), lost)
-                                .remake(treatment)
-                                .await,
+                            Remaker::new(history, roll.members.get(id), lost).remake(healing).await,
                         );
                     }
                 }
@@ -201,7 +195,7 @@ impl Shared<'_> {
         if found.iter().any(|(_, it)| !it.outline.is_empty())
             && matches!(self.files, Files::Closed(_))
         {
-            treatment.outline = outline(&found, &records);
+            healing.outline = outline(&found, &records);
         }
         Ok(found)
     }
@@ -209,7 +203,7 @@ impl Shared<'_> {
     /// Puts sound records into a change that has bad ones, if its own checksum then proves it.
     async fn complete(
         &self,
-        treatment: &mut Treatment<'_>,
+        healing: &mut Healing<'_>,
         histories: &Histories,
         lost: Lost<'_>,
         (outer, index, remains): (&Wanted, u64, &Remains),
@@ -222,7 +216,8 @@ impl Shared<'_> {
             return None;
         };
         let (history, bytes) = (histories.members.get(&change.member)?, change.records());
-        let patient = Remaker::new(history, self.roll.members.get(&change.member), lost).patient();
+        let damaged_log =
+            Remaker::new(history, self.roll.members.get(&change.member), lost).damaged_log();
         let (mut data, mut parts) =
             (shared.data[..shared.data.len() - bytes.len()].to_vec(), Vec::new());
         for ((index, mut record), slot) in
@@ -235,7 +230,7 @@ impl Shared<'_> {
                 wanted
                     .remains
                     .insert(index, Remains::unbound(index, bytes.slice(slot.start..slot.data.end)));
-                let (mut records, why) = treatment.procure(&patient, &wanted).await;
+                let (mut records, why) = healing.fetch(&damaged_log, &wanted).await;
                 parts.extend(wanted.parts(&history.entry.name, &records, why));
                 record = records.remove(&index)?;
             }

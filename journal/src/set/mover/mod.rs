@@ -69,7 +69,8 @@ impl Mover<'_> {
             if let Err(error) = outcome.clone()
                 && set.status.check().is_ok()
             {
-                if error.damage().is_some() && !crate::heal::Vigil::is_kept(set.shared.view()) {
+                if error.damage().is_some() && !crate::heal::DamageWatch::is_kept(set.shared.view())
+                {
                     set.shared.stop(error);
                 } else if !is_behind {
                     tracing::warn!(dir = %set.dir.path.display(), "records cannot be moved for now: {error}");

@@ -9,14 +9,14 @@ use crate::read::View;
 
 /// Tells readers that damage which they meet is about to be healed.
 #[derive(Debug)]
-pub struct Vigil(Arc<View>);
+pub struct DamageWatch(Arc<View>);
 
 /// The log that hears of all damage: a set's shared journal, or else the log itself.
 fn head_of(view: &View) -> &View {
     view.host.as_ref().map_or(view, |host| host.shared())
 }
 
-impl Vigil {
+impl DamageWatch {
     pub(crate) fn new(view: &Arc<View>) -> Self {
         view.suspects.healers.fetch_add(1, SeqCst);
         Self(Arc::clone(view))
@@ -43,7 +43,7 @@ impl Vigil {
     }
 }
 
-impl Drop for Vigil {
+impl Drop for DamageWatch {
     fn drop(&mut self) {
         self.0.suspects.healers.fetch_sub(1, SeqCst);
     }

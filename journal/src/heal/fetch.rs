@@ -72,7 +72,7 @@ pub(crate) fn runs_without(indexes: Range<u64>, has: impl Iterator<Item = u64>) 
 
 /// The log that is being healed.
 #[derive(Clone, Debug)]
-pub(crate) struct Patient {
+pub(crate) struct DamagedLog {
     /// Empty for a lone journal.
     pub(crate) member: String,
     label: String,
@@ -82,7 +82,7 @@ pub(crate) struct Patient {
     settled_end: u64,
 }
 
-impl Patient {
+impl DamagedLog {
     pub(crate) fn new(member: &str, state: &State) -> Self {
         let identity = &state.named.identity;
         let (committed_end, settled_end) = match identity.commit_by {
@@ -100,7 +100,7 @@ impl Patient {
 }
 
 /// How one call heals.
-pub struct Treatment<'a> {
+pub struct Healing<'a> {
     sources: Vec<Box<dyn Source + 'a>>,
     /// Whether records with the same index and term are the same.
     pub unique_terms: bool,
@@ -115,9 +115,9 @@ pub struct Treatment<'a> {
     pub(crate) healed: Healed,
 }
 
-impl std::fmt::Debug for Treatment<'_> {
+impl std::fmt::Debug for Healing<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Treatment").field("sources", &self.sources.len()).finish_non_exhaustive()
+        f.debug_struct("Healing").field("sources", &self.sources.len()).finish_non_exhaustive()
     }
 }
 
@@ -131,7 +131,7 @@ struct Offer {
     base: Option<Base>,
 }
 
-impl<'a> Treatment<'a> {
+impl<'a> Healing<'a> {
     /// They are asked in this order.
     pub fn new(sources: Vec<Box<dyn Source + 'a>>) -> Self {
         let (unique_terms, is_dry_run, progress, member, outline, healed) = Default::default();
@@ -147,9 +147,9 @@ impl<'a> Treatment<'a> {
     }
 
     /// Those of `wanted` that could be had, and why the others could not.
-    pub(crate) async fn procure(
+    pub(crate) async fn fetch(
         &mut self,
-        patient: &Patient,
+        damaged_log: &DamagedLog,
         wanted: &Wanted,
     ) -> (Records, Unmended) {
         let (mut known, mut why) = (wanted.neighbours.clone(), Unmended::NoSource);
@@ -162,10 +162,10 @@ impl<'a> Treatment<'a> {
                     run.start - u64::from(before.is_some())..run.end + u64::from(after.is_some());
                 let most_bytes = wanted.room + (before.unwrap_or(0) + after.unwrap_or(0)) as u64;
                 let question =
-                    Question { member: patient.member.clone(), indexes: asked, most_bytes };
-                let taken = self.gather(number, patient, question).await.and_then(|offer| {
+                    Question { member: damaged_log.member.clone(), indexes: asked, most_bytes };
+                let taken = self.gather(number, damaged_log, question).await.and_then(|offer| {
                     let base = offer.base.filter(|base| offer.is_named && base.index >= run.start);
-                    let lack = self.take(patient, wanted, run, offer, &mut known)?;
+                    let lack = self.take(damaged_log, wanted, run, offer, &mut known)?;
                     bases.extend(base);
                     Ok(lack)
                 });
@@ -176,7 +176,7 @@ impl<'a> Treatment<'a> {
         if (known.len() as u64) < wanted.indexes.end - wanted.indexes.start
             && let Some(base) = bases.into_iter().max_by_key(|base| base.index)
         {
-            let noted = self.healed.bases.entry(patient.member.clone()).or_insert(base);
+            let noted = self.healed.bases.entry(damaged_log.member.clone()).or_insert(base);
             *noted = std::cmp::max_by_key(*noted, base, |base| base.index);
         }
         (known, why)
@@ -185,7 +185,7 @@ impl<'a> Treatment<'a> {
     async fn gather(
         &mut self,
         number: usize,
-        patient: &Patient,
+        damaged_log: &DamagedLog,
         mut question: Question,
     ) -> Result<Offer, Unmended> {
         let mut offer = Offer::default();
@@ -201,7 +201,7 @@ impl<'a> Treatment<'a> {
                 })?;
             // One that has no such log, or cannot read its label, gives an empty one.
             let has_log = matches!(reply, Reply::Have(_) | Reply::Absent { base: Some(_), .. });
-            if has_log && label.as_ref().is_some_and(|label| *label != patient.label) {
+            if has_log && label.as_ref().is_some_and(|label| *label != damaged_log.label) {
                 return Err(Unmended::Mismatch);
             }
             offer.is_named |= has_log && label.is_none_or(|label| !label.is_empty());
@@ -232,7 +232,7 @@ impl<'a> Treatment<'a> {
     /// others are lacking, or why none can be trusted.
     fn take(
         &self,
-        patient: &Patient,
+        damaged_log: &DamagedLog,
         wanted: &Wanted,
         run: Range<u64>,
         mut offer: Offer,
@@ -240,7 +240,7 @@ impl<'a> Treatment<'a> {
     ) -> Result<Unmended, Unmended> {
         let agree = |index| Some(known.get(&index)?.is_same_as(offer.records.get(&index)?));
         let (before, after) = (run.start.checked_sub(1).and_then(agree), agree(run.end));
-        if before == Some(false) || after == Some(false) && run.end < patient.committed_end {
+        if before == Some(false) || after == Some(false) && run.end < damaged_log.committed_end {
             return Err(Unmended::Mismatch);
         }
         // Two logs that have the same record have the same ones before it.
@@ -252,7 +252,7 @@ impl<'a> Treatment<'a> {
             let verdict = wanted.remains.get(&index).map(|it| it.judge(index, record));
             let has_term = wanted.terms.at(index).map(|term| term == record.term);
             if has_term == Some(false) || verdict == Some(Verdict::Contradicted) {
-                if index < patient.committed_end || index < proven_end {
+                if index < damaged_log.committed_end || index < proven_end {
                     return Err(Unmended::Mismatch);
                 }
                 (differing, lack) = (index, Unmended::Mismatch);
@@ -264,7 +264,7 @@ impl<'a> Treatment<'a> {
                 proven_end = proven_end.max(index + 1);
             }
         }
-        let sure_end = if is_related { proven_end.max(patient.settled_end) } else { 0 };
+        let sure_end = if is_related { proven_end.max(damaged_log.settled_end) } else { 0 };
         for (index, record) in offer.records.split_off(&run.start) {
             if index < differing.min(sure_end) {
                 known.insert(index, record);

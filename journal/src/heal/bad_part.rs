@@ -7,8 +7,8 @@ use cairnlog_base::Damage;
 
 use super::Lent;
 use super::bridge::CatchUp;
+use super::fetch::{Records, Runs};
 use super::layout::OPEN;
-use super::procure::{Records, Runs};
 use super::remains::Remains;
 use crate::format::op::Op;
 use crate::format::time::Time;
@@ -71,7 +71,7 @@ pub(super) struct Doubt {
     pub(super) records: Records,
 }
 
-impl Wound {
+impl BadPart {
     pub(super) fn lost(&self) -> Option<&Lost> {
         if let Contents::Gap(lost) = &self.contents { Some(lost) } else { None }
     }
@@ -85,7 +85,7 @@ impl Wound {
 
 /// A part of the file that must be written anew.
 #[derive(Debug)]
-pub(super) struct Wound {
+pub(super) struct BadPart {
     pub(super) offsets: Range<u32>,
     pub(super) cuts: u32,
     pub(super) contents: Contents,
@@ -94,7 +94,7 @@ pub(super) struct Wound {
     pub(super) damage: Option<Damage>,
 }
 
-/// The bytes that the records of a wound may take.
+/// The bytes that the records of a bad part may take.
 pub(super) fn room_of(offsets: &Range<u32>) -> u64 {
     let end = if offsets.end == OPEN { MOST_IN_ONE } else { offsets.end };
     u64::from(end.saturating_sub(offsets.start)).saturating_sub(frame::OVERHEAD as u64)
