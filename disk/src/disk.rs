@@ -13,7 +13,8 @@ use crate::{Driver, DriverKind, FileKind, Lane, Metadata, Open, Task, os};
 #[non_exhaustive]
 pub enum Io {
     /// io_uring where the kernel allows it, and otherwise plain system calls, with a warning.
-    /// Either way a small commit takes plain calls, which are quicker for it.
+    /// Either way a small commit takes plain calls, which are quicker for it. A build with musl
+    /// has no io_uring.
     #[default]
     Auto,
     /// io_uring for all that the library's threads commit, or an error.

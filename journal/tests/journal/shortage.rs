@@ -42,7 +42,7 @@ fn batch_whose_roll_meets_a_shortage_is_refused_with_its_cause_and_leaves_no_tra
     let shortages = [
         (Rule::new(Fault::EMFILE), ErrorKind::Io, "os error 24"),
         (Rule::new(Fault::ENOSPC).on(OpKind::Rename), ErrorKind::DiskFull, "No space left"),
-        (Rule::new(Fault::Error(12)).on(OpKind::Open), ErrorKind::Io, "Cannot allocate memory"),
+        (Rule::new(Fault::Error(12)).on(OpKind::Open), ErrorKind::Io, "os error 12"),
     ];
     for (rule, expected, cause) in shortages {
         for ending in ["the shortage ends", "a close", "a power cut"] {
