@@ -30,9 +30,8 @@ impl Site {
         }
         let (root, name) =
             (Path::new(dir).ancestors().nth(2).unwrap(), dir.rsplit('/').next().unwrap());
-        let set =
-            StoreSet::open(root, cairnlog::sim::tiny_shared_size(options.clone(), SHARED_SIZE))
-                .await?;
+        let of_set = cairnlog::sim::tiny_shared_size(options.clone().retention(None), SHARED_SIZE);
+        let set = StoreSet::open(root, of_set).await?;
         match set.store(name, options).await {
             Ok(store) => Ok(Opened { store, set: Some(set) }),
             Err(error) => set.close().await.and(Err(error)),
