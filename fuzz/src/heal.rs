@@ -121,9 +121,9 @@ fn heal_files(sample: &[File], dir: &str, script: Script<'_>) -> Sim {
     _ = serve(&sim, dir, &TALK.questions, &mut Vec::new());
     let heal =
         || cairnlog::heal_blocking(dir, options(&sim), Healer::new().copy("/copy", options(&sim)));
-    if heal().as_ref().is_ok_and(Healed::is_sound) {
+    if let Some(first) = heal().ok().filter(Healed::is_sound) {
         let again = heal().unwrap();
-        assert!(again.is_sound() && again.rewritten().is_empty(), "{again:?}");
+        assert!(again.is_sound() && again.rewritten().is_empty(), "{first:?}\n{again:?}");
     }
     sim
 }

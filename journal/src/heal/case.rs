@@ -59,11 +59,27 @@ impl Case {
         let (header, bad_parts, obstacle) = Default::default();
         let mut case = Self { layout, salt, header, bad_parts, after, needs_footer, obstacle };
         let before = case.begin(site, previous)?;
-        case.obstacle = case.replay(site, before).err();
+        match case.replay(site, before) {
+            Ok(state) if site.is_active(seq) && case.layout.footer.is_none() => {
+                case.after = case.closing_state(site, state).map(|state| (state, false));
+            }
+            Ok(_) => {}
+            Err(obstacle) => case.obstacle = Some(obstacle),
+        }
         case.clip(site.state.first, site.dropped_from(seq)?);
         case.gather_remains()?;
         case.gather_doubted(site)?;
         Ok(Some(case))
+    }
+
+    /// The state for the last segment's footer, if it is known exactly. The second copy may be
+    /// absent or behind, so it serves only where a gap keeps the `replayed` state from being right.
+    fn closing_state(&self, site: &Site, replayed: State) -> Option<State> {
+        if self.layout.pieces.iter().all(|piece| piece.frame().is_some()) {
+            return Some(replayed);
+        }
+        let copy = site.copy_in(self.layout.seq)?;
+        (copy.place.offset >= self.layout.end?).then(|| copy.state.clone().into())
     }
 
     /// The state as the segment began. A lost header is made anew.

@@ -85,7 +85,7 @@ impl Closed {
         let layout = site.layout(last)?;
         let after = site.stated_after(&layout)?;
         let mut before = layout.before.clone().ok().or(after.clone());
-        for seq in site.all().rev() {
+        for seq in site.backwards()?.map_while(Result::ok) {
             if before.is_none() {
                 before = site.start_of(seq)?.and_then(|(_, state, _)| state);
             }
@@ -96,6 +96,9 @@ impl Closed {
         site.state = final_state(&before, ops_of(&layout.pieces), after.as_ref());
         check_identity(path, options, &site.state.named.identity)?;
         site.seqs = site.state.first_segment.clamp(survey.first, last)..=last;
+        if let Some(damage) = site.backwards()?.find_map(Result::err) {
+            return Ok(Err(damage));
+        }
         if options.is_shared {
             site.terms.0.push((0..u64::MAX, site.state.last.term));
         }

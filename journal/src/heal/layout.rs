@@ -21,6 +21,8 @@ use crate::segment::{Directory, RawFrame, Scanner, missing};
 
 /// The end of a gap that nothing follows, in a segment whose end is not known.
 pub(super) const OPEN: u32 = u32::MAX;
+/// The fewest bytes that a record takes.
+pub(super) const SMALLEST_RECORD: u64 = 8;
 
 /// A frame whose header and operations are sound.
 #[derive(Debug)]
@@ -278,6 +280,12 @@ impl Layout {
     }
 }
 
+/// Otherwise the work of healing would follow a number in the file, and not the file's size.
+fn can_hold(records: &Range<u64>, ops: &[Op]) -> bool {
+    let counts = ops.iter().filter_map(Op::appended).map(|it| it.end.saturating_sub(it.start));
+    counts.fold(0, u64::saturating_add) <= (records.end - records.start) / SMALLEST_RECORD
+}
+
 fn examine(
     scanner: &mut Scanner,
     salt: Salt,
@@ -287,6 +295,9 @@ fn examine(
     Ok(match scanner.frame(salt, offset)? {
         RawFrame::Whole { header, .. } if end.is_some_and(|end| header.next() > end) => {
             Err(Flaw::Senseless("a frame overruns the end of the segment"))
+        }
+        RawFrame::Whole { records, ops, .. } if !can_hold(&records, &ops) => {
+            Err(Flaw::Senseless("a frame appends more records than it has room for"))
         }
         RawFrame::Whole { header, records, ops } => {
             let is_intact =

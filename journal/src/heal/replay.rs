@@ -11,21 +11,19 @@ use super::bad_part::{BadPart, Contents, Doubt, Lost, Stretch, room_of};
 use super::bridge::{CatchUp, FirstKept, Gap, Reach, drops_to};
 use super::case::Case;
 use super::fetch::{Records, Runs};
-use super::layout::{Framed, Piece, moves_the_end, ops_of};
+use super::layout::{Framed, Piece, SMALLEST_RECORD, moves_the_end, ops_of};
 use super::site::{Site, drops_from};
 use crate::format::op::Op;
 use crate::format::time::Time;
 use crate::log::State;
 
-/// The fewest bytes that a record takes.
-const SMALLEST_RECORD: u64 = 8;
 /// The most records that are compared to find where a lost commit has truncated the log.
 const MOST_DOUBTED: u64 = 1 << 16;
 
 impl Case {
     /// Goes through the pieces, and notes each that must be written anew. After an obstacle those
-    /// are only frames with bad records.
-    pub(super) fn replay(&mut self, site: &Site, before: Option<State>) -> Result<(), Unmended> {
+    /// are only frames with bad records. Without one, it gives the state after them.
+    pub(super) fn replay(&mut self, site: &Site, before: Option<State>) -> Result<State, Unmended> {
         let mut state = before.ok_or(Unmended::DependsOnOther);
         if self.layout.is_stranger {
             state = Err(Unmended::NeedsRepair);
@@ -50,7 +48,7 @@ impl Case {
             ops.iter().filter_map(drops_from).for_each(|next| self.clip(0, next));
             self.bad_parts.extend(bad_part);
         }
-        state.map(drop)
+        state
     }
 
     fn pass_frame(&self, frame: &Framed, state: &mut Result<State, Unmended>) -> Option<BadPart> {

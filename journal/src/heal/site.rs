@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, OnceLock};
 
-use cairnlog_base::Result;
+use cairnlog_base::internal::DamageExt;
+use cairnlog_base::{Damage, Result};
 
 use super::Lent;
 use super::bridge::{FirstKept, Reach};
@@ -16,7 +17,11 @@ use crate::format::op::Op;
 use crate::format::second_copy::SecondCopy;
 use crate::format::{Found, JournalId, Seq, Stamp};
 use crate::log::{Log, Part, State};
+use crate::recovery::Listing;
 use crate::segment::{Directory, Scanner, Segment};
+
+/// Each missing segment costs time, and only a number in some file says how many there are.
+const MOST_MISSING: usize = 256;
 
 /// How the last of a site's segments ends.
 #[derive(Debug)]
@@ -102,6 +107,21 @@ impl Site {
 
     pub(crate) fn all(&self) -> impl DoubleEndedIterator<Item = Seq> + use<> {
         (self.seqs.start().0..=self.seqs.end().0).map(Seq)
+    }
+
+    /// The segments from the last one back, and damage once too many of them have been missing.
+    pub(crate) fn backwards(&self) -> Result<impl Iterator<Item = Result<Seq, Damage>> + use<>> {
+        let (dir, mut missing) = (self.dir.path.clone(), 0);
+        let present = Listing::read(&self.dir.disk, &dir)?.segments;
+        Ok(self.all().rev().map(move |seq| {
+            missing += usize::from(present.binary_search(&seq).is_err());
+            match missing <= MOST_MISSING {
+                true => Ok(seq),
+                false => {
+                    Err(Damage::new(&dir, 0, format!("over {MOST_MISSING} segments are missing")))
+                }
+            }
+        }))
     }
 
     pub(super) fn remembered(&self, seq: Seq) -> Option<&Remembered> {

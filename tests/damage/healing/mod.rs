@@ -1,5 +1,6 @@
 //! Mending damage from other copies of the log.
 
+mod forged;
 mod histories;
 mod rules;
 mod running;

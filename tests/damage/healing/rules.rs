@@ -291,3 +291,15 @@ fn a_lost_commit_is_mended_before_a_reset_to_a_lower_index() {
         assert!(found.eq((31..=40).map(data)));
     }
 }
+
+#[test]
+fn over_256_missing_segments_are_left_to_a_repair() {
+    let sim = Sim::with(Config::new(0).in_order());
+    let store = Store::open_blocking(DIR, replica(&sim.process())).unwrap();
+    (0..260).for_each(|_| _ = store.journal().append_blocking(&[7; 40_000]).unwrap());
+    store.close_blocking().unwrap();
+    segments(&sim, DIR)[..257].iter().for_each(|path| sim.remove(path).unwrap());
+    let healed = heal(&sim, |_| Healer::new());
+    assert_eq!(left(&healed), [(None, Unmended::NeedsRepair)]);
+    assert_eq!(healed.left()[0].damage().cause(), "over 256 segments are missing");
+}

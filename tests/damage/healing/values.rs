@@ -138,3 +138,30 @@ fn a_member_whose_removal_is_lost_does_not_come_back() {
     sim.write_at(path, &vec![0; (end - offset) as usize], offset).unwrap();
     assert_eq!(left(&heal(&sim, |_| Healer::new())), [(None, Unmended::MayHaveChangedValues)]);
 }
+
+#[test]
+fn the_last_footer_is_rebuilt_without_a_second_copy_and_from_none_that_is_behind() {
+    for is_behind in [false, true] {
+        let sim = pair();
+        let (watermark, last) = (format!("{DIR}/journal/watermark"), segments(&sim, DIR).len());
+        let store = Store::open_blocking(DIR, replica(&sim.process())).unwrap();
+        store.journal().write_blocking(Batch::new().set_value("vote", "node-1")).unwrap();
+        sim.advance(COVERED_AFTER);
+        let earlier = sim.read(&watermark).unwrap();
+        store.journal().write_blocking(Batch::new().set_value("vote", "node-3")).unwrap();
+        store.close_blocking().unwrap();
+        for annex in [128..4096, 4096 + 128..8192] {
+            let bytes =
+                if is_behind { earlier[annex.clone()].to_vec() } else { vec![0; annex.len()] };
+            sim.write_at(&watermark, &bytes, annex.start as u64).unwrap();
+        }
+        let (path, vote) = find(&sim, DIR, "node-3");
+        assert!(segments(&sim, DIR)[last - 1..].contains(&path));
+        sim.flip_bit(&path, vote.next_multiple_of(4096) + 8, 0).unwrap();
+        assert!(!is_sound(&sim));
+        assert_eq!(left(&heal(&sim, from_peer)), []);
+        assert_whole(&sim, LAST);
+        let store = Store::open_blocking(DIR, replica(&sim.process())).unwrap();
+        assert_eq!(store.journal().value("vote").unwrap(), "node-3");
+    }
+}

@@ -84,7 +84,8 @@ fn survey(set: &Set, member: &Member) -> Result<(Option<Site>, Extent)> {
 
 /// Those before it may have been removed already. Blocks.
 fn oldest_needed(site: &Site) -> Result<Seq> {
-    for seq in site.all().rev() {
+    for seq in site.backwards()? {
+        let seq = seq?;
         if site.floor_of(seq)? <= site.state.first {
             return Ok(seq);
         }
