@@ -250,7 +250,7 @@ impl Case {
 
     /// All its damage, apart from records that are wanted.
     pub(super) fn other_damage(&self, wanted: &[Wanted]) -> Vec<Damage> {
-        let Layout { path, before, pieces, footer, end, .. } = &self.layout;
+        let Layout { before, pieces, .. } = &self.layout;
         let mut all = Vec::from_iter(before.clone().err());
         for piece in pieces {
             let offsets = match piece {
@@ -273,14 +273,20 @@ impl Case {
         all.dedup();
         all.retain(|it| wanted.iter().all(|wanted| wanted.damage != *it));
         if all.is_empty() && wanted.is_empty() {
-            all.push(match (end, footer) {
-                (&Some(end), None) if self.needs_footer => {
-                    Damage::new(path, block_end(end), "the footer is missing or fails its checksum")
-                }
-                _ => Damage::new(path, end.unwrap_or(0).into(), "its end cannot be read"),
-            });
+            all.push(self.damage_at_the_end());
         }
         all
+    }
+
+    /// For a segment that is unsound, although nothing is wrong with any of its frames.
+    pub(super) fn damage_at_the_end(&self) -> Damage {
+        let Layout { path, footer, end, .. } = &self.layout;
+        match (end, footer) {
+            (&Some(end), None) if self.needs_footer => {
+                Damage::new(path, block_end(end), "the footer is missing or fails its checksum")
+            }
+            _ => Damage::new(path, end.unwrap_or(0).into(), "its end cannot be read"),
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use super::bad_part::{BadPart, Contents, Doubt, Lost, Stretch, room_of};
 use super::bridge::{CatchUp, FirstKept, Gap, Reach, drops_to};
 use super::case::Case;
 use super::fetch::{Records, Runs};
-use super::layout::{Framed, Piece, SMALLEST_RECORD, moves_the_end, ops_of};
+use super::layout::{Framed, OPEN, Piece, SMALLEST_RECORD, moves_the_end, ops_of};
 use super::site::{Site, drops_from};
 use crate::format::op::Op;
 use crate::format::time::Time;
@@ -25,7 +25,8 @@ impl Case {
     /// are only frames with bad records. Without one, it gives the state after them.
     pub(super) fn replay(&mut self, site: &Site, before: Option<State>) -> Result<State, Unmended> {
         let mut state = before.ok_or(Unmended::DependsOnOther);
-        if self.layout.is_stranger {
+        // No segment ends at `OPEN`, whatever the next one says.
+        if self.layout.is_stranger || self.layout.end == Some(OPEN) {
             state = Err(Unmended::NeedsRepair);
         } else if self.layout.may_have_gone_on {
             state = Err(Unmended::MayHaveChangedValues);

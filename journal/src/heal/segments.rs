@@ -133,6 +133,7 @@ async fn mend(
     ended: &mut Option<Ended>,
 ) -> Result<bool> {
     let (path, other) = (case.layout.path.clone(), case.other_damage(&wanted));
+    let at_the_end = part(target.member(), case.damage_at_the_end());
     let Supplied { mut records, shorter, are_remade, mislead_readers, parts, .. } =
         if wanted.is_empty() {
             Supplied::default()
@@ -163,6 +164,10 @@ async fn mend(
     for (is_patched, part) in parts {
         let why_left = part.why_left.or(obstacle.filter(|_| !is_patched || !is_installed));
         healing.healed.add(DamagedPart { why_left, ..part });
+    }
+    // All its bad records may have been put back, and the obstacle still stand.
+    if obstacle.is_some() && healing.healed.is_sound() {
+        healing.healed.add(DamagedPart { why_left: obstacle, ..at_the_end });
     }
     *ended = ends.filter(|_| is_installed);
     Ok(obstacle.is_none())

@@ -15,18 +15,24 @@ fn forge(sim: &Sim, path: &Path, at: usize, value: u64, seals: &[(usize, Range<u
     sim.write(path, &bytes).unwrap();
 }
 
-#[test]
-fn a_frame_that_claims_more_records_than_fit_is_healed_as_a_lost_one() {
-    let sim = pair();
-    let (path, data) = find(&sim, DIR, "<record 5>");
+/// Has the frame of record `index` say that it appends `indexes`.
+fn forge_append(sim: &Sim, index: u64, indexes: Range<u64>) {
+    let (path, data) = find(sim, DIR, &format!("<record {index}>"));
     let (bytes, frame) = (sim.read(&path).unwrap(), data as usize - 8 - 48);
     let number = |at| u32::from_le_bytes(*bytes[frame + at..].first_chunk().unwrap()) as usize;
     let trailer = frame + 48 + number(28);
     let end = trailer + 8 + number(32);
-    let indexes = [5u64, 6].map(u64::to_le_bytes).concat();
-    let first = trailer + bytes[trailer..end].windows(16).position(|it| it == indexes).unwrap();
+    let stated = [index, index + 1].map(u64::to_le_bytes).concat();
+    let first = trailer + bytes[trailer..end].windows(16).position(|it| it == stated).unwrap();
     let seals = [(frame + 36, trailer..end), (frame, frame + 4..frame + 48)];
-    forge(&sim, &path, first + 8, 1 << 60, &seals);
+    forge(sim, &path, first, indexes.start, &[]);
+    forge(sim, &path, first + 8, indexes.end, &seals);
+}
+
+#[test]
+fn a_frame_that_claims_more_records_than_fit_is_healed_as_a_lost_one() {
+    let sim = pair();
+    forge_append(&sim, 5, 5..1 << 60);
     assert_eq!(left(&heal(&sim, from_peer)), []);
     assert_whole(&sim, LAST);
 }
@@ -37,5 +43,28 @@ fn a_watermark_far_beyond_the_last_segment_is_left_to_a_repair() {
     for slot in [0, 4096] {
         forge(&sim, &path, slot + 56, 1 << 32, &[(slot + 24, slot + 28..slot + 80)]);
     }
+    assert_eq!(left(&heal(&sim, from_peer)), [(None, Unmended::NeedsRepair)]);
+}
+
+#[test]
+fn a_segment_whose_records_are_mended_is_not_called_sound_while_it_contradicts_itself() {
+    let sim = pair();
+    let path = flip(&sim, DIR, 70, DATA);
+    // Its first frame no longer follows from the log's end that its header states.
+    let bytes = sim.read(&path).unwrap();
+    let state = 80..80 + usize::from(bytes[28]);
+    forge(&sim, &path, 132, 7, &[(76, state), (24, 28..80)]);
+    let healed = heal(&sim, from_peer);
+    assert_eq!((healed.mended().len(), left(&healed)), (1, vec![(None, Unmended::NeedsRepair)]));
+}
+
+#[test]
+fn a_segment_that_is_said_to_have_no_end_is_left_to_a_repair() {
+    let sim = pair();
+    let [first, second, ..] = &segments(&sim, DIR)[..] else { panic!("too few segments") };
+    let bytes = sim.read(second).unwrap();
+    let end_and_crc = u64::from_le_bytes(*bytes[72..].first_chunk().unwrap());
+    forge(&sim, second, 72, end_and_crc | u64::from(u32::MAX), &[(24, 28..80)]);
+    sim.remove(first).unwrap();
     assert_eq!(left(&heal(&sim, from_peer)), [(None, Unmended::NeedsRepair)]);
 }
