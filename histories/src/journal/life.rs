@@ -16,10 +16,12 @@ const LARGEST_BATCH: usize = 6 << 20;
 /// Whether the journal must stop if this fails. A write to a segment may be a mere footer.
 fn is_vital(op: &Op) -> bool {
     let writes = matches!(op.kind, OpKind::Write | OpKind::Sync);
+    // What lies behind the watermark's two slots is written again later.
+    let is_second_copy = op.kind == OpKind::Write && op.range.start >= 8192;
     // The files of a set's members are only copies until a catalogue counts them.
     let dir = if op.path.starts_with(set::DIR) { set::SHARED } else { DIR };
     (op.kind == OpKind::SyncDir && op.path == Path::new(dir))
-        || (writes && op.path == Path::new(dir).join("watermark"))
+        || (writes && op.path == Path::new(dir).join("watermark") && !is_second_copy)
 }
 
 impl World {

@@ -165,15 +165,25 @@ fn load(
     let home = set.home(member.id, &member.name);
     let pins =
         if set.options.read_only { home.pin_all(set.pins.as_ref())? } else { Pins::new(None) };
-    let loaded = load_segments(set, member, &home, &options).or_else(|error| match error.kind() {
-        // The writer may have got ahead.
-        ErrorKind::Damaged | ErrorKind::WrongLabel if set.options.read_only => {
-            secondary::catch_up(set)?;
-            set.roster().get(member.id).ok_or_else(|| set.no_member(&member.name))?;
-            load_segments(set, member, &home, &options)
+    let load_later_state = || {
+        secondary::catch_up(set)?;
+        set.roster().get(member.id).ok_or_else(|| set.no_member(&member.name))?;
+        load_segments(set, member, &home, &options)
+    };
+    let load = || {
+        // The writer removes only what it has compacted, which this reader may not know yet.
+        if set.options.read_only && home.is_losing_a_segment(set.pins.as_ref())? {
+            return load_later_state();
         }
-        _ => Err(error),
-    });
+        load_segments(set, member, &home, &options).or_else(|error| match error.kind() {
+            // The writer may have got ahead.
+            ErrorKind::Damaged | ErrorKind::WrongLabel if set.options.read_only => {
+                load_later_state()
+            }
+            _ => Err(error),
+        })
+    };
+    let loaded = load();
     let harmless = loaded.inspect_err(|_| pins.release())?;
     if !set.options.read_only && member.basis().extent.last > Seq(0) {
         // A crash may have left garbage.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use cairnlog_base::internal::{DamageExt, IoContext, LockFile, PINS};
 use cairnlog_base::{Damage, Error, ErrorKind, Result};
 use cairnlog_disk::internal::DiskExt;
-use cairnlog_disk::{Disk, Open};
+use cairnlog_disk::{Disk, Lock, Open};
 
 use super::member::Basis;
 use crate::format::header::Header;
@@ -275,6 +275,11 @@ impl Home {
             return Err(Error::new(ErrorKind::Locked, message));
         }
         Ok(self.pins(file))
+    }
+
+    /// For a reader that has pinned all that it could: whether the writer is removing one now.
+    pub(super) fn is_losing_a_segment(&self, file: Option<&Arc<LockFile>>) -> Result<bool> {
+        file.map_or(Ok(false), |file| Ok(!file.try_lock(self.pin_bytes(), Lock::Shared)?))
     }
 
     /// Removes the segments that `is_garbage` picks, without a sync. Says whether none of them was

@@ -53,7 +53,10 @@ fn a_segment_whose_records_are_mended_is_not_called_sound_while_it_contradicts_i
     // Its first frame no longer follows from the log's end that its header states.
     let bytes = sim.read(&path).unwrap();
     let state = 80..80 + usize::from(bytes[28]);
-    forge(&sim, &path, 132, 7, &[(76, state), (24, 28..80)]);
+    let first =
+        (1..).find(|index| find(&sim, DIR, &format!("<record {index}>")).0 == path).unwrap();
+    let at = bytes[state.clone()].windows(8).position(|it| it == u64::to_le_bytes(first)).unwrap();
+    forge(&sim, &path, 80 + at, first - 1, &[(76, state), (24, 28..80)]);
     let healed = heal(&sim, from_peer);
     assert_eq!((healed.mended().len(), left(&healed)), (1, vec![(None, Unmended::NeedsRepair)]));
 }

@@ -1,9 +1,9 @@
 //! A member's own files are damaged, replaced or pinned beneath its set.
 
 use cairnlog_base::internal::{LockFile, PINS};
-use cairnlog_disk::Lock;
 use cairnlog_disk::internal::SimFilesExt;
 use cairnlog_disk::sim::Sim;
+use cairnlog_disk::{Lock, Open};
 use cairnlog_journal::ErrorKind::{Damaged, Locked, WrongLabel};
 use cairnlog_journal::{JournalSet, Progress};
 
@@ -109,6 +109,18 @@ fn pinned_segments_are_neither_removed_nor_said_to_be_erased() {
     drop(pins);
     a.erase_compacted_blocking().unwrap();
     assert!(segments(&sim, "a").is_empty());
+}
+
+#[test]
+fn a_reader_does_not_show_records_whose_segment_is_being_removed() {
+    let sim = with_files(0);
+    let (set, reader) = (open(&sim), options(&sim).read_only(true));
+    let reader = JournalSet::open_blocking(SET, reader).unwrap();
+    // As the writer claims the first segment of the first member, while it removes that.
+    let claim = sim.process().open("/set/pins".as_ref(), Open::WRITE).unwrap();
+    assert!(claim.try_lock((1 << 32) + 1..(1 << 32) + 2, Lock::Exclusive).unwrap());
+    compact(&member(&set, "a"), 8);
+    assert_eq!(member(&reader, "a").indexes(), 9..9);
 }
 
 #[test]
