@@ -204,3 +204,23 @@ fn an_archiver_gets_past_a_file_that_a_check_has_found_altered() {
     node.backups.keep_newest_blocking(1).unwrap();
     assert!(node.sim.files(format!("{VAULT}/suspects")).unwrap().is_empty());
 }
+
+#[test]
+fn only_partial_files_that_are_an_hour_older_than_the_rest_of_the_archive_are_removed() {
+    let dir = tempfile::tempdir().unwrap();
+    let store =
+        cairnlog::Store::open_blocking(dir.path().join("data"), Default::default()).unwrap();
+    let backups = cairnlog::backup::Backups::open(dir.path().join("vault")).unwrap();
+    store.journal().append_blocking(b"paid 40").unwrap();
+    backups.create_blocking(&store).unwrap();
+    let archive = dir.path().join("vault/archive");
+    std::fs::create_dir_all(&archive).unwrap();
+    // The location's clock is years behind.
+    for (name, seconds) in [("dead.partial", 100), ("live.partial", 3000), ("new.partial", 4000)] {
+        let file = std::fs::File::create(archive.join(name)).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH + Duration::from_secs(seconds)).unwrap();
+    }
+    backups.keep_newest_blocking(0).unwrap();
+    let is_left = ["dead", "live", "new"].map(|it| archive.join(format!("{it}.partial")).exists());
+    assert_eq!(is_left, [false, true, true]);
+}

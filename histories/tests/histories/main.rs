@@ -5,7 +5,9 @@ use std::ops::Range;
 use cairnlog_histories::{Subject, Tally, run_bytes};
 
 fn replay(subject: Subject, seed: u64) -> Tally {
-    subject.run(seed).unwrap_or_else(|failure| panic!("{failure}"))
+    // The simulation runs one task within another, and unoptimised futures have large frames.
+    let thread = std::thread::Builder::new().stack_size(64 << 20).spawn(move || subject.run(seed));
+    thread.unwrap().join().unwrap().unwrap_or_else(|failure| panic!("{failure}"))
 }
 
 fn run(subject: Subject, seeds: Range<u64>) -> Tally {

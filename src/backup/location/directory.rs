@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use std::{fmt, io};
 
 use cairnlog_base::internal::IoContext;
@@ -91,15 +91,17 @@ impl Directory {
     }
 }
 
+/// `age` is counted back from the newest file there, since our clock may not be the location's.
 fn remove_partial_files(disk: &Disk, dir: &Path, age: Duration) -> Result<()> {
-    let now = disk.clock().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    let born_by = now.saturating_sub(age).as_nanos() as i128;
-    let is_dead =
-        |path: &PathBuf| age.is_zero() || disk.metadata(path).is_ok_and(|it| it.modified < born_by);
     let entries = if_present(disk.list(dir)).at("list", dir)?.unwrap_or_default();
     let names = entries.iter().filter_map(|entry| entry.name.to_str());
-    let partial = names.filter(|name| name.ends_with(PARTIAL)).map(|name| dir.join(name));
-    partial.filter(is_dead).try_for_each(|path| remove(disk, &path))
+    let mut partial = Vec::from_iter(names.clone().filter(|name| name.ends_with(PARTIAL)));
+    if !age.is_zero() && !partial.is_empty() {
+        let modified = |name: &str| disk.metadata(&dir.join(name)).ok().map(|it| it.modified);
+        let born_by = names.filter_map(modified).max().unwrap_or(0) - age.as_nanos() as i128;
+        partial.retain(|name| modified(name).is_some_and(|at| at < born_by));
+    }
+    partial.into_iter().try_for_each(|name| remove(disk, &dir.join(name)))
 }
 
 fn remove(disk: &Disk, path: &Path) -> Result<()> {

@@ -15,8 +15,8 @@ fn spoil(cluster: &Cluster, turn: u64) {
         let segment = |number| cluster.store(id).join(format!("journal/{number:020}.seg"));
         let first = 2 * ((id + turn) % 3) + 1;
         let file = File::options().read(true).write(true).open(segment(first)).unwrap();
-        // The header, the first frame's header, and a record's data.
-        for offset in [30, 4096 + 20, 200_000] {
+        // The header, the first frame's header, and mostly a record's data. A segment may be short.
+        for offset in [30, 4096 + 20, 200_000.min(file.metadata().unwrap().len() / 2)] {
             let mut byte = [0];
             file.read_exact_at(&mut byte, offset).unwrap();
             file.write_all_at(&[byte[0] ^ 4], offset).unwrap();
