@@ -111,7 +111,7 @@ impl<'a> Submission<'a> {
         mut place: InLine,
     ) -> Result<Accepted> {
         self.shares.iter().try_for_each(|share| self.check(share.tenant))?;
-        let mut may_drain = true;
+        let (mut may_drain, mut first_asked) = (true, None);
         loop {
             match place.submit(|intake| self.offer(intake)).await {
                 Ok(Some(accepted)) => return Ok(accepted),
@@ -139,7 +139,9 @@ impl<'a> Submission<'a> {
                     place = InLine::new(committer);
                 }
                 Wait::Mover(claim) => {
-                    match place.during(self.set.pressure.relieved(claim, &self.set.status)).await {
+                    let relieved =
+                        self.set.pressure.relieved(claim, &mut first_asked, &self.set.status);
+                    match place.during(relieved).await {
                         Err(error) if claim == Claim::Records => return Err(error),
                         // Whatever keeps the mover back, compaction may end it.
                         outcome => self.overrules_mover = outcome.is_err(),

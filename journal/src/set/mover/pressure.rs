@@ -200,16 +200,28 @@ impl Pressure {
     }
 
     /// Waits until a batch with this claim is no longer held up, or else for the end of a pass.
-    pub(in crate::set) async fn relieved(&self, claim: Claim, status: &Status) -> Result<()> {
+    ///
+    /// `first_asked` is kept by the batch from one call to the next. The mover may spend the ballast
+    /// again before the batch's next try, so that each wait alone would end without the failure.
+    pub(in crate::set) async fn relieved(
+        &self,
+        claim: Claim,
+        first_asked: &mut Option<u64>,
+        status: &Status,
+    ) -> Result<()> {
         let asked = self.change_aloud(|state| {
             state.is_awaited = true;
             state.passes_begun
         });
+        let first_asked = *first_asked.get_or_insert(asked);
         let is_over = || {
             let state = lock(&self.state);
             match status.check() {
                 Ok(()) if !state.holds_up(claim) => Some(Ok(())),
-                Ok(()) => (state.passes_ended > asked).then(|| state.outcome.clone()),
+                Ok(()) => {
+                    let since = if state.outcome.is_err() { first_asked } else { asked };
+                    (state.passes_ended > since).then(|| state.outcome.clone())
+                }
                 ended => Some(ended),
             }
         };
@@ -314,4 +326,28 @@ fn sizes_since(shared: &Contents, cut: u64) -> impl Iterator<Item = (u64, u64)> 
         .parts()
         .filter(move |part| part.indexes.start >= cut)
         .map(|part| (part.indexes.end, part.end.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use cairnlog_base::ErrorKind;
+    use futures_lite::future::{block_on, poll_once};
+
+    use super::*;
+
+    #[test]
+    fn a_batch_that_always_comes_too_late_for_the_ballast_hears_that_the_disk_is_full() {
+        let (pressure, status, mut asked) = (Pressure::new(1 << 20, 1, 0), Status::default(), None);
+        let mut heard = Vec::new();
+        for _ in 0..3 {
+            pressure.begin_pass();
+            pressure.note_ballast(None);
+            let mut relieved = Box::pin(pressure.relieved(Claim::Records, &mut asked, &status));
+            let at_once = block_on(poll_once(&mut relieved));
+            pressure.note_ballast(Some(1 << 20));
+            pressure.end_pass(false, Err(Error::new(ErrorKind::DiskFull, "no room")));
+            heard.push(at_once.unwrap_or_else(|| block_on(relieved)).map_err(|it| it.kind()));
+        }
+        assert_eq!(heard, [Ok(()), Ok(()), Err(ErrorKind::DiskFull)]);
+    }
 }
