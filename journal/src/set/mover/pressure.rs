@@ -340,12 +340,12 @@ mod tests {
         let (pressure, status, mut asked) = (Pressure::new(1 << 20, 1, 0), Status::default(), None);
         let mut heard = Vec::new();
         for _ in 0..3 {
-            pressure.begin_pass();
+            let drains = pressure.begin_pass();
             pressure.note_ballast(None);
             let mut relieved = Box::pin(pressure.relieved(Claim::Records, &mut asked, &status));
             let at_once = block_on(poll_once(&mut relieved));
             pressure.note_ballast(Some(1 << 20));
-            pressure.end_pass(false, Err(Error::new(ErrorKind::DiskFull, "no room")));
+            pressure.end_pass(drains, Err(Error::new(ErrorKind::DiskFull, "no room")));
             heard.push(at_once.unwrap_or_else(|| block_on(relieved)).map_err(|it| it.kind()));
         }
         assert_eq!(heard, [Ok(()), Ok(()), Err(ErrorKind::DiskFull)]);
