@@ -77,6 +77,9 @@ impl Journal {
             .filter(|it| it.times().is_none())
             .map(|it| (Arc::clone(&it.file), it.end))
             .collect::<Vec<_>>();
+        // The log may have started again at a lower index meanwhile.
+        let first = first.min(view.log().state().first);
+        self.writer()?.committer().all_accepted().durable().await?;
         let oldest = sealed.first().map_or(active, |(segment, _)| segment.header.seq);
         for (segment, end) in sealed {
             let (on, erasure) = (Arc::clone(view), Arc::clone(&erasure));

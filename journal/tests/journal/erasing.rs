@@ -123,3 +123,19 @@ fn batches_that_begin_segments_beside_an_erasure_are_all_kept() {
         assert_filled(&open(&sim), 2..7, 4 * FIFTH);
     }
 }
+
+#[test]
+fn a_log_that_starts_again_lower_beside_an_erasure_keeps_its_records() {
+    for steps in 0..40 {
+        let sim = Sim::new(steps);
+        let journal = open(&sim);
+        write(&journal, Batch::new().start_at(5));
+        let it = journal.clone();
+        let erasure = journal.disk().spawn_task(async move { it.erase_compacted().await });
+        (0..steps / 4).for_each(|_| _ = sim.step());
+        write(&journal, Batch::new().start_at(0).append(b"paid 40"));
+        journal.disk().block_on(erasure).unwrap();
+        kill(&sim, journal);
+        assert_eq!(open(&sim).get(0).unwrap().data(), &b"paid 40"[..], "{steps}");
+    }
+}

@@ -131,8 +131,10 @@ impl Mover<'_> {
         for wish in wishes.into_iter().filter(|wish| wish.outcome.get().is_none()) {
             let own = async {
                 let (_turn, needed) = (set.turns.take().await, wish.member.first_needed());
+                // The log may have started again at a lower index since it asked.
+                let first = wish.first.min(wish.member.read().state().first);
                 set.shared.writer()?.committer().all_accepted().durable().await?;
-                let wish = wish.clone();
+                let wish = Wish { first, ..wish.clone() };
                 set.run(Lane::Bulk, move |set| erase::erase_own(set, &wish, needed)).await
             };
             let outcome = if shared.is_ok() { own.await } else { shared.clone() };
