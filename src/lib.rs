@@ -88,7 +88,7 @@ pub use budget::Budget;
 pub use cairnlog_base::{Damage, Error, ErrorKind, FORMAT_VERSION, Progress, Result};
 pub use cairnlog_disk::{Delay, Disk, DriverKind, Io, Task};
 #[doc(inline)]
-pub use cairnlog_journal::internal::{DamagedPart, Healed, Unmended};
+pub use cairnlog_journal::internal::{DamagedPart, Healed, Unhealed};
 pub use cairnlog_journal::{
     Accepted, Base, Batch, Bytes, CommitBy, Entry, Existence, Finding, Follow, Histogram, Hold,
     Journal, Loss, OpenReport, Overview, Reader, Record, RecordRef, RecordWriter, RepairStep,

@@ -29,7 +29,7 @@ pub use crate::check::{Checked, Outline, Plan, ReportExt, Scrub, check_live};
 pub use crate::fuzzing::{mend_marker, mend_segment, mend_watermark};
 pub use crate::heal::{
     Answer, Answering, Closing, DamageWatch, DamagedPart, Healed, HealedExt, Healing, Lent, PAGE,
-    Question, Reply, Source, Unmended, heal_closed,
+    Question, Reply, Source, Unhealed, heal_closed,
 };
 pub use crate::journal::InstallGuard;
 pub use crate::log::{ValueChange, ValueHistory};

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use cairnlog::internal::{ErrorExt, disk_of};
-use cairnlog::{Error, ErrorKind, Healed, Healer, Options, Result, Unmended};
+use cairnlog::{Error, ErrorKind, Healed, Healer, Options, Result, Unhealed};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
-/// Checks the whole log of the store or set in `dir`, and mends any damage from the node's peers.
+/// Checks the whole log of the store or set in `dir`, and heals any damage from the node's peers.
 /// Call it before opening, while the node already [serves](cairnlog::serve) them. When it succeeds,
 /// the node has its vote and every entry, and starts under its own id. A new directory is sound.
 ///
@@ -58,7 +58,7 @@ pub fn heal_blocking<'a>(
 }
 
 fn may_yet_heal(healed: &Healed) -> Result<()> {
-    use Unmended::{MayHaveChangedValues, MayHaveTruncated, Mismatch, NeedsRepair};
+    use Unhealed::{MayHaveChangedValues, MayHaveTruncated, Mismatch, NeedsRepair};
     for (number, error) in healed.source_errors() {
         tracing::warn!(peer = number, %error, "a peer has failed");
     }

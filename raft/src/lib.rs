@@ -18,7 +18,7 @@
 //! A node with many groups keeps them in [`Groups`], and sends their snapshots over a
 //! [`SnapshotChannel`].
 //!
-//! A node mends damaged records from its peers with [`heal`] before it starts, and with
+//! A node heals damaged records from its peers with [`heal`] before it starts, and with
 //! [`Store::keep_healed`] while it runs.
 //!
 //! While Raft runs, only the adapter may change the log, or install or delete a snapshot. With

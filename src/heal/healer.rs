@@ -19,7 +19,7 @@ type MakeSource<'a> = Box<dyn FnOnce(&Disk, Duration) -> Box<dyn Source + 'a> + 
 /// Where lost records may come from, for [`heal`](crate::heal) and [`Store::heal`](crate::Store::heal).
 ///
 /// Sources are asked in the order in which they are added, and only for what is still lacking.
-/// Without any, healing mends what takes no record, and says which records it would take.
+/// Without any, healing restores what takes no record, and says which records it would take.
 ///
 /// A record is taken only if it is committed at its source, that source has the same label, and
 /// nothing that is left here contradicts it: the records on either side, its term and its own

@@ -1,4 +1,4 @@
-//! Mending damaged records from other copies of the log.
+//! Healing damaged records from other copies of the log.
 //!
 //! A `healer` has the sources. One kind is a `peer`, which speaks the `wire` format to another
 //! process's `serve`. `keep` heals a running store whenever damage is found.
@@ -27,11 +27,11 @@ use crate::open::{JOURNAL, exists, no_store};
 use crate::parts::Parts;
 use crate::{Disk, ErrorKind, Healed, Options, Result, Store, StoreSet};
 
-/// Examines every segment of the store or set in `dir`, and mends what the `healer`'s sources can.
+/// Examines every segment of the store or set in `dir`, and heals what the `healer`'s sources can.
 /// It needs no open to succeed, and does not look at snapshots.
 ///
 /// Damage is not an error: it is in the result. Each damaged segment is replaced in one step by a
-/// mended copy, which is durable on return. After a crash, an error or a dropped future, healing
+/// healed copy, which is durable on return. After a crash, an error or a dropped future, healing
 /// again finishes the job. Fails with [`Locked`](ErrorKind::Locked) while a writer has the store
 /// open; use [`Store::heal`] then. Readers, and so [`serve`], work meanwhile.
 ///
@@ -52,7 +52,7 @@ use crate::{Disk, ErrorKind, Healed, Options, Result, Store, StoreSet};
 /// let healer = Healer::new().copy(&there, Options::default());
 /// let healed = cairnlog::heal_blocking(&here, Options::default(), healer)?;
 /// assert!(healed.is_sound());
-/// assert_eq!(healed.mended()[0].damage().indexes(), Some(1..2));
+/// assert_eq!(healed.parts()[0].damage().indexes(), Some(1..2));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub async fn heal(dir: impl AsRef<Path>, options: Options, healer: Healer<'_>) -> Result<Healed> {
@@ -123,11 +123,11 @@ fn forget_healed(parts: &Parts, healed: &Healed) {
 }
 
 impl Store {
-    /// Mends the damage that reads and the [scrub](Self::scrub) have found in the journal, as far as
+    /// Heals the damage that reads and the [scrub](Self::scrub) have found in the journal, as far as
     /// the `healer`'s sources can. For a member, that includes its set's shared journal. Appends and
     /// reads go on meanwhile.
     ///
-    /// Each damaged segment is replaced in one step by a mended copy, which is durable on return.
+    /// Each damaged segment is replaced in one step by a healed copy, which is durable on return.
     /// If the future is dropped, the others stay as they were.
     pub async fn heal(&self, healer: Healer<'_>) -> Result<Healed> {
         self.parts.check_writable()?;

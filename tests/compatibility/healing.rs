@@ -78,7 +78,7 @@ fn a_lost_vote_comes_back_from_its_second_copy() {
     let heal = |name| {
         let path = dir.path().join(name);
         let healed = cairnlog::heal_blocking(&path, Options::default(), Healer::new()).unwrap();
-        assert!(healed.is_sound() && !healed.mended().is_empty(), "{name}: {healed:?}");
+        assert!(healed.is_sound() && !healed.parts().is_empty(), "{name}: {healed:?}");
         path
     };
     let set = StoreSet::open_blocking(heal("set"), Options::default()).unwrap();

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::ExitStatus;
 
-use cairnlog::{DamagedPart, Finding, Healed, Healer, Options, Report, StoreSet, Unmended};
+use cairnlog::{DamagedPart, Finding, Healed, Healer, Options, Report, StoreSet, Unhealed};
 use clap::Args;
 use indicatif::HumanBytes;
 
@@ -18,7 +18,7 @@ use crate::{exec, messages, text};
 
 #[derive(Debug, Args)]
 pub(crate) struct Sources {
-    /// First mend records from another copy of the store, or a backup location; may be repeated
+    /// First heal records from another copy of the store, or a backup location; may be repeated
     #[arg(long, value_name = "PATH_OR_URL")]
     from: Vec<OsString>,
     /// The same from the `cairnlog serve` that `sh -c CMD` runs; may be repeated
@@ -29,7 +29,7 @@ pub(crate) struct Sources {
 }
 
 impl Sources {
-    /// Says whether it has mended anything. It ends the command where the repair must not follow.
+    /// Says whether it has healed anything. It ends the command where the repair must not follow.
     pub(super) fn heal(
         &self,
         common: &Common,
@@ -94,28 +94,28 @@ impl Sources {
             let end = code.map(|code| format!("; the command failed (exit status: {code})"));
             format!("cannot use {:?}: {error}{}", names[*number], end.unwrap_or_default())
         });
-        let has_found = !healed.mended().is_empty() || !healed.is_sound();
+        let has_found = !healed.parts().is_empty() || !healed.is_sound();
         let write = |output: &mut Output| {
-            let name = if apply { "mended" } else { "would mend" };
-            list(output, name, healed.mended().iter().map(describe))?;
-            list(output, "cannot mend", healed.left().iter().map(describe))
+            let name = if apply { "healed" } else { "would heal" };
+            list(output, name, healed.parts().iter().map(describe))?;
+            list(output, "cannot heal", healed.left().iter().map(describe))
         };
         // No loss is accepted for the sake of a mistyped source.
         let fatal = if healed.is_sound() { None } else { errors.next_back() };
         errors.for_each(messages::say);
         if let Some(why) = fatal {
             return output::print(write).and(Err(Failure::failed(why)));
-        } else if healed.left().iter().any(|it| it.why_left() == Some(Unmended::Mismatch)) {
+        } else if healed.left().iter().any(|it| it.why_left() == Some(Unhealed::Mismatch)) {
             let why = "a source is not a copy of this log; to repair without it, leave it out";
             return output::print(write).and(Err(Failure::new(Status::Damaged, why)));
         } else if !apply && has_found {
             let advice = match healed.is_sound() {
-                true => "to mend it, add --apply",
-                false if healed.mended().is_empty() => {
+                true => "to heal it, add --apply",
+                false if healed.parts().is_empty() => {
                     "try another source; `cairnlog verify` says what a repair without one would cost"
                 }
                 false => {
-                    "--apply mends what it can; `cairnlog verify` then says what the rest would cost"
+                    "--apply heals what it can; `cairnlog verify` then says what the rest would cost"
                 }
             };
             return conclude(false, |output| write(output).and_then(|()| output.line(advice)))
@@ -129,7 +129,7 @@ impl Sources {
                 HumanBytes(healed.bytes_fetched())
             ));
         }
-        Ok(!healed.mended().is_empty())
+        Ok(!healed.parts().is_empty())
     }
 }
 
@@ -157,19 +157,19 @@ pub(super) fn averts_all_loss<'a>(
         && !reports.into_iter().any(loses_state)
         && unaided(common, dir, &common.options()).is_some_and(|healed| {
             costly.all(|found| {
-                healed.mended().iter().any(|it| it.damage().file() == found.damage().file())
+                healed.parts().iter().any(|it| it.damage().file() == found.damage().file())
             })
         })
 }
 
-/// A dry run without a source, if that mends all that it finds. Any error is left for the repair to meet.
+/// A dry run without a source, if that heals all that it finds. Any error is left for the repair to meet.
 fn unaided(common: &Common, dir: &Path, options: &Options) -> Option<Healed> {
     let bar = Bar::bytes("examining");
     let healer = Healer::new().dry_run(true).with_progress(bar.progress());
     let healer = common.member.iter().fold(healer, Healer::member);
     let healed = cairnlog::heal_blocking(dir, options.clone(), healer);
     drop(bar);
-    healed.ok().filter(|it| it.is_sound() && !it.mended().is_empty())
+    healed.ok().filter(|it| it.is_sound() && !it.parts().is_empty())
 }
 
 fn describe(part: &DamagedPart) -> String {

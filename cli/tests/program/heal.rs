@@ -29,12 +29,12 @@ fn a_copy_mends_one_segment_but_only_with_apply() {
     let file = sh.spoil("s/journal", "precious");
     let spoiled = sh.fingerprint("s");
     let said = sh.ends("cairnlog repair s --from peer", 3, &[]);
-    assert_says(&said, &["would mend", &file, "5001", "--apply"]);
+    assert_says(&said, &["would heal", &file, "5001", "--apply"]);
     assert_eq!(sh.fingerprint("s"), spoiled);
 
     let said = sh.ends("cairnlog repair s --from peer --apply -v", 0, &["rewrote 1 segment"]);
-    assert_says(&said, &["mended", "5001"]);
-    // The mended segment leaves out the unused blocks after its footer.
+    assert_says(&said, &["healed", "5001"]);
+    // The healed segment leaves out the unused blocks after its footer.
     sh.ok("for it in s/journal/*; do cmp -n $(stat -c %s $it) $it sound/${it#s/} || exit; done");
     assert_whole(&sh, "s");
     assert_eq!(sh.fingerprint("peer"), peer);
@@ -80,7 +80,7 @@ fn an_encrypted_backup_mends_what_it_has_and_later_records_stay() {
     sh.spoil("s/journal", "dear");
     let said =
         sh.ends("cairnlog repair s --from vault --key-file key --apply", 3, &["--accept-loss"]);
-    assert_says(&said, &["cannot mend", "15001", "no source has"]);
+    assert_says(&said, &["cannot heal", "15001", "no source has"]);
 }
 
 #[test]
@@ -174,7 +174,7 @@ fn a_lost_commit_without_records_takes_no_source() {
     assert_eq!(report["kept"], json!({"first_index": 1, "last_index": 20000}));
     assert_eq!([&report["lost"], &report["may_be_stale"]], [&json!(null), &json!(false)]);
     assert_eq!([&report["steps"][0]["kind"], &report["steps"][1]], [&json!("heal"), &json!(null)]);
-    assert_says(&sh.ends("cairnlog repair s", 3, &[]), &["would mend"]);
+    assert_says(&sh.ends("cairnlog repair s", 3, &[]), &["would heal"]);
     sh.ok("cairnlog repair s --apply");
     assert_whole(&sh, "s");
     assert_eq!(sh.json("cairnlog hold list s '<exporter>' --json")[0]["from"], 7);

@@ -18,14 +18,13 @@ use cairnlog_base::internal::DamageExt;
 
 use crate::format::header::Link;
 use crate::format::op::Op;
+use crate::format::record::SMALLEST_RECORD;
 use crate::format::{Salt, Seq, block_end};
 use crate::log::terms::MOST_KEPT;
 use crate::log::{State, Terms};
 use crate::options::Options;
 use crate::segment::Scanner;
 
-/// The fewest bytes that a record takes.
-const SMALLEST_RECORD: u64 = 8;
 /// Further damage to one segment is added to the last that was listed.
 const MOST_LISTED: usize = 100;
 

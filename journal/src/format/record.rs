@@ -24,6 +24,9 @@ pub(super) struct Head {
 
 pub(super) const HEAD: usize = size_of::<Head>();
 
+/// What an empty record takes.
+pub(crate) const SMALLEST_RECORD: u64 = HEAD as u64;
+
 /// The most that a record takes besides its data.
 pub(crate) const MAX_OVERHEAD: usize = HEAD + 8;
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{Lent, Unmended};
+use super::{Lent, Unhealed};
 use crate::format::op::Op;
 use crate::format::time::{Time, TimeRun, Times};
 use crate::format::{Stamp, record};
@@ -79,7 +79,7 @@ pub(crate) struct Gap<'a> {
 
 impl Gap<'_> {
     /// The operation that comes first, if any must, and the records that are then appended.
-    pub(crate) fn bridge(self) -> Result<(Option<Op>, Range<u64>), Unmended> {
+    pub(crate) fn bridge(self) -> Result<(Option<Op>, Range<u64>), Unhealed> {
         let Self { before, reach, has_cut, .. } = self;
         let end = match reach {
             Reach::Exactly(end) => end,
@@ -98,7 +98,7 @@ impl Gap<'_> {
         let kept = self.first_kept.map_or(before.commit_end, |first| first.index);
         let start = if has_cut { kept.max(skipped).min(before.next).min(end) } else { before.next };
         if start == before.next {
-            return if start <= end { Ok((None, start..end)) } else { Err(Unmended::NeedsRepair) };
+            return if start <= end { Ok((None, start..end)) } else { Err(Unhealed::NeedsRepair) };
         }
         let position = match self.first_kept.filter(|first| first.index == start) {
             Some(first) => first.position_before,
@@ -110,7 +110,7 @@ impl Gap<'_> {
     }
 }
 
-const UNKNOWN_CUT: Unmended = Unmended::MayHaveTruncated;
+const UNKNOWN_CUT: Unhealed = Unhealed::MayHaveTruncated;
 
 /// Operations that make up for lost ones which were no appends or truncations.
 #[derive(Clone, Debug, Default)]
@@ -247,9 +247,9 @@ impl Appends {
     }
 
     /// Fails if its position does not rise.
-    pub(crate) fn push(&mut self, record: &Lent, time: Time) -> Result<(), Unmended> {
+    pub(crate) fn push(&mut self, record: &Lent, time: Time) -> Result<(), Unhealed> {
         if record.position.is_some_and(|it| Some(it) <= self.last.position || it == u64::MAX) {
-            return Err(Unmended::Mismatch);
+            return Err(Unhealed::Mismatch);
         } else if record.term != self.last.term {
             self.close();
         }

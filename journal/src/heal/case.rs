@@ -1,4 +1,4 @@
-//! What is wrong with one segment, and which records it takes to mend it. All of it blocks.
+//! What is wrong with one segment, and which records it takes to heal it. All of it blocks.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use cairnlog_base::internal::DamageExt;
 use cairnlog_base::{Damage, Result};
 use cairnlog_disk::AlignedBuf;
 
-use super::Unmended;
+use super::Unhealed;
 use super::bad_part::{BadPart, Contents, Doubt, Stretch};
 use super::fetch::{Records, Wanted, runs_without};
 use super::layout::{Layout, Piece, ops_of};
@@ -32,7 +32,7 @@ pub(super) struct Case {
     pub(super) after: Option<(State, bool)>,
     pub(super) needs_footer: bool,
     /// Why no more can be done than to put records back into their frames.
-    pub(super) obstacle: Option<Unmended>,
+    pub(super) obstacle: Option<Unhealed>,
 }
 
 impl Case {

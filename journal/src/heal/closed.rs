@@ -9,13 +9,13 @@ use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{Disk, Lane, Open};
 
 use super::bridge::final_state;
-use super::fetch::{DamagedLog, Healing, Wanted};
+use super::fetch::Healing;
 use super::install::Installed;
 use super::layout::ops_of;
 use super::patch::Patch;
-use super::segments::{self, Supplied, Target, fetch_all, part};
+use super::segments::{self, Lone, part};
 use super::site::{Site, Tail};
-use super::{DamagedPart, Unmended};
+use super::{DamagedPart, Unhealed};
 use crate::check::Survey;
 use crate::format::name::Name;
 use crate::format::second_copy::{Annex, SecondCopy};
@@ -46,7 +46,7 @@ impl Closed {
         let is_dry_run = healing.is_dry_run;
         let locked =
             disk.run(Lane::Scan, move || Self::read(&on, &dir, &options, is_dry_run)).await?;
-        let needs_repair = Some(Unmended::NeedsRepair);
+        let needs_repair = Some(Unhealed::NeedsRepair);
         let note =
             |damage| healing.healed.add(DamagedPart { why_left: needs_repair, ..part("", damage) });
         Ok(locked.map_err(note).ok())
@@ -85,10 +85,11 @@ impl Closed {
         let layout = site.layout(last)?;
         let after = site.stated_after(&layout)?;
         let mut before = layout.before.clone().ok().or(after.clone());
-        for seq in site.backwards()?.map_while(Result::ok) {
-            if before.is_none() {
-                before = site.start_of(seq)?.and_then(|(_, state, _)| state);
-            }
+        let mut older = site.backwards()?;
+        while before.is_none()
+            && let Some(Ok(seq)) = older.next()
+        {
+            before = site.start_of(seq)?.and_then(|(_, state, _)| state);
         }
         let Some(before) = before else {
             return Ok(Err(layout.before.err().unwrap_or_else(|| missing(&layout.path))));
@@ -152,22 +153,6 @@ fn read_copy(dir: &Directory, journal: JournalId) -> Result<Option<SecondCopy>> 
     Ok(None)
 }
 
-struct Lone(Closed, DamagedLog);
-
-impl Target for Lone {
-    async fn supply(&mut self, healing: &mut Healing<'_>, wanted: &[Wanted]) -> Result<Supplied> {
-        Ok(fetch_all(healing, &self.1, "", wanted).await)
-    }
-
-    async fn install(&self, patch: Patch) -> Result<bool> {
-        self.0.install(patch).await
-    }
-
-    fn member(&self) -> &str {
-        ""
-    }
-}
-
 /// Examines all of the lone journal in `dir`, which must not be open for writing, and heals it.
 pub async fn heal_closed(
     disk: &Disk,
@@ -176,11 +161,8 @@ pub async fn heal_closed(
     healing: &mut Healing<'_>,
 ) -> Result<()> {
     let Some(closed) = Closed::lock(disk, dir, options, healing).await? else { return Ok(()) };
-    let damaged_log =
-        DamagedLog::new(healing.member.as_deref().unwrap_or_default(), &closed.site.state);
-    let healed =
-        segments::heal(&closed.site, |_| true, &mut Lone(closed.clone(), damaged_log), healing)
-            .await;
+    let mut lone = Lone::new(&closed.site, healing, |patch| closed.install(patch));
+    let healed = segments::heal(&closed.site, |_| true, &mut lone, healing).await;
     closed.release();
     healed.map(drop)
 }

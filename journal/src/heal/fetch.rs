@@ -6,7 +6,7 @@ use std::ops::Range;
 use cairnlog_base::{Damage, Error, ErrorKind, Progress, Result};
 
 use super::remains::{Remains, Verdict};
-use super::{Answer, Healed, Lent, Question, Reply, Source, Unmended};
+use super::{Answer, Healed, Lent, Question, Reply, Source, Unhealed};
 use crate::check::Outline;
 use crate::format::time::Time;
 use crate::log::{Base, State};
@@ -151,8 +151,8 @@ impl<'a> Healing<'a> {
         &mut self,
         damaged_log: &DamagedLog,
         wanted: &Wanted,
-    ) -> (Records, Unmended) {
-        let (mut known, mut why) = (wanted.neighbours.clone(), Unmended::NoSource);
+    ) -> (Records, Unhealed) {
+        let (mut known, mut why) = (wanted.neighbours.clone(), Unhealed::NoSource);
         let mut bases = Vec::new();
         for number in 0..self.sources.len() {
             for run in runs_without(wanted.indexes.clone(), known.keys().copied()) {
@@ -187,22 +187,22 @@ impl<'a> Healing<'a> {
         number: usize,
         damaged_log: &DamagedLog,
         mut question: Question,
-    ) -> Result<Offer, Unmended> {
+    ) -> Result<Offer, Unhealed> {
         let mut offer = Offer::default();
         while !question.indexes.is_empty() {
             if self.healed.source_errors.iter().any(|(failed, _)| *failed == number) {
-                return Err(Unmended::SourceFailed);
+                return Err(Unhealed::SourceFailed);
             }
             let answer = self.sources[number].ask(question.clone()).await;
             let Answer { label, reply } =
                 answer.and_then(|it| check(it, &question)).map_err(|error| {
                     self.healed.source_errors.push((number, error));
-                    Unmended::SourceFailed
+                    Unhealed::SourceFailed
                 })?;
             // One that has no such log, or cannot read its label, gives an empty one.
             let has_log = matches!(reply, Reply::Have(_) | Reply::Absent { base: Some(_), .. });
             if has_log && label.as_ref().is_some_and(|label| *label != damaged_log.label) {
-                return Err(Unmended::Mismatch);
+                return Err(Unhealed::Mismatch);
             }
             offer.is_named |= has_log && label.is_none_or(|label| !label.is_empty());
             question.indexes.start = match reply {
@@ -210,7 +210,7 @@ impl<'a> Healing<'a> {
                     let bytes = records.iter().map(|it| it.stored_len() as u64).sum();
                     self.healed.bytes_fetched += bytes;
                     question.most_bytes =
-                        question.most_bytes.checked_sub(bytes).ok_or(Unmended::Mismatch)?;
+                        question.most_bytes.checked_sub(bytes).ok_or(Unhealed::Mismatch)?;
                     let end = question.indexes.start + records.len() as u64;
                     offer.records.extend((question.indexes.start..end).zip(records));
                     end
@@ -237,25 +237,25 @@ impl<'a> Healing<'a> {
         run: Range<u64>,
         mut offer: Offer,
         known: &mut Records,
-    ) -> Result<Unmended, Unmended> {
+    ) -> Result<Unhealed, Unhealed> {
         let agree = |index| Some(known.get(&index)?.is_same_as(offer.records.get(&index)?));
         let (before, after) = (run.start.checked_sub(1).and_then(agree), agree(run.end));
         if before == Some(false) || after == Some(false) && run.end < damaged_log.committed_end {
-            return Err(Unmended::Mismatch);
+            return Err(Unhealed::Mismatch);
         }
         // Two logs that have the same record have the same ones before it.
         let mut proven_end = if after == Some(true) { run.end } else { 0 };
         let mut is_related = offer.is_named || before.or(after) == Some(true);
-        let mut lack = if offer.has_damage { Unmended::DamagedAtSource } else { Unmended::Absent };
+        let mut lack = if offer.has_damage { Unhealed::DamagedAtSource } else { Unhealed::Absent };
         let mut differing = run.end;
         for (&index, record) in offer.records.range(run.clone()) {
             let verdict = wanted.remains.get(&index).map(|it| it.judge(index, record));
             let has_term = wanted.terms.at(index).map(|term| term == record.term);
             if has_term == Some(false) || verdict == Some(Verdict::Contradicted) {
                 if index < damaged_log.committed_end || index < proven_end {
-                    return Err(Unmended::Mismatch);
+                    return Err(Unhealed::Mismatch);
                 }
-                (differing, lack) = (index, Unmended::Mismatch);
+                (differing, lack) = (index, Unhealed::Mismatch);
                 break;
             }
             is_related |= verdict == Some(Verdict::Proven);
@@ -269,7 +269,7 @@ impl<'a> Healing<'a> {
             if index < differing.min(sure_end) {
                 known.insert(index, record);
             } else if index < differing {
-                lack = lack.max(Unmended::Unproven);
+                lack = lack.max(Unhealed::Unproven);
             }
         }
         Ok(lack)

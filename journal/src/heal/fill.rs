@@ -8,7 +8,7 @@ use super::bad_part::{BadPart, Contents, Lost, MOST_IN_ONE, Stretch};
 use super::bridge::{Appends, CatchUp, stand_in};
 use super::fetch::Records;
 use super::layout::OPEN;
-use super::{Lent, Unmended};
+use super::{Lent, Unhealed};
 use crate::format::frame::{Draft, Site};
 use crate::format::op::Op;
 use crate::format::time::Time;
@@ -33,7 +33,7 @@ pub(super) fn fill(
     supplied: &Records,
     exact: bool,
     caught_up: &mut Vec<Op>,
-) -> Result<Filling, Unmended> {
+) -> Result<Filling, Unhealed> {
     let filler = Filler { salt, bad_part, supplied, stand_ins: Vec::new() };
     match &bad_part.contents {
         Contents::Frame { ops, records_len, durable } => {
@@ -61,10 +61,10 @@ enum Dating {
 
 impl Filler<'_> {
     /// `term` is for a stand-in.
-    fn record(&mut self, stretch: &Stretch, index: u64, term: u64) -> Result<Lent, Unmended> {
+    fn record(&mut self, stretch: &Stretch, index: u64, term: u64) -> Result<Lent, Unhealed> {
         if stretch.live.contains(&index) {
             let found = stretch.own(index).or_else(|| self.supplied.get(&index).cloned());
-            return found.ok_or(Unmended::DependsOnOther);
+            return found.ok_or(Unhealed::DependsOnOther);
         }
         let own = stretch.own(index).filter(|_| self.bad_part.lost().is_none());
         self.stand_ins.extend(own.is_none().then_some(index));
@@ -77,7 +77,7 @@ impl Filler<'_> {
         records_len: u64,
         durable: u32,
         exact: bool,
-    ) -> Result<Filling, Unmended> {
+    ) -> Result<Filling, Unhealed> {
         let BadPart { offsets, stretches, cuts, .. } = self.bad_part;
         let (mut draft, mut stretches, mut len) = (Draft::default(), stretches.iter(), 0);
         for op in ops {
@@ -87,7 +87,7 @@ impl Filler<'_> {
                     let record = self.record(stretch, index, 0)?;
                     record::put(&mut records, record.position, &record.data);
                     if len + records.len() as u64 > records_len {
-                        return Err(Unmended::Mismatch);
+                        return Err(Unhealed::Mismatch);
                     }
                 }
             }
@@ -95,7 +95,7 @@ impl Filler<'_> {
             draft.push(op.clone(), records.into());
         }
         if len != records_len && exact && self.stand_ins.is_empty() {
-            return Err(Unmended::Mismatch);
+            return Err(Unhealed::Mismatch);
         }
         draft.cuts = *cuts;
         let site = Site { salt: self.salt, offset: offsets.start, next: offsets.end, durable };
@@ -107,7 +107,7 @@ impl Filler<'_> {
         })
     }
 
-    fn gap(mut self, lost: &Lost, caught_up: &mut Vec<Op>) -> Result<Filling, Unmended> {
+    fn gap(mut self, lost: &Lost, caught_up: &mut Vec<Op>) -> Result<Filling, Unhealed> {
         let (lead, indexes, before) = self.past_doubt(lost);
         let mut catch_up = lost.catch_up.clone();
         [&mut catch_up.needed, &mut catch_up.optional]
@@ -124,9 +124,9 @@ impl Filler<'_> {
             }
         }
         Err(match lead {
-            Some(Op::Cut { .. }) => Unmended::MayHaveTruncated,
-            _ if !catch_up.needed.is_empty() => Unmended::MayHaveChangedValues,
-            _ => Unmended::Mismatch,
+            Some(Op::Cut { .. }) => Unhealed::MayHaveTruncated,
+            _ if !catch_up.needed.is_empty() => Unhealed::MayHaveChangedValues,
+            _ => Unhealed::Mismatch,
         })
     }
 
@@ -159,7 +159,7 @@ impl Filler<'_> {
         (before, mut time): (Stamp, Time),
         frame_len: usize,
         dating: Dating,
-    ) -> Result<Appends, Unmended> {
+    ) -> Result<Appends, Unhealed> {
         let (stretch, mut appends) =
             (&self.bad_part.stretches[0], Appends::new(indexes.start, before));
         for index in indexes.clone() {

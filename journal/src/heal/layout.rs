@@ -15,14 +15,13 @@ use crate::format::frame;
 use crate::format::header::{self, Header, Link};
 use crate::format::name::Name;
 use crate::format::op::Op;
+use crate::format::record::SMALLEST_RECORD;
 use crate::format::{BLOCK, Flaw, Found, JournalId, Salt, Seq, block_end};
 use crate::log::{Dates, State};
 use crate::segment::{Directory, RawFrame, Scanner, missing};
 
 /// The end of a gap that nothing follows, in a segment whose end is not known.
 pub(super) const OPEN: u32 = u32::MAX;
-/// The fewest bytes that a record takes.
-pub(super) const SMALLEST_RECORD: u64 = 8;
 
 /// A frame whose header and operations are sound.
 #[derive(Debug)]

@@ -1,4 +1,4 @@
-//! Mending damaged segments with records from another copy of the log.
+//! Healing damaged segments with records from another copy of the log.
 //!
 //! | files | job |
 //! |---|---|
@@ -35,7 +35,7 @@ pub(crate) use install::Installed;
 pub(crate) use open::{Open, heal_lone};
 pub(crate) use patch::Patch;
 pub(crate) use remains::{Remains, Verdict};
-pub use report::{DamagedPart, Healed, HealedExt, Unmended};
+pub use report::{DamagedPart, Healed, HealedExt, Unhealed};
 pub(crate) use site::{Site, Tail, drops_from};
 pub use source::{Answer, Answering, Closing, Lent, PAGE, Question, Reply, Source};
 pub use watch::DamageWatch;

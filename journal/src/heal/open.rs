@@ -7,10 +7,10 @@ use cairnlog_base::Result;
 use cairnlog_disk::Lane;
 use cairnlog_disk::internal::DiskExt;
 
-use super::fetch::{DamagedLog, Healing, Wanted};
+use super::fetch::Healing;
 use super::install::Installed;
 use super::patch::Patch;
-use super::segments::{self, Supplied, Target, fetch_all};
+use super::segments::{self, Lone, Target};
 use super::site::Site;
 use crate::commit::Erasure;
 use crate::format::Seq;
@@ -107,26 +107,9 @@ async fn install(journal: Journal, patch: Patch) -> Result<bool> {
     Ok(is_done)
 }
 
-struct Lone<'a>(&'a Open, DamagedLog);
-
-impl Target for Lone<'_> {
-    async fn supply(&mut self, healing: &mut Healing<'_>, wanted: &[Wanted]) -> Result<Supplied> {
-        Ok(fetch_all(healing, &self.1, "", wanted).await)
-    }
-
-    async fn install(&self, patch: Patch) -> Result<bool> {
-        self.0.install(patch).await
-    }
-
-    fn member(&self) -> &str {
-        ""
-    }
-}
-
 /// Heals what reads and the scrub have found in a lone journal.
 pub(crate) async fn heal_lone(journal: &Journal, healing: &mut Healing<'_>) -> Result<()> {
     let Some(open) = Open::seal(journal, false).await? else { return Ok(()) };
-    let damaged_log =
-        DamagedLog::new(healing.member.as_deref().unwrap_or_default(), &open.site.state);
-    open.heal(&mut Lone(&open, damaged_log), healing).await
+    let mut lone = Lone::new(&open.site, healing, |patch| open.install(patch));
+    open.heal(&mut lone, healing).await
 }

@@ -1,10 +1,10 @@
-//! All that must be written to mend a segment. No I/O.
+//! All that must be written to heal a segment. No I/O.
 
 use std::ops::Range;
 
 use cairnlog_disk::FileId;
 
-use super::Unmended;
+use super::Unhealed;
 use super::bad_part::{BadPart, Contents};
 use super::case::{Case, Ended};
 use super::fetch::Records;
@@ -57,9 +57,9 @@ impl Patch {
 }
 
 impl Case {
-    /// All that `supplied` can mend, and why that is not the whole. Unless they are `exact`, the
+    /// All that `supplied` can heal, and why that is not the whole. Unless they are `exact`, the
     /// records may be shorter than those that were lost.
-    pub(super) fn patch(&self, supplied: &Records, exact: bool) -> (Patch, Option<Unmended>) {
+    pub(super) fn patch(&self, supplied: &Records, exact: bool) -> (Patch, Option<Unhealed>) {
         let mut caught_up = Vec::new();
         let fillings = Vec::from_iter(
             self.bad_parts.iter().map(|it| fill(self.salt, it, supplied, exact, &mut caught_up)),

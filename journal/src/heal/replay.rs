@@ -6,14 +6,15 @@ use std::ops::Range;
 use cairnlog_base::Damage;
 use cairnlog_base::internal::DamageExt;
 
-use super::Unmended;
+use super::Unhealed;
 use super::bad_part::{BadPart, Contents, Doubt, Lost, Stretch, room_of};
 use super::bridge::{CatchUp, FirstKept, Gap, Reach, drops_to};
 use super::case::Case;
 use super::fetch::{Records, Runs};
-use super::layout::{Framed, OPEN, Piece, SMALLEST_RECORD, moves_the_end, ops_of};
+use super::layout::{Framed, OPEN, Piece, moves_the_end, ops_of};
 use super::site::{Site, drops_from};
 use crate::format::op::Op;
+use crate::format::record::SMALLEST_RECORD;
 use crate::format::time::Time;
 use crate::log::State;
 
@@ -23,13 +24,13 @@ const MOST_DOUBTED: u64 = 1 << 16;
 impl Case {
     /// Goes through the pieces, and notes each that must be written anew. After an obstacle those
     /// are only frames with bad records. Without one, it gives the state after them.
-    pub(super) fn replay(&mut self, site: &Site, before: Option<State>) -> Result<State, Unmended> {
-        let mut state = before.ok_or(Unmended::DependsOnOther);
+    pub(super) fn replay(&mut self, site: &Site, before: Option<State>) -> Result<State, Unhealed> {
+        let mut state = before.ok_or(Unhealed::DependsOnOther);
         // No segment ends at `OPEN`, whatever the next one says.
         if self.layout.is_stranger || self.layout.end == Some(OPEN) {
-            state = Err(Unmended::NeedsRepair);
+            state = Err(Unhealed::NeedsRepair);
         } else if self.layout.may_have_gone_on {
-            state = Err(Unmended::MayHaveChangedValues);
+            state = Err(Unhealed::MayHaveChangedValues);
         }
         for at in 0..self.layout.pieces.len() {
             let (ops, bad_part) = match &self.layout.pieces[at] {
@@ -52,14 +53,14 @@ impl Case {
         state
     }
 
-    fn pass_frame(&self, frame: &Framed, state: &mut Result<State, Unmended>) -> Option<BadPart> {
+    fn pass_frame(&self, frame: &Framed, state: &mut Result<State, Unhealed>) -> Option<BadPart> {
         let (mut ops, mut stretches) = (Vec::new(), Vec::<Stretch>::new());
         for op in &frame.ops {
             match state {
                 Ok(state) if state.admits(op) => state.apply(op),
                 // What stands in a gap has gone further than the lost frames did.
                 Ok(_) if !moves_the_end(op) => continue,
-                Ok(_) => *state = Err(Unmended::NeedsRepair),
+                Ok(_) => *state = Err(Unhealed::NeedsRepair),
                 Err(_) => {}
             }
             ops.push(op.clone());
@@ -93,14 +94,14 @@ impl Case {
         at: usize,
         offsets: Range<u32>,
         state: &mut State,
-    ) -> Result<BadPart, Unmended> {
+    ) -> Result<BadPart, Unhealed> {
         let (layout, is_active) = (&self.layout, site.is_active(self.layout.seq));
         let is_covered = layout.footer.is_some()
             || site.copy_in(layout.seq).is_some_and(|copy| copy.place.offset >= offsets.end);
         let (after, is_invented) = match &self.after {
             Some((after, is_invented)) if is_covered || !is_active => (after, *is_invented),
-            _ if is_active => return Err(Unmended::MayHaveChangedValues),
-            _ => return Err(Unmended::DependsOnOther),
+            _ if is_active => return Err(Unhealed::MayHaveChangedValues),
+            _ => return Err(Unhealed::DependsOnOther),
         };
         let following = ops_of(&layout.pieces[at + 1..]);
         let is_trailing = !following.clone().any(moves_the_end);
@@ -111,7 +112,7 @@ impl Case {
         // The active segment's count of truncations goes on, so none may be left out.
         let is_start = state.is_blank() && cuts == state.cuts.wrapping_add(1);
         if has_cut && is_active && !is_start {
-            return Err(Unmended::MayHaveTruncated);
+            return Err(Unhealed::MayHaveTruncated);
         }
         let reach = match Reach::of(following.clone(), after.next) {
             Reach::Exactly(end) if is_trailing && is_invented && end < state.next && !has_cut => {
@@ -129,7 +130,7 @@ impl Case {
             indexes.start..if is_guess { state.next.min(indexes.end) } else { indexes.start };
         let is_far = doubted.end - doubted.start > MOST_DOUBTED;
         if is_far || indexes.end - doubted.end > room_of(&offsets) / SMALLEST_RECORD {
-            return Err(if has_cut { Unmended::MayHaveTruncated } else { Unmended::NeedsRepair });
+            return Err(if has_cut { Unhealed::MayHaveTruncated } else { Unhealed::NeedsRepair });
         }
         let next = state.next;
         lead.iter().for_each(|op| state.apply(op));

@@ -1,4 +1,4 @@
-//! What healing has mended, and what it has left.
+//! What has been healed, and what has been left.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,7 +12,7 @@ use crate::log::Base;
 // Where several hold for one record, the last of them is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
-pub enum Unmended {
+pub enum Unhealed {
     /// There was no source to ask.
     NoSource,
     /// Each source has compacted the records, or has not committed them.
@@ -29,7 +29,7 @@ pub enum Unmended {
     MayHaveChangedValues,
     /// A commit is lost that has truncated the log, and nothing says where.
     MayHaveTruncated,
-    /// It could be mended, but only together with other damage that could not.
+    /// It could be healed, but only together with other damage that could not.
     DependsOnOther,
     /// A reader keeps the file as it is, or a set's mover has yet to write to it. Try again later.
     Busy,
@@ -37,7 +37,7 @@ pub enum Unmended {
     NeedsRepair,
 }
 
-impl Unmended {
+impl Unhealed {
     /// The variant's name in snake case, such as `no_source`, for logs and reports.
     pub fn kind(self) -> &'static str {
         self.words().0
@@ -59,14 +59,14 @@ impl Unmended {
                 "may_have_truncated",
                 "a lost commit has truncated the log, and nothing says where",
             ),
-            Self::DependsOnOther => ("depends_on_other", "other damage must be mended first"),
+            Self::DependsOnOther => ("depends_on_other", "other damage must be healed first"),
             Self::Busy => ("busy", "the file is in use, so try again later"),
             Self::NeedsRepair => ("needs_repair", "no record can make up for it"),
         }
     }
 }
 
-impl fmt::Display for Unmended {
+impl fmt::Display for Unhealed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.words().1)
     }
@@ -78,7 +78,7 @@ pub struct DamagedPart {
     pub(crate) member: Option<String>,
     pub(crate) damage: Damage,
     pub(crate) term: Option<u64>,
-    pub(crate) why_left: Option<Unmended>,
+    pub(crate) why_left: Option<Unhealed>,
 }
 
 impl DamagedPart {
@@ -98,8 +98,8 @@ impl DamagedPart {
         self.term
     }
 
-    /// Absent if it was mended.
-    pub fn why_left(&self) -> Option<Unmended> {
+    /// Absent if it was healed.
+    pub fn why_left(&self) -> Option<Unhealed> {
         self.why_left
     }
 }
@@ -107,7 +107,7 @@ impl DamagedPart {
 /// What healing has done, or in a dry run what it would do.
 #[derive(Clone, Debug, Default)]
 pub struct Healed {
-    mended: Vec<DamagedPart>,
+    parts: Vec<DamagedPart>,
     left: Vec<DamagedPart>,
     pub(crate) source_errors: Vec<(usize, Error)>,
     pub(crate) bytes_fetched: u64,
@@ -120,7 +120,7 @@ pub struct Healed {
 
 impl Healed {
     pub(crate) fn add(&mut self, part: DamagedPart) {
-        if part.why_left.is_some() { &mut self.left } else { &mut self.mended }.push(part);
+        if part.why_left.is_some() { &mut self.left } else { &mut self.parts }.push(part);
     }
 
     /// Whether no damage is left in what was examined.
@@ -128,9 +128,9 @@ impl Healed {
         self.left.is_empty()
     }
 
-    /// The damage that was mended.
-    pub fn mended(&self) -> &[DamagedPart] {
-        &self.mended
+    /// The damage that was healed.
+    pub fn parts(&self) -> &[DamagedPart] {
+        &self.parts
     }
 
     /// The damage that was left as it was.
@@ -177,6 +177,6 @@ impl HealedExt for Healed {
 
     fn note_repaired(&mut self) {
         let left = self.left.drain(..);
-        self.mended.extend(left.map(|part| DamagedPart { why_left: None, ..part }));
+        self.parts.extend(left.map(|part| DamagedPart { why_left: None, ..part }));
     }
 }

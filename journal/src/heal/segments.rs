@@ -12,7 +12,7 @@ use super::case::{Case, Ended};
 use super::fetch::{DamagedLog, Healing, Records, Wanted};
 use super::patch::Patch;
 use super::site::Site;
-use super::{DamagedPart, Unmended};
+use super::{DamagedPart, Unhealed};
 use crate::format::Seq;
 use crate::format::name::Name;
 
@@ -48,6 +48,37 @@ pub(crate) trait Target: Send {
     fn member(&self) -> &str;
 }
 
+/// A journal that is in no set, with the call that replaces one of its files.
+pub(super) struct Lone<I> {
+    damaged_log: DamagedLog,
+    install: I,
+}
+
+impl<I> Lone<I> {
+    pub(super) fn new(site: &Site, healing: &Healing<'_>, install: I) -> Self {
+        let asked_as = healing.member.as_deref().unwrap_or_default();
+        Self { damaged_log: DamagedLog::new(asked_as, &site.state), install }
+    }
+}
+
+impl<I, F> Target for Lone<I>
+where
+    I: Fn(Patch) -> F + Send,
+    F: Future<Output = Result<bool>> + Send,
+{
+    async fn supply(&mut self, healing: &mut Healing<'_>, wanted: &[Wanted]) -> Result<Supplied> {
+        Ok(fetch_all(healing, &self.damaged_log, "", wanted).await)
+    }
+
+    fn install(&self, patch: Patch) -> impl Future<Output = Result<bool>> + Send {
+        (self.install)(patch)
+    }
+
+    fn member(&self) -> &str {
+        ""
+    }
+}
+
 /// What a log of the application's own records is supplied with.
 pub(crate) async fn fetch_all(
     healing: &mut Healing<'_>,
@@ -66,7 +97,7 @@ pub(crate) async fn fetch_all(
 
 impl Wanted {
     /// For the report: its records by their terms, and by whether they are among those `found`.
-    pub(crate) fn parts(&self, member: &str, found: &Records, why: Unmended) -> Vec<DamagedPart> {
+    pub(crate) fn parts(&self, member: &str, found: &Records, why: Unhealed) -> Vec<DamagedPart> {
         let (mut parts, mut start) = (Vec::new(), self.indexes.start);
         let kind = |index| (self.terms.at(index), (!found.contains_key(&index)).then_some(why));
         for end in self.indexes.clone().skip(1).chain([self.indexes.end]) {
@@ -110,7 +141,7 @@ pub(crate) async fn heal(
         };
         let is_sound = match site.dir.disk.run(Lane::Scan, examine).await? {
             Some((wanted, case)) => {
-                mend(site, case, wanted, target, healing, &mut previous).await?
+                heal_segment(site, case, wanted, target, healing, &mut previous).await?
             }
             None => true,
         };
@@ -124,7 +155,7 @@ pub(crate) async fn heal(
 }
 
 /// Says whether no damage is left. If so, `ended` says how the segment ends.
-async fn mend(
+async fn heal_segment(
     site: &Site,
     case: Case,
     wanted: Vec<Wanted>,
@@ -151,7 +182,7 @@ async fn mend(
     patch.misleads_readers |= mislead_readers;
     // Remade records may find no room though the source is the right one.
     obstacle = obstacle
-        .map(|it| if are_remade && it == Unmended::Mismatch { Unmended::NeedsRepair } else { it });
+        .map(|it| if are_remade && it == Unhealed::Mismatch { Unhealed::NeedsRepair } else { it });
     let parts = parts.into_iter().chain(other.into_iter().map(|it| part(target.member(), it)));
     let parts =
         Vec::from_iter(parts.map(|it| (patch.is_whole() || patch.covers(it.damage.offset()), it)));
@@ -159,7 +190,7 @@ async fn mend(
     if patch.is_whole() || !patch.writes.is_empty() {
         is_installed = healing.is_dry_run || target.install(patch).await?;
         healing.healed.rewritten.extend(is_installed.then_some(path));
-        obstacle = if is_installed { obstacle } else { Some(Unmended::Busy) };
+        obstacle = if is_installed { obstacle } else { Some(Unhealed::Busy) };
     }
     for (is_patched, part) in parts {
         let why_left = part.why_left.or(obstacle.filter(|_| !is_patched || !is_installed));

@@ -11,7 +11,7 @@
 //! | `home`, `appender` | a member's own files |
 //! | `mover`, `chunks` | from the shared journal into those files |
 //! | `transit` | removing, adopting and detaching |
-//! | `check`, `heal` | verifying and repairing; mending from another copy |
+//! | `check`, `heal` | verifying and repairing; healing from another copy |
 //!
 //! Locks are taken in this order: the committer's, the roster's, a member's log's, its standing,
 //! and the shared log's.

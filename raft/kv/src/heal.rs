@@ -1,4 +1,4 @@
-//! Mending a damaged log from the other nodes', and lending them this one.
+//! Healing a damaged log from the other nodes', and lending them this one.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,8 +21,8 @@ pub(crate) async fn open(book: &Book, id: u64, options: Options) -> Result<Store
     std::fs::create_dir_all(&book.dir)?;
     listen(&Arc::new((book.clone(), id)), book, id, Door::Heal, 0, lend).await?;
     let healed = cairnlog_raft::heal(book.store(id), options.clone(), || peers(book, id)).await?;
-    for part in healed.mended() {
-        eprintln!("node {id} has mended what it found: {}", part.damage());
+    for part in healed.parts() {
+        eprintln!("node {id} has healed what it found: {}", part.damage());
     }
     Ok(Store::open(book.store(id), options).await?)
 }

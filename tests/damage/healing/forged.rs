@@ -43,7 +43,7 @@ fn a_watermark_far_beyond_the_last_segment_is_left_to_a_repair() {
     for slot in [0, 4096] {
         forge(&sim, &path, slot + 56, 1 << 32, &[(slot + 24, slot + 28..slot + 80)]);
     }
-    assert_eq!(left(&heal(&sim, from_peer)), [(None, Unmended::NeedsRepair)]);
+    assert_eq!(left(&heal(&sim, from_peer)), [(None, Unhealed::NeedsRepair)]);
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn a_segment_whose_records_are_mended_is_not_called_sound_while_it_contradicts_i
     let at = bytes[state.clone()].windows(8).position(|it| it == u64::to_le_bytes(first)).unwrap();
     forge(&sim, &path, 80 + at, first - 1, &[(76, state), (24, 28..80)]);
     let healed = heal(&sim, from_peer);
-    assert_eq!((healed.mended().len(), left(&healed)), (1, vec![(None, Unmended::NeedsRepair)]));
+    assert_eq!((healed.parts().len(), left(&healed)), (1, vec![(None, Unhealed::NeedsRepair)]));
 }
 
 #[test]
@@ -69,5 +69,5 @@ fn a_segment_that_is_said_to_have_no_end_is_left_to_a_repair() {
     let end_and_crc = u64::from_le_bytes(*bytes[72..].first_chunk().unwrap());
     forge(&sim, second, 72, end_and_crc | u64::from(u32::MAX), &[(24, 28..80)]);
     sim.remove(first).unwrap();
-    assert_eq!(left(&heal(&sim, from_peer)), [(None, Unmended::NeedsRepair)]);
+    assert_eq!(left(&heal(&sim, from_peer)), [(None, Unhealed::NeedsRepair)]);
 }

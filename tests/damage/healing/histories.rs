@@ -8,7 +8,7 @@ use std::time::Duration;
 use cairnlog::sim::{Fault, Sim, tiny_shared_size};
 use cairnlog::{
     Base, Batch, Bytes, Disk, Entry, ErrorKind, Healed, Hold, Options, Record, Result, Store,
-    StoreSet, Unmended,
+    StoreSet, Unhealed,
 };
 use fastrand::Rng;
 
@@ -273,7 +273,7 @@ fn assert_invents_nothing(sim: &Sim, shape: Shape, images: &[Image]) {
 }
 
 /// Gives why damage was left, if any was.
-fn run(seed: u64) -> Option<Unmended> {
+fn run(seed: u64) -> Option<Unhealed> {
     let (sim, mut rng) = (Sim::new(seed), Rng::with_seed(seed));
     let shape = Shape {
         is_set: seed % 2 == 1,
@@ -339,9 +339,9 @@ fn run(seed: u64) -> Option<Unmended> {
     assert_invents_nothing(&sim, shape, &images);
     assert!(!is_sound(&sim));
     println!("{}", case.0);
-    // One fault in a lone log is always mended, but for the two limits of its last segment.
-    let is_limit = why == Unmended::MayHaveTruncated && shape.truncates
-        || why == Unmended::MayHaveChangedValues && ending != "closed";
+    // One fault in a lone log is always healed, but for the two limits of its last segment.
+    let is_limit = why == Unhealed::MayHaveTruncated && shape.truncates
+        || why == Unhealed::MayHaveChangedValues && ending != "closed";
     assert!(is_limit || shape.is_set || count > 1);
     Some(why)
 }

@@ -1,4 +1,4 @@
-//! Mending damage from other copies of the log.
+//! Healing damage from other copies of the log.
 
 mod forged;
 mod histories;
@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 use cairnlog::sim::{Config, Sim};
 use cairnlog::{
-    Batch, CommitBy, Disk, Entry, Healed, Healer, Options, Progress, Store, StoreSet, Unmended,
+    Batch, CommitBy, Disk, Entry, Healed, Healer, Options, Progress, Store, StoreSet, Unhealed,
 };
 
 pub(crate) use crate::support::DIR;
@@ -95,7 +95,7 @@ fn heal(sim: &Sim, healer: impl FnOnce(&Disk) -> Healer<'static>) -> Healed {
 }
 
 /// The records that were left, with the reason. Damage that has taken none has no indexes here.
-fn left(healed: &Healed) -> Vec<(Option<Range<u64>>, Unmended)> {
+fn left(healed: &Healed) -> Vec<(Option<Range<u64>>, Unhealed)> {
     healed.left().iter().map(|it| (it.damage().indexes(), it.why_left().unwrap())).collect()
 }
 

@@ -1,12 +1,12 @@
 //! Which records are taken, and what is said of those that are not.
 
 use cairnlog::sim::{Config, Fault, Sim};
-use cairnlog::{Base, Batch, CommitBy, Entry, ErrorKind, Healer, Health, Options, Store, Unmended};
+use cairnlog::{Base, Batch, CommitBy, Entry, ErrorKind, Healer, Health, Options, Store, Unhealed};
 
 use super::*;
 use crate::support::options;
 
-fn one(index: u64, why: Unmended) -> Vec<(Option<Range<u64>>, Unmended)> {
+fn one(index: u64, why: Unhealed) -> Vec<(Option<Range<u64>>, Unhealed)> {
     vec![(Some(index..index + 1), why)]
 }
 
@@ -32,7 +32,7 @@ fn one_record_is_fetched_and_its_segment_comes_out_as_it_was() {
         let (sim, before) = (sample.fork(0), contents(&sample));
         let path = flip(&sim, DIR, 100, distance);
         let healed = heal(&sim, from_peer);
-        let [part] = healed.mended() else { panic!("{healed:?}") };
+        let [part] = healed.parts() else { panic!("{healed:?}") };
         assert_eq!((part.damage().indexes(), part.term()), (Some(100..101), Some(2)));
         assert_eq!(healed.rewritten(), std::slice::from_ref(&path));
         // With its two neighbours.
@@ -50,12 +50,12 @@ fn without_a_source_the_records_are_named_with_their_terms_and_can_be_handed_in(
     let (before, healed) = (contents(&sim), heal(&sim, |_| Healer::new()));
     let named = Vec::from_iter(healed.left().iter().map(|it| (it.damage().indexes(), it.term())));
     assert_eq!(named, [(Some(89..90), Some(1)), (Some(90..91), Some(2))]);
-    assert!(left(&healed)[0].1 == Unmended::NoSource && contents(&sim) == before);
+    assert!(left(&healed)[0].1 == Unhealed::NoSource && contents(&sim) == before);
 
     let give = |healer: Healer<'static>, index| {
         healer.replacement(index, Entry::new(&data(index)).term(term_of(index)))
     };
-    assert_eq!(left(&heal(&sim, |_| give(Healer::new(), 89))), one(90, Unmended::Absent));
+    assert_eq!(left(&heal(&sim, |_| give(Healer::new(), 89))), one(90, Unhealed::Absent));
     assert!(heal(&sim, |_| give(Healer::new(), 90)).is_sound());
     assert_whole(&sim, LAST);
 }
@@ -72,7 +72,7 @@ fn a_header_a_footer_and_a_frames_header_take_no_source() {
     .unwrap();
     flip(&sim, DIR, 150, FRAME_HEADER);
     let healed = heal(&sim, |_| Healer::new());
-    assert_eq!((healed.mended().len(), healed.is_sound()), (3, true), "{healed:?}");
+    assert_eq!((healed.parts().len(), healed.is_sound()), (3, true), "{healed:?}");
     assert_whole(&sim, LAST);
 }
 
@@ -82,7 +82,7 @@ fn a_dry_run_changes_nothing_and_says_the_same() {
     segments(&sim, DIR)[..2].iter().for_each(|path| sim.remove(path).unwrap());
     let (before, rehearsed) = (contents(&sim), heal(&sim, |disk| from_peer(disk).dry_run(true)));
     assert!(rehearsed.is_sound() && contents(&sim) == before, "{rehearsed:?}");
-    assert_eq!(heal(&sim, from_peer).mended(), rehearsed.mended());
+    assert_eq!(heal(&sim, from_peer).parts(), rehearsed.parts());
     assert_whole(&sim, LAST);
 }
 
@@ -101,13 +101,13 @@ fn a_source_with_another_label_neighbour_term_or_record_is_refused() {
     for (index, other) in forks {
         let sim = sample.fork(0);
         make_fork(&sim, index, other);
-        assert_eq!(left(&heal(&sim, from_peer)), one(100, Unmended::Mismatch), "{other:?}");
+        assert_eq!(left(&heal(&sim, from_peer)), one(100, Unhealed::Mismatch), "{other:?}");
         assert!(contents(&sim) == contents(&sample));
     }
     let peer = Store::open_blocking(PEER, replica(&sample.process()).label("another")).unwrap();
     append(&peer, LAST);
     peer.journal().write_blocking(Batch::new().commit_through(LAST)).unwrap();
-    assert_eq!(left(&heal(&sample, from_peer)), one(100, Unmended::Mismatch));
+    assert_eq!(left(&heal(&sample, from_peer)), one(100, Unhealed::Mismatch));
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn a_record_that_its_source_has_not_committed_is_absent() {
     let sim = alone(LAST);
     make(&sim, PEER, LAST, 99);
     flip(&sim, DIR, 100, DATA);
-    assert_eq!(left(&heal(&sim, from_peer)), one(100, Unmended::Absent));
+    assert_eq!(left(&heal(&sim, from_peer)), one(100, Unhealed::Absent));
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn a_record_that_is_not_committed_here_needs_its_checksum_a_later_record_or_a_un
     }
     // Under openraft another leader of that term may have written the peer's.
     wipe(&sample, LAST);
-    assert_eq!(left(&heal(&sample, from_peer)), one(LAST, Unmended::Unproven));
+    assert_eq!(left(&heal(&sample, from_peer)), one(LAST, Unhealed::Unproven));
     assert!(heal(&sample, |disk| from_peer(disk).unique_terms(true)).is_sound());
     assert_whole(&sample, LAST);
 }
@@ -155,7 +155,7 @@ fn a_copy_from_before_a_truncation_does_not_bring_its_records_back() {
     }
     let (path, offset) = find(&sim, DIR, "<record 10>,");
     sim.write_at(path, &[0; 100], offset - 8).unwrap();
-    assert_eq!(left(&heal(&sim, from_peer)), one(10, Unmended::Unproven));
+    assert_eq!(left(&heal(&sim, from_peer)), one(10, Unhealed::Unproven));
 }
 
 #[test]
@@ -172,8 +172,8 @@ fn damage_at_a_source_is_not_taken_for_absence_and_the_next_source_makes_up_for_
             sim.remove(&segments(&sim, PEER)[0]).unwrap();
         }
         let healed = heal(&sim, from_peer);
-        assert!(left(&healed).contains(&one(100, Unmended::DamagedAtSource)[0]), "{healed:?}");
-        assert!(healed.mended().is_empty() && !sim.exists(&lost));
+        assert!(left(&healed).contains(&one(100, Unhealed::DamagedAtSource)[0]), "{healed:?}");
+        assert!(healed.parts().is_empty() && !sim.exists(&lost));
         let healed = heal(&sim, |disk| from_peer(disk).copy("/third", options(disk)));
         assert!(healed.is_sound(), "{healed:?}");
         assert_whole(&sim, LAST);
@@ -186,7 +186,7 @@ fn what_can_be_mended_is_although_more_in_its_segment_cannot() {
     [(DIR, 100), (DIR, 104), (PEER, 104)]
         .iter()
         .for_each(|&(dir, index)| _ = flip(&sim, dir, index, DATA));
-    assert_eq!(left(&heal(&sim, from_peer)), one(104, Unmended::DamagedAtSource));
+    assert_eq!(left(&heal(&sim, from_peer)), one(104, Unhealed::DamagedAtSource));
     let store = Store::open_blocking(DIR, replica(&sim.process())).unwrap();
     assert_eq!(store.journal().get(100).unwrap().data(), &data(100));
     assert_eq!(store.journal().get(104).unwrap_err().kind(), ErrorKind::Damaged);
@@ -206,7 +206,7 @@ fn a_replica_drops_what_its_peers_have_compacted_only_if_it_is_told_to() {
             .unwrap();
     }
     sim.remove(flip(&sim, DIR, 100, DATA)).unwrap();
-    assert!(left(&heal(&sim, from_peer)).iter().all(|(_, why)| *why == Unmended::Absent));
+    assert!(left(&heal(&sim, from_peer)).iter().all(|(_, why)| *why == Unhealed::Absent));
     assert!(heal(&sim, |disk| from_peer(disk).or_compact(true)).is_sound());
     let store = Store::open_blocking(DIR, replica(&sim.process())).unwrap();
     let log = store.journal();
@@ -223,7 +223,7 @@ fn a_reader_that_is_behind_a_compaction_is_never_given_a_stand_in() {
     writer.journal().write_blocking(Batch::new().force_compact_through(10)).unwrap();
     writer.close_blocking().unwrap();
     flip(&sim, DIR, 5, DATA);
-    assert_eq!(left(&heal(&sim, from_peer)), [(None, Unmended::Busy)]);
+    assert_eq!(left(&heal(&sim, from_peer)), [(None, Unhealed::Busy)]);
     assert!(reader.journal().get(5).is_err());
     drop(reader);
     assert!(heal(&sim, |_| Healer::new()).is_sound() && is_sound(&sim));
@@ -285,7 +285,7 @@ fn a_lost_commit_is_mended_before_a_reset_to_a_lower_index() {
         set.into_iter().for_each(|set| set.close_blocking().unwrap());
         flip(&sim, DIR, 19, FRAME_HEADER);
         let healed = heal(&sim, |_| Healer::new());
-        assert!(healed.is_sound() && !healed.mended().is_empty() && is_sound(&sim), "{healed:?}");
+        assert!(healed.is_sound() && !healed.parts().is_empty() && is_sound(&sim), "{healed:?}");
         let (store, _set) = open();
         let found = store.journal().reader(..).map(|it| it.unwrap().into_data());
         assert!(found.eq((31..=40).map(data)));
@@ -300,6 +300,6 @@ fn over_256_missing_segments_are_left_to_a_repair() {
     store.close_blocking().unwrap();
     segments(&sim, DIR)[..257].iter().for_each(|path| sim.remove(path).unwrap());
     let healed = heal(&sim, |_| Healer::new());
-    assert_eq!(left(&healed), [(None, Unmended::NeedsRepair)]);
+    assert_eq!(left(&healed), [(None, Unhealed::NeedsRepair)]);
     assert_eq!(healed.left()[0].damage().cause(), "over 256 segments are missing");
 }

@@ -16,7 +16,7 @@ fn what_the_scrub_finds_is_healed_and_forgotten_while_records_stay_held() {
     let held = store.journal().get(99).unwrap();
     flip(&sim, DIR, 100, DATA);
     sim.remove(&segments(&sim, DIR)[0]).unwrap();
-    assert!(store.heal_blocking(from_peer(&disk)).unwrap().mended().is_empty());
+    assert!(store.heal_blocking(from_peer(&disk)).unwrap().parts().is_empty());
 
     assert_eq!(store.scrub_blocking().unwrap().len(), 2);
     assert!(matches!(store.health(), Health::Damaged(_)));
@@ -74,7 +74,7 @@ fn a_member_that_does_not_open_is_healed_while_the_others_run() {
     assert_eq!(set.store_blocking("a", replica(&disk)).unwrap_err().kind(), ErrorKind::Damaged);
 
     let healed = set.heal_blocking(from_peer(&disk).member("a")).unwrap();
-    assert!(healed.is_sound() && healed.mended()[0].member() == Some("a"), "{healed:?}");
+    assert!(healed.is_sound() && healed.parts()[0].member() == Some("a"), "{healed:?}");
     assert_has_all(&set.store_blocking("a", replica(&disk)).unwrap(), LAST);
     other.journal().append_blocking("still here").unwrap();
 }

@@ -69,7 +69,7 @@ fn a_member_drops_what_its_peers_have_compacted_and_keeps_its_vote_and_all_later
     for (compacted, takes_both) in [(102, false), (102, true), (150, false), (150, true)] {
         let sim = sets(compacted);
         spoil(&sim, takes_both);
-        assert!(left(&heal(&sim, from_peer)).iter().any(|(_, why)| *why == Unmended::Absent));
+        assert!(left(&heal(&sim, from_peer)).iter().any(|(_, why)| *why == Unhealed::Absent));
         let healed = heal(&sim, or_compact);
         assert!(healed.is_sound(), "{compacted} {takes_both}: {healed:?}");
         assert_goes_on_after(&sim, compacted);

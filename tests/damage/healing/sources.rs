@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cairnlog::backup::{ArchiverOptions, Backups};
 use cairnlog::sim::{Config, Sim};
-use cairnlog::{ErrorKind, Store, StoreSet, Unmended};
+use cairnlog::{ErrorKind, Store, StoreSet, Unhealed};
 
 use super::*;
 use crate::support::options;
@@ -34,7 +34,7 @@ fn a_peers_answer_mends_and_one_that_is_cut_or_altered_does_not() {
         altered[at] ^= 1;
         for bad in [altered, answer[..at].to_vec()] {
             let healed = told(&sim, io::Cursor::new(bad));
-            assert_eq!(left(&healed), [(Some(100..101), Unmended::SourceFailed)]);
+            assert_eq!(left(&healed), [(Some(100..101), Unhealed::SourceFailed)]);
             assert_eq!(healed.source_errors()[0].1.kind(), ErrorKind::BadStream);
         }
     }
@@ -139,7 +139,7 @@ fn a_backup_and_its_archive_mend_and_keep_the_times() {
 
         flip(&late, DIR, 195, DATA);
         let healed = heal(&late, |disk| Healer::new().backups(&vault(disk)));
-        assert!(left(&healed).contains(&(Some(195..196), Unmended::Absent)), "{healed:?}");
+        assert!(left(&healed).contains(&(Some(195..196), Unhealed::Absent)), "{healed:?}");
     }
 }
 
@@ -164,5 +164,5 @@ fn only_the_piece_with_the_record_is_read_and_a_damaged_one_is_not_taken_for_abs
 
     spoiled.flip_bit(&small[0], 50, 0).unwrap();
     let healed = heal(&spoiled, |disk| Healer::new().backups(&vault(disk)));
-    assert_eq!(left(&healed), [(Some(4..5), Unmended::DamagedAtSource)]);
+    assert_eq!(left(&healed), [(Some(4..5), Unhealed::DamagedAtSource)]);
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cairnlog::sim::{Config, Sim};
-use cairnlog::{Batch, Store, StoreSet, Unmended};
+use cairnlog::{Batch, Store, StoreSet, Unhealed};
 
 use super::*;
 
@@ -50,7 +50,7 @@ fn before_that_nothing_is_mended_and_the_report_says_why() {
     let sim = voter("node-3", Duration::ZERO);
     lose_block(&sim, "node-3");
     let before = contents(&sim);
-    assert_eq!(left(&heal(&sim, from_peer)), [(None, Unmended::MayHaveChangedValues)]);
+    assert_eq!(left(&heal(&sim, from_peer)), [(None, Unhealed::MayHaveChangedValues)]);
     assert!(contents(&sim) == before);
 }
 
@@ -64,7 +64,7 @@ fn a_copy_that_is_damaged_too_is_not_used() {
         bytes[at + 5] = b'2';
     }
     sim.write_at(path, &bytes, 0).unwrap();
-    assert_eq!(left(&heal(&sim, from_peer)), [(None, Unmended::MayHaveChangedValues)]);
+    assert_eq!(left(&heal(&sim, from_peer)), [(None, Unhealed::MayHaveChangedValues)]);
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn a_lost_truncation_in_the_last_segment_is_named_and_left() {
         .unwrap();
     store.close_blocking().unwrap();
     flip(&sim, DIR, 201, FRAME_HEADER);
-    assert_eq!(left(&heal(&sim, from_peer)), [(None, Unmended::MayHaveTruncated)]);
+    assert_eq!(left(&heal(&sim, from_peer)), [(None, Unhealed::MayHaveTruncated)]);
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn a_member_whose_removal_is_lost_does_not_come_back() {
     kept.journal().write_blocking(Batch::new().set_value("filler", [2; 5000])).unwrap();
     set.close_blocking().unwrap();
     sim.write_at(path, &vec![0; (end - offset) as usize], offset).unwrap();
-    assert_eq!(left(&heal(&sim, |_| Healer::new())), [(None, Unmended::MayHaveChangedValues)]);
+    assert_eq!(left(&heal(&sim, |_| Healer::new())), [(None, Unhealed::MayHaveChangedValues)]);
 }
 
 #[test]

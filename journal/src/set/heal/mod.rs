@@ -19,7 +19,7 @@ pub use lender::Lender;
 use crate::format::record;
 use crate::format::set::Change;
 use crate::heal::segments::part;
-use crate::heal::{Closed, DamagedPart, Healing, Lent, Unmended, heal_lone};
+use crate::heal::{Closed, DamagedPart, Healing, Lent, Unhealed, heal_lone};
 use crate::journal::Journal;
 use crate::log::Dates;
 use crate::options::{Existence, Options};
@@ -49,7 +49,7 @@ fn records_of(change: &Change) -> Vec<(u64, Lent)> {
 fn leave_to_repair(healing: &mut Healing<'_>, member: &str, damage: Damage) {
     healing
         .healed
-        .add(DamagedPart { why_left: Some(Unmended::NeedsRepair), ..part(member, damage) });
+        .add(DamagedPart { why_left: Some(Unhealed::NeedsRepair), ..part(member, damage) });
 }
 
 /// Heals what has been found in `journal`, which may be a member.
@@ -123,7 +123,7 @@ pub async fn heal_closed_set(
         Err(error) => {
             let damage = error.damage().cloned().ok_or(error)?;
             let is_explained = !healing.healed.is_sound()
-                || healing.is_dry_run && !healing.healed.mended().is_empty();
+                || healing.is_dry_run && !healing.healed.parts().is_empty();
             if !is_explained {
                 leave_to_repair(healing, "", damage);
             }

@@ -15,7 +15,7 @@ use crate::format::time::Time;
 use crate::heal::bridge::{Appends, CatchUp, Gap, Reach, drops_to, final_state, stand_in};
 use crate::heal::fetch::{DamagedLog, Records, Wanted, runs_without};
 use crate::heal::segments::{Supplied, part};
-use crate::heal::{DamagedPart, Healing, Lent, Unmended, drops_from};
+use crate::heal::{DamagedPart, Healing, Lent, Unhealed, drops_from};
 use crate::log::State;
 use crate::set::changes;
 
@@ -45,7 +45,7 @@ impl<'a> Lost<'a> {
     pub(super) fn name(
         self,
         slots: &BTreeSet<u64>,
-        why_left: Option<Unmended>,
+        why_left: Option<Unhealed>,
     ) -> std::vec::IntoIter<(u64, Supplied)> {
         let name = |wanted: &Wanted| {
             let first = *slots.range(wanted.indexes.clone()).next()?;
@@ -111,7 +111,7 @@ impl<'a> Remaker<'a> {
                         (supplied.outline, supplied.lacking) =
                             (take(&mut supplied.records), lacking);
                         supplied.shorter.clear();
-                        Err(Unmended::DependsOnOther)
+                        Err(Unhealed::DependsOnOther)
                     }
                 }
                 Err(why) => Err(*why),
@@ -137,9 +137,9 @@ impl<'a> Remaker<'a> {
         all
     }
 
-    fn replay(&mut self, changes: Range<usize>) -> Result<(), Unmended> {
+    fn replay(&mut self, changes: Range<usize>) -> Result<(), Unhealed> {
         for (_, ops) in &self.history.changes[changes] {
-            self.state.check(ops).map_err(|_| Unmended::NeedsRepair)?;
+            self.state.check(ops).map_err(|_| Unhealed::NeedsRepair)?;
             ops.iter().for_each(|op| self.state.apply(op));
         }
         Ok(())
@@ -150,19 +150,19 @@ impl<'a> Remaker<'a> {
     }
 
     /// Also brings the state past the hole.
-    fn plan(&mut self, number: usize, hole: &Hole) -> Result<Filling, Unmended> {
+    fn plan(&mut self, number: usize, hole: &Hole) -> Result<Filling, Unhealed> {
         let (History { changes, holes, .. }, next_hole) =
             (self.history, self.history.holes.get(number + 1));
         let is_covered =
             |it: &&Latest| holes.iter().all(|hole| hole.sequences.end <= it.sequence.0 + 1);
-        let latest = self.latest.filter(is_covered).ok_or(Unmended::MayHaveChangedValues)?;
-        let after = latest.state.as_ref().ok_or(Unmended::MayHaveChangedValues)?;
+        let latest = self.latest.filter(is_covered).ok_or(Unhealed::MayHaveChangedValues)?;
+        let after = latest.state.as_ref().ok_or(Unhealed::MayHaveChangedValues)?;
         let cuts = changes.get(hole.at).map_or(after.cuts, |(change, ops)| {
             change.cuts.wrapping_sub(ops.iter().filter_map(drops_from).count() as u32)
         });
         let has_cut = cuts != self.state.cuts;
         if has_cut && !(self.state.is_blank() && cuts == self.state.cuts.wrapping_add(1)) {
-            return Err(Unmended::MayHaveTruncated);
+            return Err(Unhealed::MayHaveTruncated);
         }
         let (later, between) = (
             self.ops(hole.at..changes.len()),
@@ -188,7 +188,7 @@ impl<'a> Remaker<'a> {
             Gap { before, reach, has_cut, first_kept, skippable_before, later: later_states }
                 .bridge()?;
         if (indexes.end - indexes.start) / 8 > self.room(hole) {
-            return Err(Unmended::NeedsRepair);
+            return Err(Unhealed::NeedsRepair);
         }
         lead.iter().for_each(|op| self.state.apply(op));
         self.state.next = indexes.end;
@@ -253,7 +253,7 @@ impl<'a> Remaker<'a> {
         last: crate::format::Stamp,
         records: &Records,
         supplied: &mut Supplied,
-    ) -> Result<(), Unmended> {
+    ) -> Result<(), Unhealed> {
         let Filling { lead, indexes, live, catch_up, addresses } = filling;
         let last = match lead {
             Some(Op::Compact { base, .. } | Op::Reset { base: Some(base), .. }) => *base,
@@ -294,7 +294,7 @@ impl<'a> Remaker<'a> {
                     if sequence + 1 == hole.sequences.end { &rest[..] } else { &[] },
                 );
                 if appends.len() > 1 {
-                    return Err(Unmended::Mismatch);
+                    return Err(Unhealed::Mismatch);
                 }
                 let bare = |op: Op| (op, Bytes::new());
                 let ops = opening
@@ -322,13 +322,13 @@ fn share_out(
     hole: &Hole,
     filling: &Filling,
     records: &Records,
-) -> Result<Vec<Range<u64>>, Unmended> {
+) -> Result<Vec<Range<u64>>, Unhealed> {
     let Filling { indexes, addresses, .. } = filling;
     let mut starts = Vec::new();
     if let Some(&(first_slot, first)) = addresses.first() {
         // Compacted records before the first address need a change of their own.
         if first < indexes.start || first > indexes.start && first_slot == hole.slots[0] {
-            return Err(Unmended::NeedsRepair);
+            return Err(Unhealed::NeedsRepair);
         }
         let mut later = addresses.iter().peekable();
         for slot in &hole.slots {
@@ -359,10 +359,10 @@ fn share_out(
         starts.sort_unstable();
         starts.dedup();
         if starts.len() > hole.slots.len() {
-            return Err(Unmended::Mismatch);
+            return Err(Unhealed::Mismatch);
         }
     }
     starts.resize(hole.slots.len() + 1, indexes.end);
     let shares = Vec::from_iter(starts.windows(2).map(|pair| pair[0]..pair[1]));
-    shares.iter().all(|it| it.start <= it.end).then_some(shares).ok_or(Unmended::NeedsRepair)
+    shares.iter().all(|it| it.start <= it.end).then_some(shares).ok_or(Unhealed::NeedsRepair)
 }

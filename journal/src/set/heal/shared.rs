@@ -17,7 +17,7 @@ use crate::format::{Salt, record};
 use crate::heal::fetch::{Records, Wanted, runs_without};
 use crate::heal::segments::{self, Supplied, Target};
 use crate::heal::{
-    Closed, DamageWatch, DamagedPart, Healing, Lent, Open, Patch, Remains, Site, Tail, Unmended,
+    Closed, DamageWatch, DamagedPart, Healing, Lent, Open, Patch, Remains, Site, Tail, Unhealed,
     Verdict, inventory,
 };
 use crate::set::member::Member;
@@ -182,7 +182,7 @@ impl Shared<'_> {
                     }
                 }
             }
-            None => found.extend(lost.name(&slots, Some(Unmended::MayHaveChangedValues))),
+            None => found.extend(lost.name(&slots, Some(Unhealed::MayHaveChangedValues))),
         }
         copies.extend(unneeded.into_iter().map(|index| (index, lost.record(Item::filler()))));
         let named = lost.name(&copies.keys().copied().collect(), None);

@@ -59,7 +59,7 @@ fn rot_on_every_node_loses_no_write_and_no_id() {
     (1..=3).for_each(|id| cluster.spawn(id));
     for id in 1..=3 {
         cluster.await_start(id);
-        assert!(cluster.said(id).contains("has mended"));
+        assert!(cluster.said(id).contains("has healed"));
     }
     load.wait_for(20);
 

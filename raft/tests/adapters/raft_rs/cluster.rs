@@ -247,7 +247,7 @@ fn rot_is_healed_through_power_cuts_and_no_node_holds_an_entry_that_the_cluster_
         cluster.run();
         seen = std::array::from_fn(|at| seen[at] + cluster.rot.as_ref().unwrap().counts()[at]);
     }
-    println!("mended while running, mended before a start, and snapshots fetched: {seen:?}");
+    println!("healed while running, healed before a start, and snapshots fetched: {seen:?}");
     // A member's damage lies in the shared journal, which fails the running set at its next move.
     let expected = &seen[usize::from(crate::rerun::is_as_member())..2];
     assert!(support::seeds(4).count() == 1 || !expected.contains(&0), "{seen:?}");

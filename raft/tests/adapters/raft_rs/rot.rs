@@ -87,7 +87,7 @@ pub(super) fn is_its_doing(error: &Error) -> bool {
 /// Whether a shared journal has lost a truncation, or a change from the last second before a crash.
 /// A lone store's sealed segments have neither limit, as their footers restate all.
 pub(super) fn is_beyond_healing(healed: &Result<Healed>) -> bool {
-    use cairnlog::Unmended::{MayHaveChangedValues, MayHaveTruncated};
+    use cairnlog::Unhealed::{MayHaveChangedValues, MayHaveTruncated};
     let mut reasons = healed.iter().flat_map(Healed::left).filter_map(|part| part.why_left());
     crate::rerun::is_as_member()
         && reasons.any(|why| matches!(why, MayHaveChangedValues | MayHaveTruncated))
@@ -105,7 +105,7 @@ impl Rot {
         self.victim.get()
     }
 
-    /// What was mended while a node ran, and before it started, and the snapshots that were fetched.
+    /// What was healed while a node ran, and before it started, and the snapshots that were fetched.
     pub(super) fn counts(&self) -> [usize; 3] {
         *self.counts.borrow()
     }
@@ -128,7 +128,7 @@ impl Rot {
         let Some([path, _]) = rng.choice(sealed) else { return };
         let used = sim.read(path).unwrap().iter().rposition(|&byte| byte != 0).unwrap_or(0) as u64;
         let offset = rng.u64(..=used);
-        // Those of a shared journal may take a member's truncation, which cannot be mended.
+        // Those of a shared journal may take a member's truncation, which cannot be healed.
         match rng.u8(..if path.starts_with("/node/shared") { 1 } else { 4 }) {
             0 | 1 => sim.flip_bit(path, offset, rng.u8(..8)),
             2 => sim.write_at(path, &[0; 512], offset / 512 * 512),
@@ -141,7 +141,7 @@ impl Rot {
     pub(super) fn heal_running(&self, store: &Store, disk: &Disk, peers: &[&Sim]) -> Result<()> {
         store.scrub_blocking()?;
         store.journal().indexes().for_each(|index| _ = store.journal().get(index));
-        self.counts.borrow_mut()[0] += store.heal_blocking(healer(peers))?.mended().len();
+        self.counts.borrow_mut()[0] += store.heal_blocking(healer(peers))?.parts().len();
         is_sound(disk).map(|is_sound| self.victim.set(self.victim().filter(|_| !is_sound)))
     }
 
@@ -162,7 +162,7 @@ impl Rot {
             polled => polled.map(Some),
         });
         let Some(healed) = disk.block_on(once).transpose()? else { return Ok(()) };
-        self.counts.borrow_mut()[1] += healed.mended().len();
+        self.counts.borrow_mut()[1] += healed.parts().len();
         let store = support::open(disk, DIR)?;
         if let Health::NeedsSnapshot { through, .. } = store.health() {
             let latest = running.iter().filter_map(|it| it.latest_snapshot().ok()?);
