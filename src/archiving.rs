@@ -24,7 +24,7 @@ pub struct ArchiverStats {
     /// new backup.
     pub gaps: u64,
     /// Why its last attempt failed, if it did. It goes on trying.
-    pub error: Option<Error>,
+    pub last_error: Option<Error>,
 }
 
 /// What one archiver has last said.

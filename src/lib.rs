@@ -41,7 +41,7 @@
 //! |---|---|
 //! | `backup` | backups to a directory |
 //! | `s3` | backups to S3 as well |
-//! | `object-store-0-14` | backups to any store of the crate `object_store` 0.14 |
+//! | `object-store-014` | backups to any store of the crate `object_store` 0.14 |
 //! | `compression`, `encryption` | compressed backups, and encrypted ones |
 //! | `metrics` | each store's figures through the `metrics` crate |
 //! | `sim` | a simulated disk, to crash-test a service on |

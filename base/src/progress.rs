@@ -38,8 +38,9 @@ impl Progress {
     }
 
     /// Has the jobs that are given this value or a clone tidy up and then fail with
-    /// [`Aborted`](ErrorKind::Aborted), from now on. Backups, restores, probes, and the copying and
-    /// hashing of a snapshot's files heed it. On the default value it does nothing.
+    /// [`Aborted`](ErrorKind::Aborted), from now on. Backups, restores, healing, probes, and the
+    /// copying and hashing of a snapshot's files heed it, and an archiver stops. On the default value
+    /// it does nothing.
     pub fn cancel(&self) {
         if let Some(meter) = &self.0 {
             meter.is_cancelled.store(true, SeqCst);

@@ -8,7 +8,7 @@ use cairnlog::{ErrorKind, Existence, Io, Options, Store};
 use clap::{Args, ValueEnum};
 use indicatif::HumanBytes;
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, Status};
 use crate::{messages, text};
 
 #[derive(Debug, Args)]
@@ -94,6 +94,12 @@ impl Common {
             )));
         }
         Ok(())
+    }
+
+    /// For a command on a whole set, where a label would look like a safeguard and be none.
+    pub(crate) fn refuse_label(&self) -> Result {
+        let why = "a set has no label, only its members have: leave out --label";
+        self.label.as_ref().map_or(Ok(()), |_| Err(Failure::new(Status::Usage, why)))
     }
 
     /// Opens the store in `dir`, or the member that is named together with its set.

@@ -71,6 +71,7 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) fn run(self, common: &Common) -> Result {
+        common.refuse_label()?;
         let change =
             |dir: &Path, done: String, work: &dyn Fn(&StoreSet) -> cairnlog::Result<()>| {
                 with_set(dir, common.options(), |set| Ok(work(set)?)).map(|()| messages::note(done))

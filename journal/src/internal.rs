@@ -37,7 +37,7 @@ pub use crate::options::OptionsExt;
 pub use crate::read::Expiry;
 pub use crate::repair::Repair;
 pub use crate::set::{
-    JournalSetExt, Lender, MemberHome, SetCheck, SetReportExt, Unit, heal_closed_set,
+    JournalSetExt, Lender, MemberHome, SetCheck, SetReportExt, Unit, heal_closed_set, not_inherited,
 };
 
 /// Whether `dir` holds a journal. Blocks.

@@ -14,9 +14,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// Call it before opening, while the node already [serves](cairnlog::serve) them. When it succeeds,
 /// the node has its vote and every entry, and starts under its own id. A new directory is sound.
 ///
-/// `connect` gives the peers that can be reached now, and is called only if records are needed. Where
-/// the peers have compacted those, the log drops them too, and the adapters then ask for a
-/// snapshot with [`ErrorKind::NeedsSnapshot`].
+/// `connect` gives the peers that can be reached now, and is called only if records are needed. Its
+/// healer is never run dry. Where the peers have compacted the records, the log drops them too, and
+/// the adapters then ask for a snapshot with [`ErrorKind::NeedsSnapshot`].
 ///
 /// It logs what is lacking, and tries again for as long as a peer may yet have it. Dropping the
 /// future does no harm. It fails with [`ErrorKind::Damaged`] where no peer can help, as when a vote
@@ -34,7 +34,9 @@ pub async fn heal<'a, F: Future<Output = Healer<'a>>>(
         sound_or_failed => return sound_or_failed,
     }
     loop {
-        match cairnlog::heal(dir, options.clone(), connect().await.or_compact(true)).await {
+        // After a dry run the node would start on its damage.
+        let healer = connect().await.dry_run(false).or_repair(true);
+        match cairnlog::heal(dir, options.clone(), healer).await {
             Ok(healed) if healed.is_sound() => return Ok(healed),
             Ok(healed) => may_yet_heal(&healed)?,
             // A peer that is being served is among the readers.

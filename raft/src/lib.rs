@@ -50,7 +50,7 @@ pub use groups::Groups;
 pub use heal::{heal, heal_blocking};
 
 /// The options of a replica's store, in which Raft decides what is committed and what is compacted.
-/// All others may be changed.
+/// So it can have no retention. All other options may be changed.
 pub fn options() -> Options {
     Options::default().commit_by(CommitBy::Caller).auto_compact(false)
 }

@@ -14,7 +14,7 @@ use cairnlog_base::internal::RateLimit;
 use super::Key;
 use super::job::Settings;
 use super::location::Storage;
-#[cfg(feature = "object-store-0-14")]
+#[cfg(feature = "object-store-014")]
 use super::location::bucket::Bucket;
 use super::location::directory::Directory;
 use super::prune::{self, Rule};
@@ -88,8 +88,8 @@ impl Backups {
     /// Azure's. Its listings must show every finished write.
     ///
     /// Its calls run on a tokio runtime of this handle's own, with the store's own retries.
-    #[cfg(feature = "object-store-0-14")]
-    pub fn on_object_store_0_14(
+    #[cfg(feature = "object-store-014")]
+    pub fn on_object_store_014(
         store: Arc<dyn object_store::ObjectStore>,
         prefix: &str,
     ) -> Result<Self> {
@@ -133,7 +133,8 @@ impl Backups {
 
     /// Narrows a whole set's backups to its member `name`: [`describe`](Self::describe) and
     /// [`spans`](Self::spans) tell of that, and a restore makes a lone store of it. It has no effect
-    /// on the backups of a lone store.
+    /// on the backups of a lone store, nor on making and verifying backups. Members share their set's
+    /// backups, so such a handle refuses to delete any, with [`ErrorKind::InvalidInput`].
     pub fn member(self, name: impl Into<String>) -> Self {
         Self(Settings { member: Some(name.into()), ..self.0 })
     }
@@ -381,6 +382,7 @@ impl Backups {
     /// Deletes a backup, durably, and then the objects that no other uses or may be about to.
     /// After an error, a crash or a dropped future the backup is whole or not listed.
     pub async fn delete(&self, id: BackupId) -> Result<Deleted> {
+        self.check_may_delete()?;
         self.0.run(|job| delete::delete_one(job, id)).await
     }
 
@@ -396,6 +398,7 @@ impl Backups {
     ///
     /// The newest are those that finished last, even if they were made at earlier records.
     pub async fn keep_newest(&self, count: usize) -> Result<Deleted> {
+        self.check_may_delete()?;
         self.0.run(|job| prune::prune(job, Rule::Newest(count))).await
     }
 
@@ -407,12 +410,21 @@ impl Backups {
     /// Like [`keep_newest`](Self::keep_newest), for all that is not needed to restore to a moment of
     /// the last `span`. So the last backup before that always stays.
     pub async fn keep_within(&self, span: Duration) -> Result<Deleted> {
+        self.check_may_delete()?;
         self.0.run(|job| prune::prune(job, Rule::Within(span))).await
     }
 
     /// The blocking twin of [`keep_within`](Self::keep_within).
     pub fn keep_within_blocking(&self, span: Duration) -> Result<Deleted> {
         self.0.disk.block_on(self.keep_within(span))
+    }
+
+    fn check_may_delete(&self) -> Result<()> {
+        let Some(name) = &self.0.member else { return Ok(()) };
+        let message = format!(
+            "the backups of the member {name:?} are those of its whole set: delete them without naming it"
+        );
+        Err(Error::new(ErrorKind::InvalidInput, message))
     }
 }
 

@@ -122,8 +122,8 @@ impl Plan {
         match until.map(|at| at.saturating_sub(facts.now)) {
             _ if facts.catching_up => DirectorState::CatchingUp,
             _ if !facts.changed && !facts.needs_snapshot => DirectorState::UpToDate,
-            Some(time) if self.retry.is_some() => DirectorState::BackingOff { time },
-            time => DirectorState::Waiting { time },
+            Some(remaining) if self.retry.is_some() => DirectorState::BackingOff { remaining },
+            remaining => DirectorState::Waiting { remaining },
         }
     }
 

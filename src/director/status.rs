@@ -32,13 +32,13 @@ pub enum DirectorState {
     #[non_exhaustive]
     Waiting {
         /// What is left of the period, if there is one.
-        time: Option<Duration>,
+        remaining: Option<Duration>,
     },
     /// The last attempt failed, or did not cover what was needed.
     #[non_exhaustive]
     BackingOff {
         /// What is left of the pause.
-        time: Duration,
+        remaining: Duration,
     },
     /// Other directors are taking as many snapshots as the [`Budget`](crate::Budget) allows.
     Queued,
@@ -61,9 +61,9 @@ impl fmt::Display for DirectorState {
         match self {
             Self::UpToDate => f.write_str("up to date"),
             Self::CatchingUp => f.write_str("waiting for the store to catch up"),
-            Self::Waiting { time: None } => f.write_str("waiting for a trigger"),
-            Self::Waiting { time: Some(time) } => write!(f, "waiting for up to {time:.0?}"),
-            Self::BackingOff { time } => write!(f, "trying again in {time:.0?}"),
+            Self::Waiting { remaining: None } => f.write_str("waiting for a trigger"),
+            Self::Waiting { remaining: Some(time) } => write!(f, "waiting for up to {time:.0?}"),
+            Self::BackingOff { remaining: time } => write!(f, "trying again in {time:.0?}"),
             Self::Queued => f.write_str("waiting for other stores' snapshots"),
             Self::Writing => f.write_str("waiting for the application to write its state"),
             Self::Sealing => f.write_str("hashing and syncing the files"),
@@ -86,8 +86,8 @@ impl Reported {
     pub(crate) fn stats(&self, now: Duration) -> DirectorStats {
         let mut stats =
             DirectorStats { elapsed: now.saturating_sub(self.at), ..self.stats.clone() };
-        if let DirectorState::Waiting { time: Some(time) } | DirectorState::BackingOff { time } =
-            &mut stats.state
+        if let DirectorState::Waiting { remaining: Some(time) }
+        | DirectorState::BackingOff { remaining: time } = &mut stats.state
         {
             *time = time.saturating_sub(stats.elapsed);
         }

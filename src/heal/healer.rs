@@ -33,15 +33,15 @@ pub struct Healer<'a> {
     progress: Progress,
     unique_terms: bool,
     is_dry_run: bool,
-    pub(super) or_compact: bool,
+    pub(super) or_repair: bool,
 }
 
 impl Default for Healer<'_> {
     fn default() -> Self {
-        let (sources, given, member, progress, unique_terms, is_dry_run, or_compact) =
+        let (sources, given, member, progress, unique_terms, is_dry_run, or_repair) =
             Default::default();
         let timeout = Duration::from_secs(60);
-        Self { sources, given, timeout, member, progress, unique_terms, is_dry_run, or_compact }
+        Self { sources, given, timeout, member, progress, unique_terms, is_dry_run, or_repair }
     }
 }
 
@@ -117,11 +117,12 @@ impl<'a> Healer<'a> {
         Self { is_dry_run, ..self }
     }
 
-    /// Has [`heal`](crate::heal) go on to [repair](crate::repair) what is left, if that loses
-    /// nothing. A replica with a label then also drops damaged records that a source has compacted,
-    /// and [needs a snapshot](crate::Health::NeedsSnapshot). A running store ignores this.
-    pub fn or_compact(self, or_compact: bool) -> Self {
-        Self { or_compact, ..self }
+    /// Has [`heal`](crate::heal) go on to [repair](crate::repair) the whole store or set, if
+    /// damage is left and that loses nothing. A replica with a label then also drops damaged records
+    /// that a source has compacted, and [needs a snapshot](crate::Health::NeedsSnapshot). A running
+    /// store ignores this.
+    pub fn or_repair(self, or_repair: bool) -> Self {
+        Self { or_repair, ..self }
     }
 
     /// How long a [peer](Self::peer) may take over one answer. The default is a minute, since one

@@ -28,7 +28,8 @@ use crate::parts::Parts;
 use crate::{Disk, ErrorKind, Healed, Options, Result, Store, StoreSet};
 
 /// Examines every segment of the store or set in `dir`, and heals what the `healer`'s sources can.
-/// It needs no open to succeed, and does not look at snapshots.
+/// It needs no open to succeed, and does not look at snapshots unless it [goes on to
+/// repair](Healer::or_repair).
 ///
 /// Damage is not an error: it is in the result. Each damaged segment is replaced in one step by a
 /// healed copy, which is durable on return. After a crash, an error or a dropped future, healing
@@ -58,12 +59,12 @@ use crate::{Disk, ErrorKind, Healed, Options, Result, Store, StoreSet};
 pub async fn heal(dir: impl AsRef<Path>, options: Options, healer: Healer<'_>) -> Result<Healed> {
     let dir = dir.as_ref();
     let disk = options.journal.open_disk()?.near(dir).await;
-    let (compacts, mut healing) = (healer.or_compact, healer.begin(&disk));
+    let (repairs, mut healing) = (healer.or_repair, healer.begin(&disk));
     let is_set = examine(&disk, dir, &options, &mut healing).await;
     let (member, progress) = (healing.member.clone(), healing.progress.clone());
-    let (compacts, outline) = (compacts && !healing.is_dry_run, take(&mut healing.outline));
+    let (repairs, outline) = (repairs && !healing.is_dry_run, take(&mut healing.outline));
     let (mut healed, is_set) = (healing.finish().await, is_set?);
-    if compacts && !healed.is_sound() {
+    if repairs && !healed.is_sound() {
         match repair_after((&healed, outline), (dir, is_set, member.as_deref()), options, progress)
             .await
         {

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use cairnlog_base::internal::{Turn, Turns};
 use cairnlog_disk::internal::lock;
-use cairnlog_journal::internal::MemberHome;
 use cairnlog_journal::internal::{JournalExt, JournalSetExt};
+use cairnlog_journal::internal::{MemberHome, not_inherited};
 use cairnlog_snapshot::Snapshots;
 use cairnlog_snapshot::internal::{Location, Nest};
 use cairnlog_snapshot::internal::{SnapshotsExt, StoreOptionsExt};
@@ -47,33 +47,6 @@ impl Members {
         for parts in all {
             parts.life.ended().await;
         }
-    }
-}
-
-/// Which of a set's options do nothing unless its members are given them too.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Uninherited {
-    label: bool,
-    retention: bool,
-}
-
-impl Uninherited {
-    pub(super) fn of(options: &Options) -> Self {
-        Self { label: options.labelled, retention: options.retention.is_some() }
-    }
-
-    fn check(self, member: &str, options: &Options) -> Result<()> {
-        let given = Self::of(options);
-        let lacked = match (self.label && !given.label, self.retention && !given.retention) {
-            (true, _) => "label",
-            (_, true) => "retention",
-            _ => return Ok(()),
-        };
-        let message = format!(
-            "the member {member:?} would not inherit the set's {lacked}: give that to each member \
-             that needs it, and not to the set"
-        );
-        Err(Error::new(ErrorKind::InvalidInput, message))
     }
 }
 
@@ -120,10 +93,19 @@ impl Place {
         if let Some(store) = self.slot(|slot| slot.store.clone()).upgrade()
             && store.journal().check().err().is_none_or(|error| error.kind() != ErrorKind::Closed)
         {
+            if options.retention.is_some() && options.retention != store.parts.retention.option {
+                let message = format!(
+                    "the member {:?} is open without this retention: close it to change that",
+                    self.name
+                );
+                return Err(Error::new(ErrorKind::InvalidInput, message));
+            }
             // That checks the label, who commits, and whether it must be new.
             return set.journals.journal(&self.name, options.journal).await.map(|_| store);
         }
-        set.uninherited.check(&self.name, &options)?;
+        if set.was_given_a_retention && options.retention.is_none() {
+            return Err(not_inherited(&self.name, "retention"));
+        }
         self.close().await;
         let read_only = set.journals.shared().is_read_only();
         let parts = open::start_anew(read_only, || self.assemble(&options, read_only)).await?;

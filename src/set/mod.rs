@@ -19,7 +19,7 @@ use cairnlog_snapshot::internal::Location;
 
 #[cfg(feature = "backup")]
 pub(crate) use self::members::look_at_snapshots;
-use self::members::{Members, Place, Uninherited};
+use self::members::{Members, Place};
 use crate::archiving::Archivers;
 use crate::findings::Findings;
 use crate::life::Life;
@@ -89,7 +89,7 @@ pub(crate) struct SetParts {
     pub(crate) budget: Budget,
     life: Life,
     pub(crate) members: Members,
-    uninherited: Uninherited,
+    was_given_a_retention: bool,
     pub(crate) archivers: Arc<Archivers>,
     /// One for all members, from when the first is opened.
     location: OnceLock<Arc<Location>>,
@@ -135,7 +135,8 @@ impl StoreSet {
         let open = move |outside: Disk| async move {
             let (on, at, of_journals) = (outside.clone(), dir.clone(), options.journal.clone());
             outside.run(Lane::Bulk, move || refuse_half_restored(&on, &at, &of_journals)).await?;
-            let (budget, uninherited) = (options.budget_on(&outside), Uninherited::of(&options));
+            let (budget, was_given_a_retention) =
+                (options.budget_on(&outside), options.retention.is_some());
             let of_journals = options.journal.disk(outside.clone()).budget(budget.journal.clone());
             let journals = JournalSet::open(dir, of_journals).await?;
             let (life, members, archivers, location, findings) = Default::default();
@@ -147,7 +148,7 @@ impl StoreSet {
                 budget,
                 life,
                 members,
-                uninherited,
+                was_given_a_retention,
                 archivers,
                 location,
                 findings,
@@ -204,15 +205,17 @@ impl StoreSet {
     }
 
     /// Opens the member `name`, creating it durably unless the options say otherwise. If it is
-    /// open already, this gives another handle on it.
+    /// open already, this gives another handle on it, and it keeps the options that it has.
     ///
     /// A name is any text of 1 to 128 bytes without a slash or a control character, except `.` and
-    /// `..`. Of the options, the label, who commits, [`existence`](Options::existence), the segment
-    /// size, the batch limit, [`mmap`](Options::mmap), [`own_metrics`](Options::own_metrics) and
-    /// those of snapshots, compaction and retention count; the others are the set's.
+    /// `..`. Of the options, the label, who commits, [`stateless`](Options::stateless),
+    /// [`existence`](Options::existence), the segment size, the batch limit, [`mmap`](Options::mmap),
+    /// [`own_metrics`](Options::own_metrics) and those of snapshots, compaction and retention count;
+    /// the others are the set's.
     ///
-    /// A member inherits none of those. So that a label or a retention is not lost unnoticed, this
-    /// fails with [`ErrorKind::InvalidInput`] if the set's options have one and `options` have none.
+    /// A member inherits none of those. So that a label, a retention or `stateless` is not lost
+    /// unnoticed, this fails with [`ErrorKind::InvalidInput`] if only the set's options have one, and
+    /// if the member is open without the retention that is asked for.
     ///
     /// Damage to the member's own files fails only this call. If the future is dropped, the member
     /// may still be created.

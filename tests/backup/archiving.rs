@@ -93,14 +93,14 @@ fn compaction_waits_through_an_outage_and_appends_do_not() {
     let stats = stats.archiver.unwrap();
     assert!(stats.lag > Duration::from_secs(19) && stats.backlog_bytes > 250_000, "{stats:?}");
     assert_eq!(
-        (stats.error.unwrap().kind(), kind(archiver.flush_blocking())),
+        (stats.last_error.unwrap().kind(), kind(archiver.flush_blocking())),
         (ErrorKind::Io, Some(ErrorKind::Io))
     );
 
     node.sim.clear_faults();
     node.wait(10);
     assert_eq!((node.store.journal().indexes(), gaps(&node)), (31..31, 0));
-    assert!(archiver.stats().error.is_none());
+    assert!(archiver.stats().last_error.is_none());
     assert_restores_to(&node.sim, Point::Index(17), 17);
 }
 
@@ -315,7 +315,7 @@ fn an_archiver_follows_the_path_when_a_restored_store_takes_the_place() {
 
     node.sim.rename("/lone", "/old").unwrap();
     node.wait(2);
-    assert_eq!(archiver.stats().error.unwrap().kind(), ErrorKind::NotFound);
+    assert_eq!(archiver.stats().last_error.unwrap().kind(), ErrorKind::NotFound);
     node.backups.restore_to_blocking(Point::Latest, "/lone", options().disk(disk.clone())).unwrap();
     let store = Store::open_blocking("/lone", options().disk(disk)).unwrap();
     store.journal().append_blocking(&record(2)).unwrap();
@@ -365,7 +365,7 @@ fn a_backlog_over_the_limit_is_caught_up_with_if_the_location_is_faster_than_the
     for seed in 0..18 {
         append(seed);
         node.wait(1);
-        assert!(archiver.stats().error.is_none());
+        assert!(archiver.stats().last_error.is_none());
     }
     assert!(node.backups.spans_blocking().unwrap()[0].indexes.end > 56);
 }

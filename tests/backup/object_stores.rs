@@ -9,7 +9,7 @@ use object_store::memory::InMemory;
 #[test]
 fn a_store_is_archived_restored_and_pruned_there() {
     let (dir, bucket) = (tempfile::tempdir().unwrap(), Arc::new(InMemory::new()));
-    let open = |prefix| Backups::on_object_store_0_14(bucket.clone(), prefix).unwrap();
+    let open = |prefix| Backups::on_object_store_014(bucket.clone(), prefix).unwrap();
     let backups = open("a/b").key(Key::from_bytes([3; 32]));
     let store = Store::open_blocking(dir.path().join("store"), Options::default()).unwrap();
     let archiver = backups.archive(&store, Default::default());
@@ -30,5 +30,5 @@ fn a_store_is_archived_restored_and_pruned_there() {
     );
     assert_eq!(open("a").list_blocking().unwrap(), []);
     assert!(backups.keep_newest_blocking(0).unwrap().bytes_freed > 0);
-    assert!(Backups::on_object_store_0_14(bucket.clone(), "a//b").is_err());
+    assert!(Backups::on_object_store_014(bucket.clone(), "a//b").is_err());
 }

@@ -167,6 +167,14 @@ fn members_come_and_go_in_the_archive_and_one_is_restored_alone() {
     assert_eq!(shop.restore(Point::Latest).unwrap().members(), ["a", "b"]);
 
     let guest = shop.backups.clone().member("guest");
+    let id = guest.list_blocking().unwrap()[0];
+    for deleted in [
+        guest.delete_blocking(id),
+        guest.keep_newest_blocking(0),
+        guest.keep_within_blocking(std::time::Duration::ZERO),
+    ] {
+        assert_eq!(kind(deleted), Some(ErrorKind::InvalidInput));
+    }
     assert_eq!(
         Vec::from_iter(guest.spans_blocking().unwrap().into_iter().map(|it| it.indexes)),
         [7..9, 7..9]

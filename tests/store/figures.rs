@@ -77,7 +77,7 @@ fn the_director_says_what_it_waits_for() {
     node.append(1..=5, 1);
     node.store.journal().advance_commit(2).unwrap();
     assert!(
-        matches!(next_state(), DirectorState::Waiting { time: Some(time), .. } if time > 70 * second)
+        matches!(next_state(), DirectorState::Waiting { remaining: Some(time), .. } if time > 70 * second)
     );
     assert_eq!(next_state(), DirectorState::Writing);
     node.sim.advance(20 * second);

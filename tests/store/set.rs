@@ -208,9 +208,13 @@ fn a_set_or_a_member_is_no_store_and_a_store_no_set() {
 }
 
 #[test]
-fn a_label_or_a_retention_that_only_the_set_is_given_is_refused() {
+fn an_option_that_a_member_would_lose_unnoticed_is_refused() {
     let retention = cairnlog::Retention::default().size(1 << 20);
-    let cases = [("label", options().label("shop")), ("retention", options().retention(retention))];
+    let cases = [
+        ("label", options().label("shop")),
+        ("retention", options().retention(retention)),
+        ("`stateless`", options().stateless(true)),
+    ];
     for (name, of_set) in cases {
         let sim = Sim::new(0);
         let set = StoreSet::open_blocking("/set", of_set.clone().disk(sim.process())).unwrap();
@@ -220,4 +224,19 @@ fn a_label_or_a_retention_that_only_the_set_is_given_is_refused() {
         assert!(set.members().is_empty());
         set.store_blocking("a", of_set).unwrap();
     }
+}
+
+#[test]
+fn an_open_member_refuses_a_retention_that_it_would_not_apply() {
+    let keeping = |bytes| options().retention(cairnlog::Retention::default().size(bytes));
+    let sim = Sim::new(0);
+    let set = StoreSet::open_blocking("/set", options().disk(sim.process())).unwrap();
+    let plain = set.store_blocking("a", options()).unwrap();
+    assert_eq!(set.store_blocking("a", keeping(10)).unwrap_err().kind(), ErrorKind::InvalidInput);
+    plain.close_blocking().unwrap();
+
+    let _open = set.store_blocking("a", keeping(10)).unwrap();
+    assert_eq!(set.store_blocking("a", keeping(20)).unwrap_err().kind(), ErrorKind::InvalidInput);
+    set.store_blocking("a", keeping(10)).unwrap();
+    set.store_blocking("a", options()).unwrap();
 }

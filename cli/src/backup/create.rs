@@ -59,7 +59,10 @@ impl Create {
         let backups = self.key.open(&self.to)?;
         let backups = if self.compress { compressing(backups)? } else { backups };
         let source = match common.means_a_whole_set(&self.dir) {
-            true => Source::Set(open_set(&self.dir, common.options().read_only(true))?),
+            true => {
+                common.refuse_label()?;
+                Source::Set(open_set(&self.dir, common.options().read_only(true))?)
+            }
             false => Source::Store(common.open_live(&self.dir)?),
         };
         interrupt::catch()?;
@@ -113,7 +116,7 @@ impl Create {
         begun?;
         let refused = async {
             loop {
-                match archiver.stats().error.filter(is_lasting) {
+                match archiver.stats().last_error.filter(is_lasting) {
                     Some(error) => return Err(failure(&backups, error)),
                     None => timers.delay(POLL).await,
                 }

@@ -31,7 +31,7 @@ pub(crate) struct Verify {
 
 impl Verify {
     pub(crate) fn run(self, common: &Common) -> Result {
-        common.check_member(&self.dir)?;
+        check_target(common, &self.dir)?;
         if common.member.is_some() || common.means_a_whole_set(&self.dir) {
             return set::verify(common, &self.dir, self.json);
         }
@@ -79,7 +79,7 @@ pub(crate) struct Repair {
 
 impl Repair {
     pub(crate) fn run(self, common: &Common) -> Result {
-        common.check_member(&self.dir)?;
+        check_target(common, &self.dir)?;
         let options = CommitBy::apply(self.commit_by, common.options());
         let loss = if self.accept_loss { Loss::Accept } else { Loss::Refuse };
         let has_healed = self.sources.heal(common, &self.dir, options.clone(), self.apply)?;
@@ -107,6 +107,10 @@ impl Repair {
             need(dir, &report, output)
         })
     }
+}
+
+fn check_target(common: &Common, dir: &Path) -> Result {
+    if common.means_a_whole_set(dir) { common.refuse_label() } else { common.check_member(dir) }
 }
 
 fn apply<T>(loss: Loss, repair: impl FnOnce(Progress) -> cairnlog::Result<T>) -> Result<T> {

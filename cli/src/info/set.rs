@@ -18,7 +18,7 @@ use crate::{output, time};
 #[derive(Debug, Default, Serialize)]
 struct Details {
     stateless: bool,
-    snapshot_age_seconds: Option<u64>,
+    latest_snapshot_age_seconds: Option<u64>,
     unfinished_snapshots: Vec<Value>,
     compaction_blocker: Option<String>,
     #[serde(skip)]
@@ -33,7 +33,7 @@ impl Details {
         let latest = age.map_or(none.to_owned(), time::old);
         Ok(Self {
             stateless: store.is_stateless(),
-            snapshot_age_seconds: age,
+            latest_snapshot_age_seconds: age,
             unfinished_snapshots: activity::unfinished_objects(&activity),
             compaction_blocker: Some(stats.compaction_blocker.to_string()),
             snapshot: activity::unfinished(&activity).fold(latest, |all, it| all + "; " + &it),
@@ -50,6 +50,7 @@ struct Member<'a> {
 }
 
 pub(super) fn describe(common: &Common, dir: &Path, json: bool) -> Result {
+    common.refuse_label()?;
     let set = open_set(dir, common.options().read_only(true))?;
     let (members, activity) = (list(common, &set, Details::of)?, set.activity_blocking()?);
     let SetStats { shared, shared_size, .. } = set.stats();
@@ -64,7 +65,6 @@ pub(super) fn describe(common: &Common, dir: &Path, json: bool) -> Result {
     let health = worst.find(|worst| unsound.values().any(|it| it == worst)).unwrap_or("sound");
     if json {
         let object = json!({
-            "members": members.len(),
             "records": records,
             "health": health,
             "unsound_members": unsound,
@@ -74,7 +74,7 @@ pub(super) fn describe(common: &Common, dir: &Path, json: bool) -> Result {
             "shared_size": shared_size,
             "shared_segments": shared.segments,
             "bytes": { "members": bytes, "shared": shared.log_bytes },
-            "stores": Vec::from_iter(members.iter().map(|(listed, details)| Member { listed, details })),
+            "members": Vec::from_iter(members.iter().map(|(listed, details)| Member { listed, details })),
         });
         return output::print(|output| output.json(&object));
     }

@@ -31,7 +31,8 @@ fn list_and_info_describe_a_set_and_its_members() {
     assert_says(&sh.ok("cairnlog set list s"), &["large", "sound", "30000"]);
 
     let info = sh.info("s");
-    assert_eq!([&info["members"], &info["records"], &info["shared_size"]], [3, 30_005, 4 << 20]);
+    assert_eq!([&info["records"], &info["shared_size"]], [30_005, 4 << 20]);
+    assert_eq!(info["members"].as_array().unwrap().len(), 3);
     assert_eq!(sh.info("s --store small")["next_index"], 6);
     assert_says(&sh.ok("cairnlog verify s"), &["no damage", "3 members"]);
 }
@@ -66,7 +67,7 @@ fn each_line_names_its_member_and_ack_counts_lines() {
     sh.write("in", format!("\u{feff}{}", String::from_iter(lines)));
     let acknowledged = sh.ok("cairnlog set create s; cairnlog append s in --format jsonl --ack");
     assert_eq!(acknowledged.lines().last(), Some("3000"));
-    assert_eq!(sh.info("s")["members"], 300);
+    assert_eq!(sh.info("s")["members"].as_array().unwrap().len(), 300);
     let expected = String::from_iter((7..3000).step_by(300).map(|n| format!("{n}\n")));
     assert_eq!(sh.ok("cairnlog read s --store p7"), expected);
 }
@@ -126,6 +127,26 @@ fn a_set_a_store_and_a_members_directory_are_not_taken_for_each_other() {
     }
     sh.ends("cairnlog set create t --shared-size 1MiB", 2, &["4"]);
     assert_eq!(sh.fingerprint("."), before);
+}
+
+#[test]
+fn a_label_is_refused_where_it_would_guard_nothing() {
+    let sh = Shell::new();
+    sh.ok("cairnlog set create s; echo x | cairnlog append s --store a --label ledger");
+    for command in [
+        "set create t",
+        "set list s",
+        "set remove s a",
+        "set detach s a --to d",
+        "info s",
+        "verify s",
+        "repair s --apply",
+        "backup create s --to b",
+    ] {
+        sh.ends(&format!("cairnlog {command} --label other"), 2, &["a set has no label"]);
+    }
+    sh.ends("cairnlog verify s --store a --label other", 1, &["ledger", "other"]);
+    assert_eq!(sh.ok("cairnlog read s --store a --label ledger"), "x\n");
 }
 
 #[test]

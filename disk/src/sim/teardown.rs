@@ -6,6 +6,7 @@ use std::{mem, thread};
 
 use super::Sim;
 use super::fs::Fs;
+use super::scheduler::Caller;
 use super::state::{Machine, State};
 
 /// How many steps, and how many of its timers, the work of the dead gets to end by itself.
@@ -60,10 +61,11 @@ fn drain(machine: &Arc<Machine>) {
         let (mut work, hook) = (mem::take(&mut state.never), state.hook.take());
         work.extend(mem::take(&mut state.ready));
         work.extend(mem::take(&mut state.parked).into_values());
-        drop(state);
         if work.is_empty() && hook.is_none() {
             break;
         }
+        // As in a job, so that no handle waits for its close: that would poll tasks that are gone.
+        machine.within(state, Caller::Job(0), || drop((work, hook)));
     }
     machine.lock().abandoned = true;
 }

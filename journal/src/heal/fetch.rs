@@ -169,7 +169,7 @@ impl<'a> Healing<'a> {
                     bases.extend(base);
                     Ok(lack)
                 });
-                why = why.max(taken.unwrap_or_else(|refusal| refusal));
+                why = why.worse(taken.unwrap_or_else(|refusal| refusal));
             }
         }
         known.retain(|index, _| wanted.indexes.contains(index));
@@ -269,7 +269,7 @@ impl<'a> Healing<'a> {
             if index < differing.min(sure_end) {
                 known.insert(index, record);
             } else if index < differing {
-                lack = lack.max(Unhealed::Unproven);
+                lack = lack.worse(Unhealed::Unproven);
             }
         }
         Ok(lack)

@@ -64,7 +64,8 @@ impl Case {
         let fillings = Vec::from_iter(
             self.bad_parts.iter().map(|it| fill(self.salt, it, supplied, exact, &mut caught_up)),
         );
-        let failure = fillings.iter().filter_map(|it| it.as_ref().err()).min().copied();
+        let failure =
+            fillings.iter().filter_map(|it| it.as_ref().err()).copied().min_by_key(Unhealed::rank);
         let obstacle = self.obstacle.or(failure);
         let (seq, file) = (self.layout.seq, self.layout.file.as_ref().map(|(_, id)| *id));
         let mut patch = Patch {

@@ -9,8 +9,7 @@ use cairnlog_base::{Damage, Error};
 use crate::log::Base;
 
 /// Why damage was left as it was. It displays as a clause without a full stop.
-// Where several hold for one record, the last of them is given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Unhealed {
     /// There was no source to ask.
@@ -41,6 +40,15 @@ impl Unhealed {
     /// The variant's name in snake case, such as `no_source`, for logs and reports.
     pub fn kind(self) -> &'static str {
         self.words().0
+    }
+
+    /// Where several hold for one record, the one of the highest rank is given.
+    pub(crate) fn rank(&self) -> u8 {
+        *self as u8
+    }
+
+    pub(super) fn worse(self, other: Self) -> Self {
+        std::cmp::max_by_key(self, other, Self::rank)
     }
 
     fn words(self) -> (&'static str, &'static str) {
@@ -123,12 +131,12 @@ impl Healed {
         if part.why_left.is_some() { &mut self.left } else { &mut self.parts }.push(part);
     }
 
-    /// Whether no damage is left in what was examined.
+    /// Whether no damage is left in what was examined, or after a dry run, would be.
     pub fn is_sound(&self) -> bool {
         self.left.is_empty()
     }
 
-    /// The damage that was healed.
+    /// The damage that was healed, and any that a repair without loss then dealt with.
     pub fn parts(&self) -> &[DamagedPart] {
         &self.parts
     }

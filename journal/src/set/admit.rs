@@ -23,6 +23,30 @@ use crate::recovery;
 use crate::recovery::OpenReport;
 use crate::segment::Pins;
 
+/// A member's label and kind are for good, so those that only the set was given must not go unnoticed.
+pub(super) fn check_nothing_is_lost(
+    name: &str,
+    of_set: &Options,
+    of_member: &Options,
+) -> Result<()> {
+    if of_set.label.is_some() && of_member.label.is_none() {
+        Err(not_inherited(name, "label"))
+    } else if of_set.stateless == Some(true) && of_member.stateless.is_none() {
+        Err(not_inherited(name, "`stateless`"))
+    } else {
+        Ok(())
+    }
+}
+
+/// The error for an `option` that the set was given, and its member `name` was not.
+pub fn not_inherited(name: &str, option: &str) -> Error {
+    let message = format!(
+        "the member {name:?} would not inherit the set's {option}: give that to each member \
+         that needs it, and not to the set"
+    );
+    Error::new(ErrorKind::InvalidInput, message)
+}
+
 /// `owner` keeps the set open for as long as the member has a handle.
 pub(super) async fn open(
     set: Arc<Set>,

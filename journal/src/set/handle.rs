@@ -172,6 +172,8 @@ impl JournalSet {
     /// A name is any text of 1 to 128 bytes without a slash or a control character, except `.` and
     /// `..`. Of the options, the label, who commits, [`existence`](Options::existence), the
     /// segment size, the batch limit and [`mmap`](Options::mmap) count; the others are the set's.
+    /// A member inherits none of those, so a label that only the set was given is
+    /// [`ErrorKind::InvalidInput`].
     ///
     /// Damage to the member's own files fails only this call. If the future is dropped, the member
     /// may still be created.
@@ -181,6 +183,7 @@ impl JournalSet {
             let message = "a member can be read-only only in a set that is opened read-only";
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
+        admit::check_nothing_is_lost(name, &self.set().options, &options)?;
         let options = options.budget(self.set().options.budget.clone());
         let owner = Arc::clone(&self.0);
         self.spawn(name, |set, name| admit::open(set, owner, name, options)).await

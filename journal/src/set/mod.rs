@@ -37,6 +37,7 @@ mod submit;
 mod tenant;
 mod transit;
 
+pub use admit::not_inherited;
 pub use check::{SetCheck, SetReport, SetReportExt};
 pub use handle::{JournalSet, JournalSetExt, SetStats};
 pub(crate) use heal::heal_journal;

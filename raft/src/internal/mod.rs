@@ -28,7 +28,7 @@ fn as_raft_sees_it(store: &Store) -> Result<Journal> {
     if store.journal().commit_by() != CommitBy::Caller || store.auto_compacts() {
         let message = format!(
             "the store in {} commits or compacts by itself, which is for Raft to decide: \
-             create and open it with cairnlog_raft::options()",
+             create and open it with cairnlog_raft::options(), and without a retention",
             store.dir().display()
         );
         return Err(Error::new(ErrorKind::InvalidInput, message));

@@ -3,6 +3,7 @@
 
 mod channel;
 mod groups;
+mod healing;
 mod open_raft;
 mod raft_rs;
 #[path = "../../../tests/members/rerun.rs"]
@@ -18,6 +19,7 @@ fn as_member_of_a_set() {
         "channel::",
         "groups::",
         // These go by the files of a lone store.
+        "healing::",
         "stored::",
         "single::damaged_entries",
         // These keep a closed handle, and with it the set open.

@@ -122,8 +122,10 @@ impl Run {
 
     fn report(&self, outcome: &Result<()>) {
         let error = outcome.clone().err().or_else(|| self.schedule.failure.clone());
-        let before =
-            self.control.seat.report(|it| std::mem::replace(&mut it.stats.error, error.clone()));
+        let before = self
+            .control
+            .seat
+            .report(|it| std::mem::replace(&mut it.stats.last_error, error.clone()));
         let (dir, to) = (self.subject.dir.display(), &self.settings.storage);
         match (before, error) {
             (None, Some(error)) if !self.control.is_stopping() => {

@@ -1,6 +1,6 @@
 //! All that backups need of the place that keeps them.
 
-#[cfg(feature = "object-store-0-14")]
+#[cfg(feature = "object-store-014")]
 pub(super) mod bucket;
 pub(super) mod directory;
 
@@ -65,7 +65,7 @@ pub(crate) enum Purpose {
     Create,
     Sweep,
     /// Giving an empty location its key, which excludes all else.
-    #[cfg_attr(not(any(feature = "encryption", feature = "object-store-0-14")), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "encryption", feature = "object-store-014")), expect(dead_code))]
     FirstKey,
 }
 

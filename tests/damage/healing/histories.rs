@@ -327,7 +327,9 @@ fn run(seed: u64) -> Option<Unhealed> {
     case.0 += &format!(", left: {:?}", healed.left());
     sim.power_cut();
 
-    let Some(why) = healed.left().iter().filter_map(|part| part.why_left()).min() else {
+    let Some(why) =
+        healed.left().iter().filter_map(|part| part.why_left()).min_by_key(|&why| why as u8)
+    else {
         assert!(is_sound(&sim));
         let node = shape.open(&sim.process(), DIR).unwrap();
         assert_same(&node.images().unwrap(), &images);
@@ -351,7 +353,9 @@ fn what_is_healed_is_what_was_written_and_most_is_healed() {
     let number = |name| std::env::var(name).ok().map(|it| it.parse::<u64>().unwrap());
     let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(24), |seed| seed..seed + 1);
     let mut outcomes = BTreeMap::<_, u64>::new();
-    seeds.clone().for_each(|seed| *outcomes.entry((seed % 2, run(seed))).or_default() += 1);
+    seeds.clone().for_each(|seed| {
+        *outcomes.entry((seed % 2, run(seed).map(Unhealed::kind))).or_default() += 1
+    });
     println!("by whether it is a set, and why damage was left: {outcomes:?}");
     let healed: u64 = outcomes.iter().filter(|((_, why), _)| why.is_none()).map(|it| it.1).sum();
     assert!(healed + 1 >= (seeds.end - seeds.start) * 2 / 3, "{outcomes:?}");

@@ -207,7 +207,7 @@ fn a_replica_drops_what_its_peers_have_compacted_only_if_it_is_told_to() {
     }
     sim.remove(flip(&sim, DIR, 100, DATA)).unwrap();
     assert!(left(&heal(&sim, from_peer)).iter().all(|(_, why)| *why == Unhealed::Absent));
-    assert!(heal(&sim, |disk| from_peer(disk).or_compact(true)).is_sound());
+    assert!(heal(&sim, |disk| from_peer(disk).or_repair(true)).is_sound());
     let store = Store::open_blocking(DIR, replica(&sim.process())).unwrap();
     let log = store.journal();
     assert_eq!((log.indexes(), log.base()), (151..LAST + 1, Some(Base::new(150, 2))));

@@ -43,8 +43,8 @@ fn spoil(sim: &Sim, takes_both: bool) {
     .unwrap();
 }
 
-fn or_compact(disk: &Disk) -> Healer<'static> {
-    from_peer(disk).or_compact(true)
+fn or_repair(disk: &Disk) -> Healer<'static> {
+    from_peer(disk).or_repair(true)
 }
 
 #[track_caller]
@@ -70,7 +70,7 @@ fn a_member_drops_what_its_peers_have_compacted_and_keeps_its_vote_and_all_later
         let sim = sets(compacted);
         spoil(&sim, takes_both);
         assert!(left(&heal(&sim, from_peer)).iter().any(|(_, why)| *why == Unhealed::Absent));
-        let healed = heal(&sim, or_compact);
+        let healed = heal(&sim, or_repair);
         assert!(healed.is_sound(), "{compacted} {takes_both}: {healed:?}");
         assert_goes_on_after(&sim, compacted);
     }
@@ -83,7 +83,7 @@ fn nothing_is_dropped_while_another_member_lacks_records_that_are_not_compacted(
     let disk = sim.process();
     StoreSet::open_blocking(PEER, replica(&disk)).unwrap().remove_blocking("level").unwrap();
     let before = contents(&sim);
-    assert!(!heal(&sim, or_compact).is_sound() && contents(&sim) == before);
+    assert!(!heal(&sim, or_repair).is_sound() && contents(&sim) == before);
 }
 
 #[test]
@@ -92,15 +92,15 @@ fn a_power_cut_while_a_member_drops_them_leaves_no_placeholder() {
     spoil(&sample, true);
     sample.sync_all();
     let trial = sample.fork(0);
-    assert!(heal(&trial, or_compact).is_sound());
+    assert!(heal(&trial, or_repair).is_sound());
     for operation in (0..trial.operations()).step_by(5) {
         let sim = sample.fork(operation);
         let disk = sim.process();
         sim.fault_at(operation, Fault::PowerCut);
-        _ = cairnlog::heal_blocking(DIR, crate::support::options(&disk), or_compact(&disk));
+        _ = cairnlog::heal_blocking(DIR, crate::support::options(&disk), or_repair(&disk));
         sim.clear_faults();
         sim.power_cut();
-        assert!(heal(&sim, or_compact).is_sound(), "after a cut at {operation}");
+        assert!(heal(&sim, or_repair).is_sound(), "after a cut at {operation}");
         assert_goes_on_after(&sim, 102);
     }
 }

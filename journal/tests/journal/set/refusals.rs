@@ -133,6 +133,14 @@ fn a_members_missing_files_are_damage() {
 }
 
 #[test]
+fn a_label_that_only_the_set_is_given_is_refused() {
+    let sim = machine();
+    let set = JournalSet::open_blocking(SET, options(&sim).label("shop")).unwrap();
+    assert_refused(try_member(&set, "a"), InvalidInput, "not inherit the set's label");
+    assert!(set.members().is_empty());
+}
+
+#[test]
 fn existence_labels_and_locks_are_checked() {
     let sim = with_files(0);
     let set = open(&sim);
