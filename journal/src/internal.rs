@@ -16,10 +16,10 @@ use crate::format::intent::Intent;
 use crate::format::name::Name;
 use crate::format::set::MemberId;
 use crate::format::time::Time;
-use crate::journal::{Hold, Journal, refreshing};
+use crate::journal::{Hold, Journal};
 use crate::log::{Batch, Entry, HoldState, Request, Watch};
 use crate::options::Options;
-use crate::read::{self, Record};
+use crate::read::{self, Record, refreshing};
 use crate::recovery::short_of_snapshot;
 use crate::set::{JournalSet, PINS_FILE};
 

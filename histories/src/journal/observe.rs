@@ -43,6 +43,7 @@ impl World {
                 let follower = follower.unwrap_or_else(|| self.follower(&journal, since));
                 (observer.follower, observer.unpinned) = (self.follow_on(follower), true);
             }
+            8..11 if observer.unpinned => self.get_behind(&journal, observer.since.unwrap_or(0)),
             _ => {
                 note!("the observer refreshes");
                 match journal.refresh_blocking() {

@@ -100,6 +100,23 @@ impl World {
         }
     }
 
+    /// In a read-only `journal`, whose readers may have let the writer erase or remove the record.
+    pub(super) fn get_behind(&mut self, journal: &Journal, since: usize) {
+        let index = self.machine.dice.within(journal.indexes());
+        note!("the observer gets {index}");
+        match journal.get(index) {
+            Ok(record) => {
+                let was_written = self.timeline().moments_since(since).any(|log| log.has(&record));
+                assert!(was_written, "record {index} was invented");
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let is_cut = self.timeline().explains(ErrorKind::Truncated, since, index);
+                assert!(is_cut || !journal.indexes().contains(&index));
+            }
+            Err(error) => self.explain(journal, since, index, &error),
+        }
+    }
+
     pub(super) fn read_page(&mut self) {
         let (journal, version, from) = self.aim();
         let dice = &mut self.machine.dice;

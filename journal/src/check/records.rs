@@ -18,6 +18,12 @@ pub(super) struct Stretch {
 }
 
 impl Stretch {
+    /// With a `later` one, and all indexes between the two.
+    pub(super) fn spanning(self, later: Self) -> Self {
+        let start = self.indexes.start.min(later.indexes.start);
+        Self { indexes: start..self.indexes.end.max(later.indexes.end), ..self }
+    }
+
     /// The damage that it amounts to, if it is not intact.
     pub(super) fn damage(&self, scanner: &Scanner) -> Damage {
         let cause = "a record is missing or fails its checksum";

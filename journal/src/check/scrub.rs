@@ -8,7 +8,7 @@ use cairnlog_base::{Damage, Error, Result};
 use cairnlog_disk::Lane;
 use cairnlog_disk::internal::DiskExt;
 
-use super::records::check_body;
+use super::records::{Stretch, check_body};
 use crate::format::header::{self, Link};
 use crate::format::op::Op;
 use crate::format::{BLOCK, Found, Seq, block_end};
@@ -150,8 +150,9 @@ impl Cursor {
                 self.next = ops.iter().rev().find_map(next_after).unwrap_or(before);
                 match check_body(scanner, link.salt, records, &ops)? {
                     Found::Sound(stretches) => {
-                        let bad = stretches.iter().find(|stretch| !stretch.intact);
-                        return Ok(bad.map(|bad| bad.damage(scanner)));
+                        // As one, since the first alone would be forgotten once it is compacted.
+                        let bad = stretches.into_iter().filter(|stretch| !stretch.intact);
+                        return Ok(bad.reduce(Stretch::spanning).map(|bad| bad.damage(scanner)));
                     }
                     Found::Flawed(flaw) => flaw,
                 }

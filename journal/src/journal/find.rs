@@ -6,9 +6,9 @@ use cairnlog_base::Result;
 use cairnlog_disk::Lane;
 use cairnlog_disk::internal::DiskExt;
 
-use super::{Journal, refreshing};
+use super::Journal;
 use crate::format::time::Time;
-use crate::read::{self, Record};
+use crate::read::{self, Record, refreshing};
 
 impl Journal {
     /// Reads one record and checks its checksum. May block on the disk.

@@ -12,8 +12,8 @@ use cairnlog_disk::Lane;
 use cairnlog_disk::internal::DiskExt;
 use futures_core::Stream;
 
-use super::{Journal, refreshing};
-use crate::read::{Cursor, Next, Record};
+use super::Journal;
+use crate::read::{Cursor, Next, Record, refreshing};
 
 /// How soon and how seldom a read-only journal looks for new records.
 const POLL: std::ops::Range<Duration> = Duration::from_millis(2)..Duration::from_millis(100);

@@ -1,7 +1,7 @@
 //! The handles on a journal, and the only place where its layers meet.
 //!
 //! `open` and `resume` turn what recovery has found into a `View` for readers and, unless the
-//! journal is read-only, a `writer`. A read-only journal is kept up to date by `secondary`.
+//! journal is read-only, a `writer`.
 //! A set's `member` has the same handles, with another `route` for its batches.
 
 mod erase;
@@ -18,7 +18,6 @@ mod reader;
 mod resume;
 mod route;
 mod second_copy;
-mod secondary;
 mod writer;
 
 use std::fmt;
@@ -41,12 +40,11 @@ pub(crate) use self::need::claim_of;
 use self::parts::Parts;
 use self::route::Route;
 pub(crate) use self::route::{Boxed, Guest, Membership};
-pub(crate) use self::secondary::refreshing;
 pub(crate) use self::writer::{Writer, look_up};
 use crate::commit::{Accepted, Lead};
 use crate::log::{Batch, Entry, Visibility, check_size};
 use crate::options::{Options, OptionsExt};
-use crate::read::{self, Cursor, Page, Record, View};
+use crate::read::{self, Cursor, Page, Record, View, refreshing};
 
 /// How often a patient handle tries again.
 const RETRY: Duration = Duration::from_millis(20);
@@ -318,6 +316,8 @@ impl Journal {
     ///
     /// A read-only journal keeps the writer from freeing the segments that it shows, so refresh or
     /// close one that is idle. While it has readers, it keeps only what they have yet to read.
+    /// A read of an earlier record may then refresh it, and fail with [`ErrorKind::Compacted`].
+    ///
     /// On a writable journal this does nothing. Dropping the future changes nothing.
     pub async fn refresh(&self) -> Result<()> {
         let this = self.clone();
@@ -326,7 +326,7 @@ impl Journal {
 
     /// The blocking twin of [`refresh`](Self::refresh).
     pub fn refresh_blocking(&self) -> Result<()> {
-        if self.view().options.read_only { secondary::catch_up(self.view()) } else { Ok(()) }
+        if self.view().options.read_only { read::catch_up(self.view()) } else { Ok(()) }
     }
 
     /// The cause, if the journal has [failed](Self::failed). No I/O.

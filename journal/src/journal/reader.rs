@@ -4,8 +4,8 @@ use std::ops::{Bound, ControlFlow, RangeBounds};
 
 use cairnlog_base::Result;
 
-use super::{Journal, refreshing};
-use crate::read::{Cursor, Record, RecordRef};
+use super::Journal;
+use crate::read::{Cursor, Record, RecordRef, refreshing};
 
 /// A blocking iterator over the records that were visible when it was made or last moved.
 ///

@@ -9,8 +9,8 @@ use cairnlog_base::{Damage, Result};
 use cairnlog_disk::File;
 use cairnlog_disk::internal::prefetch;
 
-use super::window::{Halt, Source, Walk, Window};
-use super::{Record, View};
+use super::window::{Halt, Source, Walk, Window, is_blank};
+use super::{Record, View, catch_up};
 use crate::format::time::Time;
 use crate::log::{Dates, Home, InFile, Location, READ_AHEAD, Span};
 use crate::segment::{PAST_THE_CACHE, Sealed, Segment, read_range};
@@ -43,10 +43,35 @@ pub(super) fn fetch(
         Home::Shared(at) => super::shared::fetch(view, &at, indexes, purpose),
         Home::File(at) => match fetch_stored(view, &at, indexes.clone(), purpose) {
             // What is compacted may have been erased, and would read as zeros.
-            Ok(found) => Ok((indexes.start >= view.log().readable_from()).then_some(found)),
+            Ok(_) if indexes.start < view.log().readable_from() => Ok(None),
+            Ok(found) if purpose == Purpose::Position => Ok(Some(found)),
+            Ok(found) => unless_blanked(view, &at.file, found),
             Err(error) => Err(view.explain(error, &at.file, indexes.start)),
         },
     }
+}
+
+/// Once a read-only journal has unpinned a segment, the writer may blank the records in it that it
+/// has dropped. Those pass their checksums, so a blank one counts only if the writer still has it.
+fn unless_blanked(
+    view: &View,
+    segment: &Segment,
+    (record, mut window): (Record, Window),
+) -> Result<Option<(Record, Window)>> {
+    if !view.options.read_only || view.pins.was_always_pinned(segment.header.seq) {
+        return Ok(Some((record, window)));
+    } else if !is_blank(&record.data) {
+        window.end_before_blanks();
+        return Ok(Some((record, window)));
+    }
+    catch_up(view)?;
+    let (log, index) = (view.log(), record.index);
+    if index < log.state().first {
+        return Err(log.compacted(index));
+    }
+    let is_here = |home: Home<Arc<Segment>>| matches!(home, Home::File(at) if at.file.header == segment.header);
+    let stands = index < log.state().next && is_here(log.locate(index..index + 1).home);
+    Ok(stands.then_some((record, window)))
 }
 
 fn fetch_stored(

@@ -147,6 +147,24 @@ impl Window {
         }
     }
 
+    /// Has it end before its first [blank](is_blank) record.
+    pub(super) fn end_before_blanks(&mut self) {
+        let held;
+        let bytes = match &self.source {
+            Source::Copy(bytes) => &bytes[..],
+            Source::Map { sealed, ready } => {
+                held = sealed.upgrade();
+                let map = held.as_ref().and_then(|sealed| sealed.map.as_ref());
+                map.map_or(&[][..], |map| &map.bytes[..map.bytes.len().min(*ready)])
+            }
+        };
+        let (mut walk, mut end) = (self.walk, self.walk.index);
+        while end < self.end && walk.step(bytes, false).is_ok_and(|it| !is_blank(&bytes[it.data])) {
+            end += 1;
+        }
+        self.end = end;
+    }
+
     /// Lends `visitor` the records that [`next`](Self::next) would give, until `watch` tells of a
     /// change, and counts them in `next`. The map is held throughout, so a record costs no atomic
     /// write.
@@ -193,6 +211,11 @@ impl Window {
         }
         ControlFlow::Continue(())
     }
+}
+
+/// Whether `data` is like that of a record which was erased, or for which healing has put a stand-in.
+pub(super) fn is_blank(data: &[u8]) -> bool {
+    data.iter().all(|&byte| byte == 0)
 }
 
 /// Asks for as much memory ahead as a walk has just passed.

@@ -22,6 +22,8 @@ struct State {
     file: Option<Arc<LockFile>>,
     /// A reader has this segment and all later ones pinned.
     from: Seq,
+    /// The highest that `from` has been, or is about to be.
+    furthest: Seq,
     moving: bool,
 }
 
@@ -33,7 +35,10 @@ impl Pins {
 
     /// For a set's member, which has only some `bytes` of it.
     pub(crate) fn within(file: Option<Arc<LockFile>>, bytes: Range<u64>) -> Self {
-        Self { bytes, state: Mutex::new(State { file, from: Seq(0), moving: false }) }
+        Self {
+            bytes,
+            state: Mutex::new(State { file, from: Seq(0), furthest: Seq(0), moving: false }),
+        }
     }
 
     fn byte_of(&self, seq: Seq) -> u64 {
@@ -47,7 +52,7 @@ impl Pins {
         let Some(file) = state.file.clone().filter(|_| from != to && !state.moving) else {
             return Ok(());
         };
-        state.moving = true;
+        (state.moving, state.furthest) = (true, state.furthest.max(to));
         drop(state);
         // A pin that is refused is on a file that is being removed, which its reader will find.
         let moved = match to > from {
@@ -60,6 +65,12 @@ impl Pins {
             state.from = to;
         }
         Ok(())
+    }
+
+    /// For a reader: whether segment `seq` has been pinned all the time since the open.
+    pub(crate) fn was_always_pinned(&self, seq: Seq) -> bool {
+        let state = lock(&self.state);
+        state.file.is_some() && seq >= state.furthest
     }
 
     /// For the writer: whether a reader has segment `seq` pinned just now.

@@ -80,6 +80,17 @@ fn the_scrub_goes_on_behind_damage() {
 }
 
 #[test]
+fn the_scrub_lets_no_compacted_damage_hide_later_damage_in_its_frame() {
+    let mut writer = Writer::new(0);
+    writer.write(Batch::new().append("first").append("second").append("third").append("fourth"));
+    writer.write(Batch::new().force_compact_through(2));
+    writer.roll();
+    ["first", "third"].into_iter().for_each(|text| spoil(&writer.sim, text));
+    let found = finish(&writer, &mut writer.journal.scrub());
+    assert_eq!(Vec::from_iter(found.iter().map(Damage::indexes)), [Some(1..4)]);
+}
+
+#[test]
 fn the_scrub_takes_no_compaction_truncation_or_close_for_damage() {
     for n in 0..40 {
         let writer = sample(0);

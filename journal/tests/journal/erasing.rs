@@ -2,7 +2,7 @@
 
 use cairnlog_disk::sim::{Fault, OpKind, Rule, Sim};
 use cairnlog_journal::internal::JournalExt;
-use cairnlog_journal::{Batch, ErrorKind, Journal};
+use cairnlog_journal::{Batch, ErrorKind, Journal, Reader, Record, Result};
 
 use crate::support::*;
 
@@ -102,6 +102,55 @@ fn a_reader_in_this_process_goes_on_and_one_in_another_is_waited_for() {
     assert!(
         near.map(Result::unwrap).map(|it| it.into_data()).eq((31..=50).map(|it| data(it, LEN)))
     );
+}
+
+/// A journal with `data` in its records 1 to 60, and one in another process whose reader is at their
+/// end, so that it keeps only the last segment.
+fn with_a_reader_at_the_end(
+    sim: &Sim,
+    data: impl Fn(u64) -> Vec<u8>,
+) -> (Journal, Journal, Reader) {
+    let journal = open(sim);
+    (1..=60).for_each(|index| _ = journal.append_blocking(&data(index)).unwrap());
+    // A member's records are then in its own segments.
+    compact(&journal, 1);
+    journal.erase_compacted_blocking().unwrap();
+    let far = open_with(sim, small().read_only(true));
+    let mut reader = far.reader(59..);
+    reader.next().unwrap().unwrap();
+    (journal, far, reader)
+}
+
+#[test]
+fn a_reader_in_another_process_that_goes_back_is_given_no_erased_record() {
+    type Read = fn(&Journal) -> Result<Record>;
+    let reads: [Read; 3] = [
+        |far| far.get(5),
+        |far| far.reader(5..).next().unwrap(),
+        |far| far.follow(5).recv_blocking().unwrap(),
+    ];
+    for read in reads {
+        let sim = machine();
+        let (journal, far, _reader) = with_a_reader_at_the_end(&sim, |index| data(index, LEN));
+        compact(&journal, 10);
+        // A set's reader holds up the erasure of the shared journal, which may stop it halfway.
+        let erased = journal.erase_compacted_blocking();
+        assert!(erased.is_ok() || crate::rerun::is_as_member(), "{erased:?}");
+        match read(&far) {
+            Ok(record) => assert!(erased.is_err() && *record.data() == data(5, LEN)),
+            Err(error) => assert_eq!(error.kind(), ErrorKind::Compacted),
+        }
+        assert_eq!(*far.get(11).unwrap().data(), data(11, LEN));
+    }
+}
+
+#[test]
+fn a_reader_that_goes_back_is_given_records_that_only_look_erased() {
+    let data = |index| [vec![0; LEN], Vec::new(), data(index, 2 * LEN)][index as usize % 3].clone();
+    let sim = machine();
+    let (_journal, far, _reader) = with_a_reader_at_the_end(&sim, data);
+    assert!(far.reader(..).map(|it| it.unwrap().into_data()).eq((2..=60).map(data)));
+    assert!((2..=60).all(|index| *far.get(index).unwrap().data() == data(index)));
 }
 
 #[test]

@@ -216,6 +216,25 @@ fn a_replica_drops_what_its_peers_have_compacted_only_if_it_is_told_to() {
 }
 
 #[test]
+fn a_reader_that_goes_back_to_a_segment_is_never_given_a_stand_in() {
+    let sim = pair();
+    let reader = Store::open_blocking(DIR, replica(&sim.process()).read_only(true)).unwrap();
+    let mut at_the_end = reader.journal().reader(LAST..);
+    at_the_end.next().unwrap().unwrap();
+    let writer = Store::open_blocking(DIR, replica(&sim.process())).unwrap();
+    writer.journal().write_blocking(Batch::new().force_compact_through(10)).unwrap();
+    writer.close_blocking().unwrap();
+    flip(&sim, DIR, 5, DATA);
+    assert_eq!(left(&heal(&sim, from_peer)), []);
+    let read =
+        reader.journal().reader(..).map(|it| it.map(|it| it.index()).map_err(|it| it.kind()));
+    assert_eq!(
+        Vec::from_iter(read.take(5)),
+        [Ok(1), Ok(2), Ok(3), Ok(4), Err(ErrorKind::Compacted)]
+    );
+}
+
+#[test]
 fn a_reader_that_is_behind_a_compaction_is_never_given_a_stand_in() {
     let sim = pair();
     let writer = Store::open_blocking(DIR, replica(&sim.process())).unwrap();

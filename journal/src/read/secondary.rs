@@ -4,12 +4,12 @@
 use cairnlog_base::internal::DamageExt;
 use cairnlog_base::{Damage, ErrorKind, Result};
 
+use super::View;
 use crate::format::frame::Frame;
 use crate::format::name::Name;
 use crate::format::watermark::Watermark;
 use crate::format::{Salt, Seq};
 use crate::log::State;
-use crate::read::View;
 use crate::recovery::{Evidence, Listing, last_seq, read_watermark, scan, scan_durable};
 use crate::segment::{Directory, Maker, PAST_THE_CACHE, Segment, SegmentFile, missing};
 
@@ -27,7 +27,7 @@ pub(crate) fn refreshing<T>(view: &View, mut read: impl FnMut() -> Result<T>) ->
     }
 }
 
-pub(super) fn catch_up(view: &View) -> Result<()> {
+pub(crate) fn catch_up(view: &View) -> Result<()> {
     let Directory { disk, path } = &view.dir;
     view.status.check_open()?;
     if let Some(host) = &view.host {
