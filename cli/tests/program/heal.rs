@@ -22,7 +22,7 @@ fn assert_whole(sh: &Shell, store: &str) {
 }
 
 #[test]
-fn a_copy_mends_one_segment_but_only_with_apply() {
+fn a_copy_heals_one_segment_but_only_with_apply() {
     let sh = replicas();
     sh.ok("cp -a s sound");
     let peer = sh.fingerprint("peer");
@@ -42,7 +42,7 @@ fn a_copy_mends_one_segment_but_only_with_apply() {
 }
 
 #[test]
-fn two_damaged_stores_mend_each_other() {
+fn two_damaged_stores_heal_each_other() {
     let sh = replicas();
     sh.spoil("s/journal", "precious");
     sh.spoil("peer/journal", "dear");
@@ -53,7 +53,7 @@ fn two_damaged_stores_mend_each_other() {
 }
 
 #[test]
-fn a_store_is_served_beside_its_writer_and_not_mended_beside_it() {
+fn a_store_is_served_beside_its_writer_and_not_healed_beside_it() {
     let sh = replicas();
     let mut writer = sh.start("append peer --ack");
     writer.send("more\n");
@@ -65,7 +65,7 @@ fn a_store_is_served_beside_its_writer_and_not_mended_beside_it() {
 }
 
 #[test]
-fn an_encrypted_backup_mends_what_it_has_and_later_records_stay() {
+fn an_encrypted_backup_heals_what_it_has_and_later_records_stay() {
     let sh = Shell::new();
     sh.ok(&format!(
         "{RECORDS} > all; head -n 10000 all | cairnlog append s --segment-size 64KiB
@@ -200,7 +200,7 @@ fn another_log_is_no_source() {
 }
 
 #[test]
-fn a_member_is_mended_from_a_set_its_backup_or_a_lone_store() {
+fn a_member_is_healed_from_a_set_its_backup_or_a_lone_store() {
     let sh = replicas();
     sh.ok(&format!(
         "for set in here there; do

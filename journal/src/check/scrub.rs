@@ -82,7 +82,7 @@ impl Cursor {
         let may_grow = view.host.is_some() && seq.next() == until;
         let checked = segment.open(view.disk(), PAST_THE_CACHE).and_then(|file| {
             let mut scanner = Scanner::new(file, &segment.path)?.salvaging();
-            self.check(from, &mut scanner, &segment, end, most)
+            self.check(from, &mut scanner, &segment, (end, &indexes), most)
         });
         let stepped = match checked {
             Ok(Stepped::Sound(bytes)) => Ok(Some(bytes)),
@@ -105,7 +105,7 @@ impl Cursor {
         mut at: Self,
         scanner: &mut Scanner,
         segment: &Segment,
-        end: u32,
+        (end, indexes): (u32, &Range<u64>),
         most: u64,
     ) -> Result<Stepped> {
         let (salt, start, past) = (segment.header.salt, at.offset, *self);
@@ -127,7 +127,7 @@ impl Cursor {
         }
         while at.offset < end {
             *self = past;
-            let damage = at.pass_frame(scanner, Link { salt, end })?;
+            let damage = at.pass_frame(scanner, Link { salt, end }, indexes)?;
             *self = at;
             damage.map_or(Ok(()), Err)?;
             if u64::from(at.offset - start) >= most {
@@ -141,8 +141,14 @@ impl Cursor {
         }
     }
 
-    /// Moves past a frame, or past all that cannot be read, and says what is wrong with it.
-    fn pass_frame(&mut self, scanner: &mut Scanner, link: Link) -> Result<Option<Damage>> {
+    /// Moves past a frame, or past all that cannot be read, and says what is wrong with it. The log
+    /// has the records `indexes` in this segment.
+    fn pass_frame(
+        &mut self,
+        scanner: &mut Scanner,
+        link: Link,
+        indexes: &Range<u64>,
+    ) -> Result<Option<Damage>> {
         let (offset, before) = (self.offset, self.next);
         let flaw = match scanner.frame(link.salt, offset)? {
             RawFrame::Whole { header, records, ops } => {
@@ -167,7 +173,27 @@ impl Cursor {
                 flaw
             }
         };
-        Ok(Some(scanner.damage(offset.into(), flaw)?.affecting(before..before)))
+        let damage = scanner.damage(offset.into(), flaw)?;
+        let after = self.end_before_next_append(scanner, link)?.unwrap_or(indexes.end);
+        // If the log is shorter after it, it has truncated, and nothing says how far.
+        let start = if after < before { indexes.start.min(after) } else { before };
+        Ok(Some(damage.affecting(start..after)))
+    }
+
+    /// Where the log ended, or was cut, as the first of the frames from here on changed its end.
+    /// Nothing, if none that can be read in a row does.
+    fn end_before_next_append(self, scanner: &mut Scanner, link: Link) -> Result<Option<u64>> {
+        let mut offset = self.offset;
+        while offset < link.end
+            && let RawFrame::Whole { header, ops, .. } = scanner.frame(link.salt, offset)?
+        {
+            let end_before = |op: &Op| op.appended().map(|it| it.start).or(next_after(op));
+            if let Some(end) = ops.iter().find_map(end_before) {
+                return Ok(Some(end));
+            }
+            offset = header.next();
+        }
+        Ok(None)
     }
 }
 

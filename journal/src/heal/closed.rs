@@ -96,7 +96,7 @@ impl Closed {
         };
         site.state = final_state(&before, ops_of(&layout.pieces), after.as_ref());
         check_identity(path, options, &site.state.named.identity)?;
-        site.seqs = site.state.first_segment.clamp(survey.first, last)..=last;
+        site.seqs = site.state.first_segment.min(last)..=last;
         if let Some(damage) = site.backwards()?.find_map(Result::err) {
             return Ok(Err(damage));
         }

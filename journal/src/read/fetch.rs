@@ -66,7 +66,10 @@ fn unless_blanked(
     }
     catch_up(view)?;
     let (log, index) = (view.log(), record.index);
-    if index < log.state().first {
+    if index < log.readable_from() {
+        // The caller knows best why: a cursor may have met a reset.
+        return Ok(None);
+    } else if index < log.state().first {
         return Err(log.compacted(index));
     }
     let is_here = |home: Home<Arc<Segment>>| matches!(home, Home::File(at) if at.file.header == segment.header);

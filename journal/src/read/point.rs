@@ -15,7 +15,12 @@ pub(crate) fn get(view: &View, index: u64, visibility: Visibility) -> Result<Rec
 /// The term of record `index`, which was accepted, and the highest position through it.
 pub(crate) fn stamp_of(view: &View, index: u64) -> Result<Stamp> {
     let (record, window) = fetch_one(view, index, Visibility::Accepted, Purpose::Position)?;
-    Ok(Stamp { term: record.term, position: window.walk.position })
+    // The stand-in that healing puts for a compacted record has no position.
+    let of_base = {
+        let log = view.log();
+        log.state().base.filter(|_| index >= log.state().first).and_then(|base| base.position)
+    };
+    Ok(Stamp { term: record.term, position: window.walk.position.max(of_base) })
 }
 
 /// The term of record `index`, if that is visible or is the base.

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use cairnlog_base::internal::{LockFile, Turns, lock};
-use cairnlog_base::{Error, ErrorKind, Result};
+use cairnlog_base::internal::{DamageExt, LockFile, Turns, lock};
+use cairnlog_base::{Damage, Error, ErrorKind, Result};
 use cairnlog_disk::internal::DiskExt;
 use cairnlog_disk::{Disk, Lane};
 
@@ -149,7 +149,9 @@ impl Set {
         offer: impl FnMut(&mut Intake<'_>) -> Result<Offer>,
     ) -> Result<Accepted> {
         let place = InLine::reserve_ahead(self.shared.writer()?.committer()).await;
-        Ok(place.submit(offer).await?.expect("the shared journal has no positions to look up"))
+        // Nothing, if the batch needs a position to be looked up.
+        let has_positions = || Damage::new(self.shared.dir(), 0, "its records have positions");
+        Ok(place.submit(offer).await?.ok_or_else(has_positions)?)
     }
 
     /// The same for `batch`. Returns the indexes of its records once it is durable.

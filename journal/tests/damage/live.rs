@@ -91,6 +91,23 @@ fn the_scrub_lets_no_compacted_damage_hide_later_damage_in_its_frame() {
 }
 
 #[test]
+fn the_scrub_names_the_records_of_a_frame_that_it_cannot_read() {
+    for (word, lost) in [("first", 1..3), ("third", 3..4), ("fourth", 4..6)] {
+        let mut writer = Writer::new(0);
+        writer.write(Batch::new().append("first").append("second"));
+        writer.write(Batch::new().set_value("vote", "a"));
+        writer.append("third");
+        writer.write(Batch::new().append("fourth").append("fifth"));
+        writer.roll();
+        // In the header of the frame that starts with it.
+        let (path, offset) = find(&writer.sim, word);
+        writer.sim.flip_bit(path, offset - 30, 0).unwrap();
+        let found = finish(&writer, &mut writer.journal.scrub());
+        assert_eq!(Vec::from_iter(found.iter().map(Damage::indexes)), [Some(lost)]);
+    }
+}
+
+#[test]
 fn the_scrub_takes_no_compaction_truncation_or_close_for_damage() {
     for n in 0..40 {
         let writer = sample(0);

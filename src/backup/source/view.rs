@@ -186,14 +186,16 @@ impl View {
         &mut self,
         look: impl Fn(&Logs, Moment) -> T + Clone + Send + 'static,
     ) -> Result<T> {
-        let replayed =
-            |set: &Option<JournalSet>| set.as_ref().map_or(Some(0), JournalSet::replayed);
+        let replayed = |view: &Self| match &view.set {
+            Some(set) => set.replayed(),
+            None => Some(view.commits.bytes_replayed()),
+        };
         loop {
             match &self.set {
                 Some(set) => set.refresh().await?,
                 None => self.commits.refresh().await?,
             }
-            let before = replayed(&self.set);
+            let before = replayed(self);
             if self.opened_at != before || before.is_none() {
                 self.open_logs().await?;
                 self.opened_at = before;
@@ -203,8 +205,8 @@ impl View {
             let sequence = before.filter(|_| self.subject.is_set()).unwrap_or(0);
             let look = move || look(&logs, Moment { time, sequence });
             let found = self.commits.disk().run(Lane::Bulk, look).await;
-            // A read that finds a file gone refreshes the set by itself.
-            if before.is_some() && before == replayed(&self.set) {
+            // A read that finds a file gone, or a record blank, refreshes by itself.
+            if before.is_some() && before == replayed(self) {
                 return Ok(found);
             }
         }

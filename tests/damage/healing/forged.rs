@@ -47,7 +47,7 @@ fn a_watermark_far_beyond_the_last_segment_is_left_to_a_repair() {
 }
 
 #[test]
-fn a_segment_whose_records_are_mended_is_not_called_sound_while_it_contradicts_itself() {
+fn a_segment_whose_records_are_healed_is_not_called_sound_while_it_contradicts_itself() {
     let sim = pair();
     let path = flip(&sim, DIR, 70, DATA);
     // Its first frame no longer follows from the log's end that its header states.
@@ -59,6 +59,22 @@ fn a_segment_whose_records_are_mended_is_not_called_sound_while_it_contradicts_i
     forge(&sim, &path, 80 + at, first - 1, &[(76, state), (24, 28..80)]);
     let healed = heal(&sim, from_peer);
     assert_eq!((healed.parts().len(), left(&healed)), (1, vec![(None, Unhealed::NeedsRepair)]));
+}
+
+#[test]
+fn a_header_that_calls_a_needed_segment_garbage_does_not_keep_it_from_being_healed() {
+    let sim = pair();
+    let [.., before_last, last] = &segments(&sim, DIR)[..] else { panic!("too few segments") };
+    let bytes = sim.read(before_last).unwrap();
+    let state = 80..80 + usize::from(bytes[28]);
+    // The first segment that is needed, and after it the first index.
+    let stated = [1, 1].map(u64::to_le_bytes).concat();
+    let at = bytes[state.clone()].windows(16).position(|it| it == stated).unwrap();
+    forge(&sim, before_last, 80 + at, 2, &[(76, state), (24, 28..80)]);
+    sim.flip_bit(last, 90, 0).unwrap();
+    flip(&sim, DIR, 5, DATA);
+    let healed = heal(&sim, from_peer);
+    assert!(healed.parts().iter().any(|it| it.damage().indexes() == Some(5..6)), "{healed:?}");
 }
 
 #[test]

@@ -181,7 +181,7 @@ fn damage_at_a_source_is_not_taken_for_absence_and_the_next_source_makes_up_for_
 }
 
 #[test]
-fn what_can_be_mended_is_although_more_in_its_segment_cannot() {
+fn what_can_be_healed_is_although_more_in_its_segment_cannot() {
     let sim = pair();
     [(DIR, 100), (DIR, 104), (PEER, 104)]
         .iter()
@@ -213,6 +213,27 @@ fn a_replica_drops_what_its_peers_have_compacted_only_if_it_is_told_to() {
     assert_eq!((log.indexes(), log.base()), (151..LAST + 1, Some(Base::new(150, 2))));
     assert!(matches!(store.health(), Health::NeedsSnapshot { through: 150, .. }));
     assert_eq!(log.value("vote").unwrap(), "3");
+}
+
+#[test]
+fn a_stand_in_does_not_lower_the_position_of_a_later_base() {
+    let sim = Sim::new(0);
+    let open = || Store::open_blocking(DIR, replica(&sim.process())).unwrap();
+    let add = |batch: Batch, (index, position): (u64, Option<u64>)| {
+        batch.append(
+            position.into_iter().fold(Entry::new(&format!("<record {index}>")), Entry::position),
+        )
+    };
+    let records = (1..).zip([Some(90), Some(100), None, Some(120)]);
+    let store = open();
+    store.journal().write_blocking(records.fold(Batch::new(), add)).unwrap();
+    store.journal().write_blocking(Batch::new().force_compact_through(2)).unwrap();
+    store.close_blocking().unwrap();
+    flip(&sim, DIR, 2, 1);
+    assert_eq!(left(&heal(&sim, |_| Healer::new())), []);
+    let store = open();
+    store.journal().write_blocking(Batch::new().force_compact_through(3)).unwrap();
+    assert_eq!(store.journal().base().unwrap().position, Some(100));
 }
 
 #[test]
@@ -249,7 +270,7 @@ fn a_reader_that_is_behind_a_compaction_is_never_given_a_stand_in() {
 }
 
 #[test]
-fn a_fault_at_any_operation_leaves_each_segment_as_before_or_mended() {
+fn a_fault_at_any_operation_leaves_each_segment_as_before_or_healed() {
     let sample = pair();
     segments(&sample, DIR)[..2].iter().for_each(|path| sample.remove(path).unwrap());
     flip(&sample, DIR, LAST, DATA);
@@ -286,7 +307,7 @@ fn a_wrong_path_another_label_and_a_writer_are_refused() {
 }
 
 #[test]
-fn a_lost_commit_is_mended_before_a_reset_to_a_lower_index() {
+fn a_lost_commit_is_healed_before_a_reset_to_a_lower_index() {
     for is_set in [false, true] {
         let sim = Sim::with(Config::new(0).in_order());
         let open = || {

@@ -26,7 +26,7 @@ fn told(sim: &Sim, answer: impl Read + Send + 'static) -> Healed {
 }
 
 #[test]
-fn a_peers_answer_mends_and_one_that_is_cut_or_altered_does_not() {
+fn a_peers_answer_heals_and_one_that_is_cut_or_altered_does_not() {
     let (sim, answer) = exchange();
     assert!(answer.len() < 3300);
     for at in (0..60).chain([1500, answer.len() - 1]) {
@@ -99,7 +99,7 @@ fn vault(disk: &Disk) -> Backups {
 }
 
 #[test]
-fn a_backup_and_its_archive_mend_and_keep_the_times() {
+fn a_backup_and_its_archive_heal_and_keep_the_times() {
     for member in [None, Some("a")] {
         let sim = Sim::with(Config::new(0).in_order());
         let disk = sim.process();

@@ -46,7 +46,7 @@ fn a_vote_outlives_its_block_once_a_second_has_passed() {
 }
 
 #[test]
-fn before_that_nothing_is_mended_and_the_report_says_why() {
+fn before_that_nothing_is_healed_and_the_report_says_why() {
     let sim = voter("node-3", Duration::ZERO);
     lose_block(&sim, "node-3");
     let before = contents(&sim);

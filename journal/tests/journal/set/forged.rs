@@ -4,10 +4,10 @@ use cairnlog_base::internal::tagged;
 use cairnlog_disk::sim::Sim;
 use cairnlog_journal::ErrorKind::{Damaged, Unsupported};
 use cairnlog_journal::internal::JournalSetExt;
-use cairnlog_journal::{Batch, Journal, JournalSet, Progress};
+use cairnlog_journal::{Batch, Entry, Journal, JournalSet, Progress};
 
 use super::{SET, assert_refused, member, move_all, open, options, try_member, with_files};
-use crate::support::{fill, machine, write};
+use crate::support::{fill, machine, try_fill, write};
 
 // The offsets within an item, as `docs/internals/set-format.md` has them.
 const KIND: usize = 0;
@@ -91,6 +91,21 @@ fn a_catalogue_that_lacks_a_member_is_damage() {
     catalogue[count] += 1;
     write(set.shared(), Batch::new().set_value("catalogue", catalogue));
     assert_damaged(&sim, &set, "incomplete");
+}
+
+#[test]
+fn a_shared_record_with_a_position_is_damage_once_it_is_compacted() {
+    let sim = machine();
+    let set = open(&sim);
+    let journal = member(&set, "a");
+    fill(&journal, 3, 10);
+    // A second copy of a member's creation changes nothing.
+    let creation = set.shared().get(1).unwrap().into_data();
+    write(set.shared(), Batch::new().append(Entry::new(&creation).position(7)));
+    _ = try_fill(&journal, 200, 3000);
+    sim.run_until_idle();
+    let failure = set.failure().unwrap();
+    assert!(failure.to_string().contains("have positions"), "{failure}");
 }
 
 #[test]
