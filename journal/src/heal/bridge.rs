@@ -279,6 +279,9 @@ impl Appends {
     }
 }
 
+/// The most for one gap. Each takes memory, and only a number in some file says how many there are.
+pub(crate) const MOST_STAND_INS: u64 = 1 << 18;
+
 /// Takes the place of a lost record that the log has dropped since.
 pub(crate) fn stand_in(term: u64) -> Lent {
     Lent { term, position: None, time: Time::CLOCK.0, data: Bytes::new() }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::bad_part::{BadPart, Contents, Lost, MOST_IN_ONE, Stretch};
-use super::bridge::{Appends, CatchUp, stand_in};
+use super::bridge::{Appends, CatchUp, MOST_STAND_INS, stand_in};
 use super::fetch::Records;
 use super::layout::OPEN;
 use super::{Lent, Unhealed};
@@ -164,6 +164,9 @@ impl Filler<'_> {
             (&self.bad_part.stretches[0], Appends::new(indexes.start, before));
         for index in indexes.clone() {
             let record = self.record(stretch, index, appends.last().term)?;
+            if self.stand_ins.len() as u64 > MOST_STAND_INS {
+                return Err(Unhealed::NeedsRepair);
+            }
             let own = stretch.times.at(index).filter(|_| stretch.live.contains(&index));
             time = match (dating, own.unwrap_or(Time(record.time))) {
                 (Dating::Undated, _) => Time::NONE,

@@ -12,7 +12,9 @@ use super::records_of;
 use crate::format::op::Op;
 use crate::format::set::{Change, Kind, Sequence};
 use crate::format::time::Time;
-use crate::heal::bridge::{Appends, CatchUp, Gap, Reach, drops_to, final_state, stand_in};
+use crate::heal::bridge::{
+    Appends, CatchUp, Gap, MOST_STAND_INS, Reach, drops_to, final_state, stand_in,
+};
 use crate::heal::fetch::{DamagedLog, Records, Wanted, runs_without};
 use crate::heal::segments::{Supplied, part};
 use crate::heal::{DamagedPart, Healing, Lent, Unhealed, drops_from};
@@ -194,6 +196,9 @@ impl<'a> Remaker<'a> {
         self.state.next = indexes.end;
         let live_end = later.clone().filter_map(drops_from).fold(indexes.end, u64::min);
         let live = indexes.start.max(self.outcome.first).min(live_end)..live_end;
+        if indexes.end - indexes.start > MOST_STAND_INS + (live.end - live.start) {
+            return Err(Unhealed::NeedsRepair);
+        }
         let mut catch_up = CatchUp::default();
         if next_hole.is_none() {
             catch_up = CatchUp::new(&self.state, after, later);
