@@ -184,6 +184,8 @@ async fn drop_in_turn(
             match tidy::delete(turn, older.id, false).await {
                 // Whoever has reserved it may replay the log from there.
                 Err(error) if error.kind() == ErrorKind::Protected => break,
+                // It was one more than are kept, and has just gone for that reason.
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
                 deleted => deleted?,
             }
         }

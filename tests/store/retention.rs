@@ -249,6 +249,22 @@ fn a_reserved_snapshot_keeps_its_records() {
 }
 
 #[test]
+fn a_pass_is_not_failed_by_an_old_snapshot_that_goes_meanwhile() {
+    for seed in 0..60 {
+        let node = Node::open(&Sim::new(seed), options().auto_compact(false).keep_snapshots(1));
+        node.append(1..=30, 1);
+        let held = node.store.snapshot(node.snapshot(10)).unwrap();
+        node.snapshot(25);
+        let store = node.store.clone();
+        let pass = async move { store.retain(Retention::default().size(0)).await };
+        let pass = node.disk.spawn_task(pass);
+        (0..seed / 2).for_each(|_| _ = node.sim.step());
+        drop(held);
+        node.disk.block_on(pass).unwrap();
+    }
+}
+
+#[test]
 fn a_crash_at_any_point_of_a_pass_keeps_the_state() {
     let set_up = |sim: &Sim| {
         let node = Node::open(sim, options().auto_compact(false));
