@@ -70,10 +70,13 @@ impl App {
     async fn write_state(&self, dir: PathBuf, mut dice: Dice, lag: u64) -> io::Result<Covers> {
         let (written, covers) = self.choose(&mut dice, lag);
         // A link to a file that has rotted would make the application's own state wrong.
-        let links = !lock(&self.model).replicas[self.name].harmed && !dice.one_in(4);
+        let (model, name) = (Arc::clone(&self.model), self.name);
+        let is_unharmed = move || !lock(&model).replicas[name].harmed;
+        let links = is_unharmed() && !dice.one_in(4);
         let lender = self.store.latest_snapshot().ok().flatten().filter(|_| links);
         let disk = self.store.journal().disk().clone();
-        let write = move || write_files(&disk, &dir, &written, lender.as_ref());
+        let write =
+            move || write_files(&disk, &dir, &written, lender.as_ref().filter(|_| is_unharmed()));
         self.store.journal().disk().run(Lane::Bulk, write).await.map(|()| covers)
     }
 
