@@ -205,7 +205,7 @@ async fn install(
 }
 
 /// Carries out or cancels the intent. If that fails only a reopen can, so the store stops.
-/// A shortage is waited out for `patience`. An open has none, and just returns the error.
+/// A refusal, as for a shortage, is waited out for `patience`. An open has none, and just returns it.
 async fn conclude(
     turn: &Turn,
     guard: &InstallGuard,
@@ -216,8 +216,8 @@ async fn conclude(
     let deadline = patience.map(|patience| turn.disk().now() + patience);
     let concluded = loop {
         let tried = if arrived { guard.fulfil().await } else { guard.cancel().await };
-        let is_short = tried.as_ref().is_err_and(|error| error.shortage().is_some());
-        match (is_short && turn.check_writable().is_ok(), deadline) {
+        let may_pass = |error: &Error| error.shortage().is_some() || error.kind() == ErrorKind::Io;
+        match (tried.as_ref().is_err_and(may_pass) && turn.check_writable().is_ok(), deadline) {
             (true, None) => return tried,
             (true, Some(deadline)) if turn.disk().now() < deadline => {
                 turn.disk().delay(RETRY).await

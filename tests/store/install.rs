@@ -272,3 +272,20 @@ fn preallocated_space_gives_way_to_a_snapshot_that_arrives() {
     follower.sim.advance(std::time::Duration::from_secs(1));
     follower.install(&chunks).unwrap();
 }
+
+#[test]
+fn a_spare_that_cannot_be_opened_for_a_moment_does_not_fail_the_store() {
+    let chunks = leaders_snapshot(100, 2);
+    // Each commit takes a block, so with some count the install's second batch begins a segment.
+    for commits in 0..16 {
+        let node = follower(&Sim::new(0));
+        (21..21 + commits).for_each(|index| node.append(index..=index, 1));
+        let received = node.receive(&chunks).unwrap();
+        node.sim.advance(std::time::Duration::from_secs(1));
+        node.sim.inject(Rule::new(Fault::EIO).on(OpKind::Open).path("spare-").times(1));
+        let batch = Batch::new().set_value("vote", vec![7; 8000]);
+        let refusal = kind(node.store.install_blocking(received, batch));
+        assert!(matches!(refusal, None | Some(ErrorKind::Io)), "{commits}: {refusal:?}");
+        assert!(node.store.journal().failure().is_none(), "{commits}");
+    }
+}
